@@ -1,0 +1,212 @@
+"""A table in a key-value store: its rows, indexes, constraints and cascades."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, Protocol
+
+import msgspec
+
+import keelstore.spi as spi
+from keelstore.spi import Column, Evaluator, IndexSpec, RefSpec, Row, TableSpec
+from keelstore_memory import keys
+from keelstore_memory.space import Space
+
+# The keys are:  TABLES name -> shape;  REFERRERS parent child -> child;  and under DATA table,
+# either  key -> row,  or  index, values, key -> the row's own key,  or  COUNTER -> last key.
+_TABLES, _REFERRERS, _DATA, _COUNTER = "t", "r", "d", "#"
+
+
+def _path(*names: str) -> bytes:
+    return "".join(f"{name}\0" for name in names).encode()
+
+
+class Packing(Protocol):
+    def pack(self, table: TableSpec, row: Row) -> Any: ...
+
+    def unpack(self, table: TableSpec, value: Any) -> Row: ...
+
+
+@lru_cache(256)
+def _read_shape(shape: bytes) -> TableSpec:
+    return spi.from_shape(msgspec.json.decode(shape))
+
+
+class _Layout:
+    """What is worked out once for a table."""
+
+    def __init__(self, spec: TableSpec) -> None:
+        self.prefixes = {index.name: _path(_DATA, spec.name, index.name) for index in spec.indexes}
+        self.prefixes[spec.primary.name] = _path(_DATA, spec.name, "")
+        self.terms = {i.name: i.ending_with(spec.key) for i in (spec.primary, *spec.indexes)}
+        self.uniques = spec.uniques
+        self.checks = [
+            (check.label, Evaluator().predicate(check.condition)) for check in spec.checks
+        ]
+
+
+_layout: Callable[[TableSpec], _Layout] = lru_cache(256)(_Layout)
+
+
+class Catalog:
+    """The tables, as one transaction sees them."""
+
+    def __init__(self, space: Space, packing: Packing) -> None:
+        self.space = space
+        self.packing = packing
+
+    def has(self, name: str) -> bool:
+        return self.space.get(_path(_TABLES, name)) is not None
+
+    def table(self, name: str) -> "Rows":
+        if (shape := self.space.get(_path(_TABLES, name))) is None:
+            raise spi.SchemaError(
+                f"The database has no table `{name}`. Open the store again to create it."
+            )
+        return Rows(self, _read_shape(shape))
+
+    def referrers(self, name: str) -> list[tuple["Rows", RefSpec]]:
+        start = _path(_REFERRERS, name)
+        children = [
+            self.table(child.decode()) for _, child in self.space.scan(start, keys.after(start))
+        ]
+        return [(child, ref) for child in children for ref in child.spec.refs if ref.target == name]
+
+    def create(self, spec: TableSpec) -> None:
+        self.space.put(_path(_TABLES, spec.name), msgspec.json.encode(spi.to_shape(spec)))
+        for ref in spec.refs:
+            self.space.put(_path(_REFERRERS, ref.target, spec.name), spec.name.encode())
+
+    def drop(self, name: str) -> None:
+        start = _path(_DATA, name)
+        doomed = [key for key, _ in self.space.scan(start, keys.after(start))]
+        doomed += {_path(_REFERRERS, ref.target, name) for ref in self.table(name).spec.refs}
+        for key in (*doomed, _path(_TABLES, name)):
+            self.space.delete(key)
+
+
+def values_of(row: Row, columns: Sequence[Column]) -> list[Any]:
+    return [row[column.position] for column in columns]
+
+
+class Rows:
+    def __init__(self, catalog: Catalog, spec: TableSpec) -> None:
+        self.catalog = catalog
+        self.spec = spec
+        self._space = catalog.space
+        self._layout = _layout(spec)
+
+    def prefix(self, index: IndexSpec, values: Sequence[Any]) -> bytes:
+        """What the keys of an index's entries start with, if they start with these values."""
+        return self._layout.prefixes[index.name] + keys.encode(
+            self._layout.terms[index.name], values
+        )
+
+    def scan(
+        self, index: IndexSpec, start: bytes, stop: bytes, reverse: bool = False
+    ) -> Iterator[Row]:
+        unpack, space, is_primary = (
+            self.catalog.packing.unpack,
+            self._space,
+            index.name == self.spec.primary.name,
+        )
+        for _, value in space.scan(start, stop, reverse):
+            yield unpack(self.spec, value if is_primary else space.get(value))
+
+    def matching(self, index: IndexSpec, values: Sequence[Any]) -> list[Row]:
+        """The rows whose entries in an index start with these values. None matches nothing."""
+        if None in values:
+            return []
+        start = self.prefix(index, values)
+        if index.name == self.spec.primary.name and len(values) == len(index.terms):
+            value = self._space.get(start)
+            return [] if value is None else [self.catalog.packing.unpack(self.spec, value)]
+        return list(self.scan(index, start, keys.after(start)))
+
+    def having(self, columns: Sequence[Column], values: Sequence[Any]) -> list[Row]:
+        """The rows with these values, in columns that some index starts with."""
+        names = [column.name for column in columns]
+        indexes = (self.spec.primary, *self.spec.indexes)
+        index = next(i for i in indexes if [c.name for c in i.columns[: len(names)]] == names)
+        return self.matching(index, values)
+
+    def add(self, row: Row, generate: bool) -> Row:
+        if (key := self.spec.key[0]).generated:
+            counter = _path(_DATA, self.spec.name, _COUNTER)
+            last = int(self._space.get(counter) or 0)
+            if generate:
+                row = (*row[: key.position], last + 1, *row[key.position + 1 :])
+            self._space.put(counter, b"%d" % max(last, row[key.position]))
+        self.replace(None, row)
+        return row
+
+    def replace(self, old: Row | None, new: Row) -> None:
+        """Write a row, testing its constraints in the order that `TableSpec` gives."""
+        spec = self.spec
+
+        def differs(columns: Sequence[Column]) -> bool:
+            return old is None or values_of(old, columns) != values_of(new, columns)
+
+        for column, value in zip(spec.columns, new, strict=True):
+            if not column.admits(value):
+                raise spi.InvalidValue(column.field, f"`{column.field}` cannot hold this value.")
+        for label, holds in self._layout.checks:
+            if not holds(new):
+                raise spi.CheckViolation(spec.label, label)
+        for index in self._layout.uniques:
+            if differs(columns := index.columns) and self.matching(index, values_of(new, columns)):
+                raise spi.UniqueViolation(spec.label, tuple(column.field for column in columns))
+        self._store(old, new)
+        for ref in spec.refs:
+            values = values_of(new, ref.columns)
+            if differs(ref.columns) and None not in values:
+                if not self.catalog.table(ref.target).having(ref.target_columns, values):
+                    raise spi.ForeignKeyViolation(spec.label)
+        if old is not None and any(differs(index.columns) for index in self._layout.uniques):
+            for child, ref in self.catalog.referrers(spec.name):
+                columns = self._own(ref.target_columns)
+                if differs(columns) and child.having(ref.columns, values_of(old, columns)):
+                    raise spi.ForeignKeyViolation(spec.label)
+
+    def remove(self, rows: Sequence[Row], origin: str) -> None:
+        """Delete rows and follow their references. `origin` is the table that errors name."""
+        for row in rows:
+            self._store(row, None)
+        for child, ref in self.catalog.referrers(self.spec.name) if rows else ():
+            columns = self._own(ref.target_columns)
+            orphans = [
+                found
+                for row in rows
+                for found in child.having(ref.columns, values_of(row, columns))
+            ]
+            if ref.on_delete == "cascade":
+                child.remove(orphans, origin)
+            elif ref.on_delete == "set_null":
+                cleared = {column.position for column in ref.columns}
+                for orphan in orphans:
+                    child._store(
+                        orphan, [None if n in cleared else v for n, v in enumerate(orphan)]
+                    )
+            elif orphans:
+                raise spi.ForeignKeyViolation(origin)
+
+    def _own(self, columns: Sequence[Column]) -> list[Column]:
+        by_name = {column.name: column for column in self.spec.columns}
+        return [by_name[column.name] for column in columns]
+
+    def _entry(self, index: IndexSpec, row: Row) -> bytes:
+        return self.prefix(
+            index, [row[term.column.position] for term in self._layout.terms[index.name]]
+        )
+
+    def _store(self, old: Row | None, new: Row | None) -> None:
+        space, key = self._space, self._entry(self.spec.primary, new or old or ())
+        for index in self.spec.indexes:
+            before, now = old and self._entry(index, old), new and self._entry(index, new)
+            if isinstance(before, bytes) and before != now:
+                space.delete(before)
+            if isinstance(now, bytes) and before != now:
+                space.put(now, key)
+        if new is None:
+            space.delete(key)
+        else:
+            space.put(key, self.catalog.packing.pack(self.spec, tuple(new)))

@@ -1,0 +1,117 @@
+"""Finding the rows that a plan asks for, through the index that suits it best."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, islice, takewhile
+from typing import Any
+
+import attrs
+
+from keelstore.spi import (
+    Evaluator,
+    IndexSpec,
+    Params,
+    Row,
+    conjuncts,
+    pinned,
+    plans,
+    sort_rows,
+    walk_direction,
+)
+from keelstore_memory import keys
+from keelstore_memory.rows import Catalog, Rows, values_of
+
+
+@attrs.frozen
+class _Route:
+    """A way to the rows: equal values for an index's first terms, then a list or a range."""
+
+    index: IndexSpec
+    equal: Sequence[plans.Value]
+    members: plans.In | None
+    bounds: Sequence[plans.Compare]
+    #: 1 or -1 if walking the index that way gives the plan's order.
+    direction: int
+
+    @property
+    def merit(self) -> tuple[bool, int, bool]:
+        known = len(self.equal) + len(self.members.values if self.members else ())
+        is_exact = self.index.unique and known >= len(self.index.terms)
+        return is_exact, known + bool(self.bounds), bool(self.direction)
+
+
+@lru_cache(1024)
+def _route(plan: plans.Select | plans.Aggregate | plans.Update | plans.Delete) -> _Route:
+    table, fixed, parts = plan.table, pinned(plan.where), conjuncts(plan.where)
+    order = plan.order if isinstance(plan, plans.Select) else ()
+
+    def by(index: IndexSpec) -> _Route:
+        terms = index.ending_with(table.key)
+        equal = [fixed[term.column] for term in takewhile(lambda t: t.column in fixed, terms)]
+        rest = tuple(plans.Stored(term.column) for term in terms[len(equal) :])
+        for part in parts:
+            if (
+                isinstance(part, plans.In)
+                and not part.negated
+                and part.values == rest[: len(part.values)]
+            ):
+                return _Route(index, equal, part, (), 0)
+        bounds = [
+            part
+            for part in parts
+            if isinstance(part, plans.Compare) and part.operator[0] in "<>"
+            if (part.left,) == rest[:1] and isinstance(part.right, plans.Param)
+        ]
+        return _Route(index, equal, None, bounds, walk_direction(terms, order, fixed))
+
+    return max(map(by, (table.primary, *table.indexes)), key=lambda route: route.merit)
+
+
+class Search:
+    """The reads of one call."""
+
+    def __init__(self, catalog: Catalog, params: Params) -> None:
+        self._catalog = catalog
+        self.evaluator = Evaluator(params, self.select)
+
+    def matching(
+        self, plan: plans.Select | plans.Aggregate | plans.Update | plans.Delete
+    ) -> Iterator[Row]:
+        candidates = self._candidates(self._catalog.table(plan.table.name), _route(plan))
+        return filter(self.evaluator.predicate(plan.where), candidates)
+
+    def select(self, plan: plans.Select) -> list[Row]:
+        rows: Any = self.matching(plan)
+        if not _route(plan).direction:
+            rows = list(rows)
+            sort_rows(rows, [(self.evaluator.value(t.value), t.descending) for t in plan.order])
+        rows = islice(islice(rows, plan.offset, None), plan.limit)
+        return (
+            list(rows)
+            if plan.columns == plan.table.columns
+            else [values_of(r, plan.columns) for r in rows]
+        )
+
+    def _candidates(self, rows: Rows, route: _Route) -> Iterator[Row]:
+        index, value = route.index, self.evaluator.value
+        equal = [value(node)(()) for node in route.equal]
+        if route.members:
+            starts = [
+                rows.prefix(index, [*equal, *item])
+                for item in self.evaluator.members(route.members)
+            ]
+            return chain.from_iterable(
+                rows.scan(index, start, keys.after(start)) for start in sorted(starts)
+            )
+        start = rows.prefix(index, equal)
+        stop = keys.after(start)
+        for bound in route.bounds:
+            at = rows.prefix(index, [*equal, value(bound.right)(())])
+            inclusive = bound.operator.endswith("=")
+            if (bound.operator[0] == ">") != index.ending_with(rows.spec.key)[
+                len(equal)
+            ].descending:
+                start = max(start, at if inclusive else keys.after(at))
+            else:
+                stop = min(stop, keys.after(at) if inclusive else at)
+        return rows.scan(index, start, stop, reverse=route.direction < 0)

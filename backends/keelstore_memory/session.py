@@ -1,0 +1,144 @@
+"""A whole `Session` over an ordered key-value store. A subclass supplies only `open_space`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from keelstore.spi import Evaluator, Mode, Params, Row, TableSpec, plans
+from keelstore_memory.aggregates import aggregate
+from keelstore_memory.rows import Catalog, values_of
+from keelstore_memory.search import Search
+from keelstore_memory.space import Space
+
+__all__ = ["KeyValueSession", "Space"]
+
+R = TypeVar("R")
+
+
+class KeyValueSession(ABC):
+    """Takes and returns values as they are, so its backend's codecs are all `Codec()`."""
+
+    def __init__(self) -> None:
+        self._spaces: list[Space] = []
+        self._writes = False
+
+    @abstractmethod
+    def open_space(self, write: bool) -> Space:
+        """Begin a transaction. A writer waits for any other, or raises `LockTimeout`."""
+
+    def pack(self, table: TableSpec, row: Row) -> Any:
+        """A row as the store holds it. Every other value that it is given is `bytes`."""
+        return row
+
+    def unpack(self, table: TableSpec, value: Any) -> Row:
+        return value  # type: ignore[no-any-return]
+
+    def begin(self, mode: Mode) -> None:
+        if not self._spaces:
+            self._writes = mode is not Mode.SNAPSHOT
+            self._spaces.append(self.open_space(self._writes))
+        else:
+            self._spaces.append(self._spaces[-1].nested() if self._writes else self._spaces[-1])
+
+    def commit(self) -> None:
+        space = self._spaces.pop()
+        if space not in self._spaces:
+            space.commit()
+
+    def rollback(self) -> None:
+        space = self._spaces.pop()
+        if space not in self._spaces:
+            space.rollback()
+
+    def release(self) -> None:
+        while self._spaces:
+            self.rollback()
+
+    def _within(self, mode: Mode, work: Callable[[Catalog], R]) -> R:
+        """Do work in the open transaction, or in one of its own."""
+        if self._spaces:
+            return work(Catalog(self._spaces[-1], self))
+        self.begin(mode)
+        try:
+            result = self._within(mode, work)
+        except BaseException:
+            self.rollback()
+            raise
+        self.commit()
+        return result
+
+    def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
+        return self._within(Mode.SNAPSHOT, lambda catalog: Search(catalog, params).select(plan))
+
+    def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
+        def work(catalog: Catalog) -> Sequence[Row]:
+            search = Search(catalog, params)
+            return aggregate(plan, search.matching(plan), search.evaluator)
+
+        return self._within(Mode.SNAPSHOT, work)
+
+    def insert(self, plan: plans.Insert, params: Params) -> int | None:
+        row = self._within(
+            Mode.WRITE, lambda catalog: catalog.table(plan.table.name).add(params, plan.generate)
+        )
+        return row[plan.table.key[0].position] if plan.generate else None
+
+    def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        def work(catalog: Catalog) -> int:
+            table, count, params = catalog.table(plan.table.name), 0, [*rows[0], *extra]
+            evaluator = Evaluator(params)
+            guard, change = evaluator.predicate(plan.where), _changer(plan.changes, evaluator)
+            for row in rows:
+                stored = plan.on and table.matching(plan.on, values_of(row, plan.on.columns))
+                if not stored:
+                    table.add(row, plan.generate)
+                    count += 1
+                elif plan.changes:
+                    params[: len(row)] = row
+                    if guard(stored[0]):
+                        table.replace(stored[0], change(stored[0]))
+            return count
+
+        return self._within(Mode.WRITE, work)
+
+    def update(self, plan: plans.Update, params: Params) -> int:
+        def work(catalog: Catalog) -> int:
+            table, search = catalog.table(plan.table.name), Search(catalog, params)
+            rows, change = list(search.matching(plan)), _changer(plan.changes, search.evaluator)
+            for row in rows:
+                table.replace(row, change(row))
+            return len(rows)
+
+        return self._within(Mode.WRITE, work)
+
+    def update_many(self, plan: plans.Update, rows: Sequence[Params]) -> int:
+        return sum(self.update(plan, params) for params in rows)
+
+    def delete(self, plan: plans.Delete, params: Params) -> int:
+        def work(catalog: Catalog) -> int:
+            rows = list(Search(catalog, params).matching(plan))
+            catalog.table(plan.table.name).remove(rows, plan.table.label)
+            return len(rows)
+
+        return self._within(Mode.WRITE, work)
+
+    def has_table(self, name: str) -> bool:
+        return self._within(Mode.SNAPSHOT, lambda catalog: catalog.has(name))
+
+    def create_table(self, table: TableSpec) -> None:
+        self._within(Mode.WRITE, lambda catalog: catalog.create(table))
+
+    def drop_table(self, name: str) -> None:
+        self._within(Mode.WRITE, lambda catalog: catalog.drop(name))
+
+
+def _changer(changes: Sequence[plans.Change], evaluator: Evaluator) -> Callable[[Row], Row]:
+    getters = [(change.column.position, evaluator.value(change.value)) for change in changes]
+
+    def change(old: Row) -> Row:
+        new = list(old)
+        for position, get in getters:
+            new[position] = get(old)
+        return new
+
+    return change

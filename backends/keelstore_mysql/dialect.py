@@ -1,0 +1,174 @@
+"""MySQL's and MariaDB's SQL."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from keelstore.spi import (
+    Codec,
+    Column,
+    IndexSpec,
+    IndexTerm,
+    Kind,
+    TableSpec,
+    declared_length,
+    fits_an_index,
+    plans,
+)
+from keelstore_mysql import literals
+from keelstore_sql import Compiler, Dialect
+
+_TYPES = {
+    Kind.INT: "BIGINT",
+    Kind.FLOAT: "DOUBLE",
+    Kind.BOOL: "BOOLEAN",
+    Kind.UUID: "CHAR(36) CHARACTER SET ascii COLLATE ascii_bin",
+    Kind.DATE: "DATE",
+    Kind.DATETIME: "DATETIME(6)",
+    # The JSON type would reorder keys and change numbers.
+    Kind.JSON: "LONGTEXT",
+}
+
+
+@attrs.frozen
+class Members:
+    """The list in an `IN`, left for the session to write out or to load into a table."""
+
+    columns: Sequence[Column]
+    items: Sequence[Any]
+
+
+class MysqlDialect(Dialect):
+    #: Compares code points, and does not pad with spaces.
+    collation = "utf8mb4_0900_bin"
+    float_type = "DOUBLE"
+    inline_indexes = True
+    reads_subqueries_first = True
+    now = "UTC_TIMESTAMP(6)"
+
+    def __init__(self) -> None:
+        self.table_options = (
+            f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARSET=utf8mb4 COLLATE={self.collation}"
+        )
+
+    def codec(self, column: Column) -> Codec:
+        return literals.CODECS[column.kind]
+
+    def placeholder(self, number: int, column: Column) -> str:
+        return f"{{{number}}}"
+
+    def literal(self, value: Any, column: Column) -> str:
+        return str((self.codec(column).encode or str)(value))
+
+    def quote(self, name: str) -> str:
+        return f"`{name}`"
+
+    def typed(self, sql: str, column: Column) -> str:
+        if column.kind in (Kind.DATE, Kind.DATETIME):
+            return f"CAST({sql} AS {_TYPES[column.kind]})"
+        return f"CONVERT({sql} USING ascii) COLLATE ascii_bin" if column.kind is Kind.UUID else sql
+
+    def readable(self, sql: str, column: Column) -> str:
+        if column.kind is Kind.DECIMAL:
+            return f"CAST({sql} AS CHAR)"
+        return f"HEX({sql})" if column.kind is Kind.BYTES else sql
+
+    def among(self, compiler: Compiler, values: Sequence[plans.Value], param: plans.Param) -> str:
+        columns = [value.column for value in values]
+        number = compiler.number(param.index, lambda items: Members(columns, items))
+        return f"({', '.join(map(compiler.value, values))}) IN ({{{number}}})"
+
+    def bucket(self, sql: str, unit: str) -> str:
+        if unit == "day":
+            return f"CAST({sql} AS DATE)"
+        return f"CAST(DATE_FORMAT({sql}, '%Y-%m-%d %H:00:00') AS DATETIME(6))"
+
+    def select_list(self, values: Sequence[str]) -> str:
+        # PyMySQL parses each column in Python. One JSON column is parsed in C.
+        return f"JSON_ARRAY({', '.join(values)})"
+
+    def use_index(self, table: TableSpec, index: IndexSpec) -> str:
+        return f" FORCE INDEX ({'PRIMARY' if index == table.primary else self.quote(index.name)})"
+
+    def incoming(self, column: Column) -> str:
+        return f"VALUES({self.quote(column.name)})"
+
+    def on_conflict(self, compiler: Compiler, plan: plans.Insert) -> str:
+        """Acts on a clash in any unique index, so the session must know which one it will be."""
+        if plan.on is None:
+            return ""
+        if not plan.changes:
+            # Fails as a plain insert would, but with an exclusive lock on the row in the way.
+            # The shared lock of a plain one makes rivals deadlock.
+            return f" ON DUPLICATE KEY UPDATE {self.names(plan.table.key[:1])} = (SELECT 1 UNION ALL SELECT 2)"
+        if plan.where == plans.TRUE:
+            return f" ON DUPLICATE KEY UPDATE {compiler.assignments(plan.changes)}"
+        # Each assignment sees those before it, so the first one works out the guard for all.
+        guard = f"(@keelstore_guard := ({compiler.predicate(plan.where)}) IS TRUE)"
+        assignments = []
+        for change in plan.changes:
+            name = self.quote(change.column.name)
+            assignments.append(f"{name} = IF({guard}, {compiler.assigned(change)}, {name})")
+            guard = "@keelstore_guard"
+        return f" ON DUPLICATE KEY UPDATE {', '.join(assignments)}"
+
+    def update(self, compiler: Compiler, plan: plans.Update, source: str = "") -> str:
+        table, name = plan.table, compiler.name
+        tables, alias = f"{source} STRAIGHT_JOIN {name}" if source else name, name
+        changed = {plans.Stored(change.column) for change in plan.changes}
+        if any(
+            changed.intersection(plans.walk(c.value)) - {plans.Stored(c.column)}
+            for c in plan.changes
+        ):
+            # An assignment would see those before it, so it reads a second copy of the row.
+            tables, alias = (
+                f"{tables} JOIN {name} AS old_row USING ({self.names(table.key)})",
+                "old_row",
+            )
+        with compiler.reading(table, alias):
+            assignments = compiler.assignments(plan.changes, f"{name}.")
+        return f"UPDATE {tables} SET {assignments}{compiler.where(plan.where)}"
+
+    def column_type(self, column: Column) -> str:
+        match column.kind:
+            case Kind.TEXT:
+                return "LONGTEXT" if column.is_long else f"VARCHAR({declared_length(column)})"
+            case Kind.BYTES:
+                return "LONGBLOB" if column.is_long else f"VARBINARY({declared_length(column)})"
+            case Kind.DECIMAL:
+                return f"DECIMAL({column.digits}, {column.scale})"
+        return "BIGINT AUTO_INCREMENT" if column.generated else _TYPES[column.kind]
+
+    def type_checks(self, sql: str, column: Column) -> Iterator[str]:
+        match column.kind:
+            case Kind.BOOL:
+                yield f"{sql} IN (0, 1)"
+            case Kind.UUID:
+                yield f"{sql} LIKE '________-____-____-____-____________' AND {sql} = lower({sql})"
+            case Kind.JSON:
+                yield self.is_json(sql)
+
+    def is_json(self, sql: str) -> str:
+        return f"json_valid({sql})"
+
+    def index_terms(self, table: TableSpec, index: IndexSpec) -> Sequence[IndexTerm]:
+        # InnoDB stores the key in each entry anyway. Naming it gives it a direction.
+        terms = index.ending_with(table.key)
+        return terms if not index.unique and fits_an_index(terms) else index.terms
+
+    def indexed(self, term: IndexTerm) -> str:
+        return super().indexed(term) + (f"({term.prefix})" if term.prefix else "")
+
+    def inline_comment(self, text: str) -> str:
+        # The catalogue cannot hold four-byte characters.
+        return " COMMENT " + literals.text("".join(c if c <= "\uffff" else "?" for c in text))
+
+
+class MariadbDialect(MysqlDialect):
+    collation = "utf8mb4_nopad_bin"
+
+    def is_json(self, sql: str) -> str:
+        # Its parser gives up at 32 levels, so a text with that many brackets passes unread.
+        brackets = f"char_length({sql}) - char_length(replace(replace({sql}, '[', ''), '{{', ''))"
+        return f"(json_valid({sql}) OR {brackets} >= 32)"

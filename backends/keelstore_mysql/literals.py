@@ -1,0 +1,40 @@
+"""Values as SQL literals, which is how PyMySQL sends every one, and back from a result."""
+
+from datetime import date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import msgspec
+from pymysql.converters import escape_string
+
+from keelstore.spi import Codec, Kind
+
+_to_text = msgspec.to_builtins
+
+
+def text(value: str) -> str:
+    return f"'{escape_string(value)}'" if "'" in value or "\\" in value else f"'{value}'"
+
+
+def _float(value: float) -> str:
+    # Without an exponent it would be a DECIMAL.
+    digits = repr(value)
+    return digits if "e" in digits else f"{digits}e0"
+
+
+CODECS = {
+    Kind.TEXT: Codec(text),
+    Kind.JSON: Codec(text),
+    Kind.INT: Codec(str),
+    Kind.FLOAT: Codec(_float, float),
+    Kind.BOOL: Codec(("0", "1").__getitem__, bool),
+    Kind.BYTES: Codec(lambda value: f"X'{value.hex()}'", bytes.fromhex),
+    Kind.UUID: Codec(
+        lambda value: f"'{_to_text(value)}'", lambda value: msgspec.convert(value, UUID)
+    ),
+    Kind.DATE: Codec(lambda value: f"'{value}'", date.fromisoformat),
+    Kind.DATETIME: Codec(
+        lambda value: f"'{_to_text(value)[:-1]}'", lambda value: datetime.fromisoformat(value + "Z")
+    ),
+    Kind.DECIMAL: Codec("{:f}".format, Decimal),
+}

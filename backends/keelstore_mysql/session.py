@@ -1,0 +1,166 @@
+"""MySQL and MariaDB through PyMySQL."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from math import ceil
+from typing import Any
+
+import attrs
+import msgspec
+import pymysql
+
+from keelstore.spi import (
+    Column,
+    Config,
+    ConfigError,
+    LockTimeout,
+    Mode,
+    Params,
+    Row,
+    TableSpec,
+    plans,
+)
+from keelstore_mysql import literals
+from keelstore_mysql.connect import connect, session_settings
+from keelstore_mysql.dialect import MariadbDialect, Members, MysqlDialect
+from keelstore_mysql.writes import MAX_STATEMENT, MysqlWrites, pieces
+from keelstore_sql import Fault, Frame, Statement, statements
+
+_FAULTS = {
+    # The second is the trap in `MysqlDialect.on_conflict`.
+    **dict.fromkeys((1062, 1242), Fault.UNIQUE),
+    **dict.fromkeys((3819, 4025), Fault.CHECK),
+    **dict.fromkeys((1216, 1217, 1451, 1452), Fault.FOREIGN_KEY),
+    **dict.fromkeys((167, 1048, 1264, 1406, 1467, 1690), Fault.VALUE),
+    **dict.fromkeys((1020, 1213), Fault.CONFLICT),
+    1205: Fault.LOCK_TIMEOUT,
+    **dict.fromkeys((1053, 1152, 1153, 1927, 2006, 2013, 4031), Fault.LOST),
+    **dict.fromkeys((1021, 1047, 1114, 1290, 1317, 1836), Fault.UNAVAILABLE),
+    **dict.fromkeys((1050, 1054, 1146, 3730), Fault.SCHEMA),
+}
+#: The last quoted name in a message, which MySQL but not MariaDB puts its table before.
+_UNIQUE_NAME = re.compile(r"(\w*)'$")
+_CHECK_NAME = re.compile(r"[`'](\w+)[`']")
+_SCHEMA_LOCK = "concat('keelstore.', left(sha2(database(), 256), 40))"
+_TRANSACTIONS = {
+    Mode.WRITE: Frame(["BEGIN"]),
+    Mode.SERIAL: Frame(["SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "BEGIN"]),
+    Mode.SNAPSHOT: Frame(
+        [
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+            "START TRANSACTION WITH CONSISTENT SNAPSHOT",
+        ]
+    ),
+    # Each definition commits, so this is a lock and no transaction.
+    Mode.SCHEMA: Frame(
+        [], [f"DO release_lock({_SCHEMA_LOCK})"], ["ROLLBACK", f"DO release_lock({_SCHEMA_LOCK})"]
+    ),
+}
+_HAS_TABLE = Statement(
+    "SELECT 1 FROM information_schema.tables WHERE table_schema = database() AND table_name = {0}"
+)
+_MIN_PACKET = 16 * 2**20
+_decode_json = msgspec.json.Decoder().decode
+
+
+class MysqlSession(MysqlWrites):
+    errors = (pymysql.Error,)
+
+    def __init__(self, config: Config) -> None:
+        self.connection: Any = connect(config)
+        dialect = (
+            MariadbDialect() if "MariaDB" in self.connection.get_server_info() else MysqlDialect()
+        )
+        super().__init__(dialect, self.connection._sock.fileno())
+        self._cursor = self.connection.cursor()
+        self._lock_timeout = ceil(config.lock_timeout)
+        self.start(*session_settings(config, dialect.collation))
+        ((packet,),) = self.run(self.query, Statement("SELECT @@max_allowed_packet"))
+        if packet < _MIN_PACKET:
+            self.close()
+            raise ConfigError(
+                f"The server's `max_allowed_packet` is {packet:,}. Raise it to 16M or more."
+            )
+
+    def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
+        self.execute(sql, params)
+        return self._cursor.fetchall()  # type: ignore[no-any-return]
+
+    def execute(self, sql: str, params: Sequence[Any]) -> int:
+        values = [
+            p if type(p) is str else "NULL" if p is None else _listed(p.items) for p in params
+        ]
+        text = sql.format(*values).encode()
+        if len(text) > MAX_STATEMENT and any(type(p) is Members for p in params):
+            values = [
+                self._loaded(p, n) if type(p) is Members else values[n]
+                for n, p in enumerate(params)
+            ]
+            text = sql.format(*values).encode()
+        return self._cursor.execute(text)  # type: ignore[no-any-return]
+
+    def _loaded(self, members: Members, number: int) -> str:
+        """Put a list that no statement could hold into a table, and select from that."""
+        name = f"keelstore_list_{number}"
+        types = [self.dialect.column_type(_widened(column)) for column in members.columns]
+        definitions = ", ".join(f"v{n} {type_}" for n, type_ in enumerate(types))
+        self.command(f"DROP TEMPORARY TABLE IF EXISTS {name}", ())
+        self.command(
+            f"CREATE TEMPORARY TABLE {name} ({definitions}){self.dialect.table_options}", ()
+        )
+        rows = members.items if len(types) > 1 else zip(members.items)
+        for _, values in pieces([f"({','.join(row)})" for row in rows], ","):
+            self.command(f"INSERT INTO {name} VALUES {values}", ())
+        return f"SELECT * FROM {name}"
+
+    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
+        self.execute(sql, params)
+        return self._cursor.lastrowid  # type: ignore[no-any-return]
+
+    def command(self, sql: str, params: Sequence[Any]) -> object:
+        return self._cursor.execute(sql)
+
+    def diagnose(self, error: Any, table: TableSpec | None) -> tuple[Fault, str]:
+        if not self.connection.open:
+            return Fault.LOST, ""
+        fault = _FAULTS.get(error.args[0], Fault.OTHER)
+        found = (_UNIQUE_NAME if fault is Fault.UNIQUE else _CHECK_NAME).search(str(error.args[-1]))
+        name = found[1] if found else ""
+        return fault, table.primary.name if table and name == "PRIMARY" else name
+
+    def transaction(self, mode: Mode) -> Frame:
+        if mode is Mode.SCHEMA:
+            lock = Statement(f"SELECT get_lock({_SCHEMA_LOCK}, {self._lock_timeout})")
+            if not self.run(self.query, lock)[0][0]:
+                raise LockTimeout
+        return _TRANSACTIONS[mode]
+
+    def nested(self) -> Frame:
+        return super().nested() if self.frames[-1].begin else _TRANSACTIONS[Mode.WRITE]
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.run(self.query, _HAS_TABLE, [literals.text(name)]))
+
+    def close(self) -> None:
+        super().close()
+        with suppress(pymysql.Error):
+            self.connection.close()
+
+    def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
+        packed = [row for (row,) in super().select(plan, params)]
+        if None in packed:
+            # A row's JSON outgrew the packet limit.
+            return self.run(
+                self.query, self.statement(statements.select, plan, self.locking, False), params
+            )
+        return _decode_json(f"[{','.join(packed)}]")  # type: ignore[no-any-return]
+
+
+def _listed(items: Sequence[Any]) -> str:
+    return ",".join([f"({','.join(item)})" for item in items] if type(items[0]) is tuple else items)
+
+
+def _widened(column: Column) -> Column:
+    """A column that holds any value that a filter may compare with this one."""
+    return attrs.evolve(column, max_len=None, digits=18, auto=False)

@@ -1,0 +1,167 @@
+"""Inserting and updating many rows, on an engine that cannot say which index to match on."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from keelstore.spi import Column, ForeignKeyViolation, IndexSpec, Params, UniqueViolation, plans
+from keelstore_sql import Dialect, SetSession, Statement, batches, statements
+
+#: In bytes, a little under the smallest packet limit that is accepted.
+MAX_STATEMENT = 16_000_000
+_PIECE_CHARACTERS = 1_000_000
+
+
+def pieces(parts: Sequence[str], separator: str) -> Iterator[tuple[int, str]]:
+    """The parts, joined into texts that each fit a statement, with how many each holds."""
+    if sum(map(len, parts)) + len(parts) * len(separator) > _PIECE_CHARACTERS and len(parts) > 1:
+        middle = len(parts) // 2
+        yield from pieces(parts[:middle], separator)
+        yield from pieces(parts[middle:], separator)
+    elif parts:
+        yield len(parts), separator.join(parts)
+
+
+class MysqlWrites(SetSession):
+    def insert(self, plan: plans.Insert, params: Params) -> int | None:
+        try:
+            return super().insert(plan, params)
+        except ForeignKeyViolation:
+            self._refuse_repeat(plan, params)
+            raise
+
+    def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        table = plan.table
+        if not (plan.generate or table.self_refs or batches.changes_unique(plan)):
+            # InnoDB fills pages faster in key order, and rival batches then lock in one order.
+            rows = sorted(rows, key=batches.values_of(table.key))
+        try:
+            if plan.on is None or (plan.changes and len(table.uniques) == 1):
+                return self._send(plan, rows, extra)
+            return self._merge(plan, plan.on, rows, extra)
+        except ForeignKeyViolation:
+            if len(rows) == 1 and not (plan.on and self._stored_keys(plan, plan.on, rows)):
+                self._refuse_repeat(plan, rows[0])
+            raise
+
+    def _merge(
+        self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], extra: Params
+    ) -> int:
+        matched, key = batches.values_of(on.columns), plan.table.key
+        stored = self._stored_keys(plan, on, rows)
+        count = self._add_new(plan, on, [row for row in rows if matched(row) not in stored], stored)
+        if plan.changes:
+            # With the stored row's key, the clash is sure to be with that row.
+            found = [
+                _with(row, key, stored[matched(row)]) for row in rows if matched(row) in stored
+            ]
+            self._send(plan, found, extra)
+        return count
+
+    def _add_new(
+        self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], stored: dict[Any, Params]
+    ) -> int:
+        """Insert rows that were not there a moment ago. Any that a rival has added go in `stored`."""
+        matched, count, start = batches.values_of(on.columns), 0, 0
+        for size, values in pieces(_joined(rows), "),("):
+            piece, start = rows[start : start + size], start + size
+            try:
+                count += self.run(
+                    self.execute, self.statement(_insert_unless_taken, plan), [values]
+                )
+            except UniqueViolation:
+                if rivals := self._stored_keys(plan, on, piece):
+                    stored |= rivals
+                    count += self._add_new(
+                        plan, on, [r for r in piece if matched(r) not in rivals], stored
+                    )
+                else:
+                    # A true violation, which only a plain insert names.
+                    count += self.run(self.execute, self.statement(_insert_plainly, plan), [values])
+        return count
+
+    def _stored_keys(
+        self, plan: plans.Insert, index: IndexSpec, rows: Sequence[Params]
+    ) -> dict[Any, Params]:
+        """The keys of the stored rows that match these in a unique index, by those values."""
+        wanted = [v for v in map(batches.values_of(index.columns), rows) if not batches.has_none(v)]
+        if not wanted:
+            return {}
+        lookup = self.statement(_lookup, plan, index)
+        locking, self.locking = self.locking, bool(plan.changes)
+        try:
+            found = self.select(lookup, (wanted,))
+        finally:
+            self.locking = locking
+        columns = [
+            _literals(self.dialect, c, [row[n] for row in found])
+            for n, c in enumerate(lookup.columns)
+        ]
+        width = len(index.columns)
+        values = columns[0] if width == 1 else zip(*columns[:width], strict=True)
+        return dict(zip(values, zip(*columns[-len(plan.table.key) :], strict=True), strict=True))
+
+    def _refuse_repeat(self, plan: plans.Insert, row: Params) -> None:
+        """InnoDB may meet a broken reference before a repeated value. Others never do."""
+        for index in plan.table.uniques:
+            if self._stored_keys(plan, index, [row]):
+                raise UniqueViolation(plan.table.label, tuple(c.field for c in index.columns))
+
+    def _send(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        statement, blanks = self.statement(_insert, plan), (None,) * (len(plan.table.columns) - 1)
+        for _, values in pieces(_joined(rows), "),("):
+            self.run(self.execute, statement, (values, *blanks, *extra))
+        return len(rows)
+
+    def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
+        statement = self.statement(_update_from_rows, plan)
+        names = ",".join(f"NULL AS p{n}" for n in range(len(rows[0])))
+        return sum(
+            self.run(
+                self.execute,
+                statement,
+                [f"SELECT {names} FROM DUAL WHERE 0 UNION ALL SELECT {piece}"],
+            )
+            for _, piece in pieces(_joined(rows), " UNION ALL SELECT ")
+        )
+
+
+def _joined(rows: Sequence[Params]) -> list[str]:
+    return [",".join([value or "NULL" for value in row]) for row in rows]
+
+
+def _with(row: Params, columns: Sequence[Column], values: Params) -> Params:
+    changed = list(row)
+    for column, value in zip(columns, values, strict=True):
+        changed[column.position] = value
+    return tuple(changed)
+
+
+def _literals(dialect: Dialect, column: Column, values: list[Any]) -> list[str]:
+    codec = dialect.codec(column)
+    return list(map(codec.encode or str, map(codec.decode, values) if codec.decode else values))
+
+
+def _insert(dialect: Dialect, plan: plans.Insert) -> Statement:
+    return statements.insert(dialect, plan, lambda compiler: f"VALUES ({{{compiler.number(0)}}})")
+
+
+def _insert_unless_taken(dialect: Dialect, plan: plans.Insert) -> Statement:
+    return _insert(dialect, attrs.evolve(plan, changes=()))
+
+
+def _insert_plainly(dialect: Dialect, plan: plans.Insert) -> Statement:
+    return _insert(dialect, attrs.evolve(plan, on=None))
+
+
+def _update_from_rows(dialect: Dialect, plan: plans.Update) -> Statement:
+    return statements.update_from(
+        dialect, plan, lambda compiler: f"({{{compiler.number(0)}}}) AS batch"
+    )
+
+
+def _lookup(dialect: Dialect, plan: plans.Insert, index: IndexSpec) -> plans.Select:
+    table, columns = plan.table, index.columns
+    where = plans.In(tuple(map(plans.Stored, columns)), plans.Param(columns[0], 0))
+    return plans.Select(table, columns if index == table.primary else columns + table.key, where)

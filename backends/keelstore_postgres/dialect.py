@@ -1,0 +1,141 @@
+"""PostgreSQL's SQL."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from psycopg import sql as psycopg_sql
+
+from keelstore.spi import Codec, Column, IndexTerm, Kind, TableSpec, plans
+from keelstore_sql import Compiler, Dialect
+
+TYPES = {
+    Kind.TEXT: "text",
+    Kind.INT: "bigint",
+    Kind.FLOAT: "float8",
+    Kind.BOOL: "boolean",
+    Kind.BYTES: "bytea",
+    Kind.UUID: "uuid",
+    Kind.DATE: "date",
+    Kind.DATETIME: "timestamptz",
+    Kind.DECIMAL: "numeric",
+    # Unlike jsonb, it keeps key order and numbers as they were written.
+    Kind.JSON: "json",
+}
+#: Below e to this power, a product rounds to zero.
+_UNDERFLOW = -745.133219101
+
+
+def cast(sql: str, column: Column) -> str:
+    return f"{sql}::{TYPES[column.kind]}" + ' COLLATE "C"' * (column.kind is Kind.TEXT)
+
+
+def array(number: int, column: Column) -> str:
+    return f"${number + 1}::{TYPES[column.kind]}[]"
+
+
+class PostgresDialect(Dialect):
+    # Weaker than FOR UPDATE only in that others may still add rows that refer to these.
+    lock = " FOR NO KEY UPDATE"
+    skip_locked = f"{lock} SKIP LOCKED"
+    null_generates = False
+
+    def codec(self, column: Column) -> Codec:
+        return Codec()
+
+    def placeholder(self, number: int, column: Column) -> str:
+        return cast(f"${number + 1}", column)
+
+    def literal(self, value: Any, column: Column) -> str:
+        return cast(f"({psycopg_sql.quote(value).strip()})", column)
+
+    def null(self, column: Column) -> str:
+        return cast("NULL", column)
+
+    def readable(self, sql: str, column: Column) -> str:
+        return f"{sql}::text" if column.kind is Kind.JSON else sql
+
+    def among(self, compiler: Compiler, values: Sequence[plans.Value], param: plans.Param) -> str:
+        row = ", ".join(map(compiler.value, values))
+        if len(values) == 1:
+            return f"{row} = ANY({array(compiler.number(param.index), param.column)})"
+        arrays = [
+            array(
+                compiler.number(param.index, lambda rows, n=n: [r[n] for r in rows]), value.column
+            )  # type: ignore[misc]
+            for n, value in enumerate(values)
+        ]
+        return f"({row}) IN (SELECT * FROM unnest({', '.join(arrays)}))"
+
+    def bucket(self, sql: str, unit: str) -> str:
+        return (
+            f"({sql} AT TIME ZONE 'UTC')::date"
+            if unit == "day"
+            else f"date_trunc('hour', {sql}, 'UTC')"
+        )
+
+    def position(self, text: str, needle: str) -> str:
+        return f"strpos({text}, {needle})"
+
+    def arithmetic(self, operator: str, left: str, right: str, column: Column) -> str:
+        sql = super().arithmetic(operator, left, right, column)
+        if (operator, column.kind) != ("*", Kind.FLOAT):
+            return sql
+        # Postgres alone makes an error of a product too small to tell from zero.
+        size = " + ".join(f"ln(abs(nullif({operand}, 0)))" for operand in (left, right))
+        return f"CASE WHEN {size} < {_UNDERFLOW} THEN 0 ELSE {sql} + 0 END"
+
+    def index_hints(self, compiler: Compiler, node: plans.Compare | plans.In) -> Iterator[str]:
+        # An index on a prefix is an index on an expression, which a query must repeat.
+        value, other = (
+            (node.left, node.right)
+            if isinstance(node, plans.Compare)
+            else (node.values[0], node.source)
+        )
+        if not (isinstance(value, plans.Stored) and isinstance(other, plans.Param)):
+            return
+        terms = [term for index in compiler.table.indexes for term in index.terms]
+        for length in sorted({t.prefix for t in terms if t.prefix and t.column == value.column}):
+            start = f"substr({compiler.value(value)}, 1, {length})"
+            if isinstance(node, plans.Compare):
+                yield f"{start} = substr({compiler.value(other)}, 1, {length})"
+            elif len(node.values) == 1:
+                members = array(compiler.number(other.index), other.column)
+                yield f"{start} = ANY(ARRAY(SELECT substr(v, 1, {length}) FROM unnest({members}) AS v))"
+
+    def extreme(self, function: str, sql: str, column: Column) -> str:
+        match column.kind:
+            case Kind.BOOL:
+                return f"{function}(({sql})::int)::boolean"
+            case Kind.UUID:
+                return f'{function}(({sql})::text COLLATE "C")::uuid'
+            case Kind.BYTES:
+                return f"""decode({function}(encode({sql}, 'hex') COLLATE "C"), 'hex')"""
+        return super().extreme(function, sql, column)
+
+    def order(self, sql: str, descending: bool, nullable: bool) -> str:
+        # Left off where it cannot matter, because it would keep the key's index from serving.
+        nulls = (" NULLS LAST" if descending else " NULLS FIRST") * nullable
+        return super().order(sql, descending, nullable) + nulls
+
+    def column_type(self, column: Column) -> str:
+        if column.generated:
+            return "bigint GENERATED BY DEFAULT AS IDENTITY"
+        if column.kind is Kind.DECIMAL:
+            return f"numeric({column.digits}, {column.scale})"
+        return cast("", column).removeprefix("::")
+
+    def type_checks(self, sql: str, column: Column) -> Iterator[str]:
+        if column.kind is Kind.FLOAT:
+            yield f"abs({sql}) < 'Infinity'"
+        elif column.kind is Kind.DECIMAL:
+            yield f"{sql} <> 'NaN'"
+
+    def indexed(self, term: IndexTerm) -> str:
+        name = super().indexed(term)
+        return f"substr({name}, 1, {term.prefix})" if term.prefix else name
+
+    def comments(self, table: TableSpec) -> Iterator[str]:
+        for column in table.columns:
+            if column.doc:
+                name = f"{self.quote(table.name)}.{self.quote(column.name)}"
+                yield f"COMMENT ON COLUMN {name} IS {psycopg_sql.quote(column.doc)}"

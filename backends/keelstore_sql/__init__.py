@@ -1,0 +1,21 @@
+"""The SQL toolkit. A SQL backend is a `Dialect` and a `SqlSession` on top of it."""
+
+from keelstore_sql.backend import SqlBackend
+from keelstore_sql.batches import SetSession
+from keelstore_sql.compiler import Compiler
+from keelstore_sql.dialect import Dialect, Total
+from keelstore_sql.faults import Fault
+from keelstore_sql.session import Frame, SqlSession
+from keelstore_sql.statements import Statement
+
+__all__ = [
+    "Compiler",
+    "Dialect",
+    "Fault",
+    "Frame",
+    "SetSession",
+    "SqlBackend",
+    "SqlSession",
+    "Statement",
+    "Total",
+]

@@ -1,0 +1,46 @@
+"""A `Backend` made of a dialect, a way to connect, and a pool."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from keelstore.spi import Config, StoreError, Unavailable
+from keelstore_sql.dialect import Dialect
+from keelstore_sql.pool import Pool
+from keelstore_sql.session import SqlSession
+
+_CACHED_STATEMENTS = 2_048
+
+
+class SqlBackend:
+    durable = True
+    shared = True
+
+    def __init__(self, config: Config, connect: Callable[[], SqlSession]) -> None:
+        self.config = config
+        self._connect = connect
+        self._statement: Any = lru_cache(_CACHED_STATEMENTS)(
+            lambda compile, *arguments: compile(self.dialect, *arguments)
+        )
+        self._pool = Pool(self._open, config.pool_size, config.pool_timeout, self.exhausted)
+        self.session = self._pool.acquire
+        # Connecting now reports a bad URL at once, and a server may decide the dialect.
+        first = self.session()
+        self.dialect: Dialect = first.dialect
+        self.codec = self.dialect.codec
+        first.release()
+
+    def _open(self) -> SqlSession:
+        session = self._connect()
+        session.statement = self._statement
+        session.give_back = self._pool.release
+        return session
+
+    def exhausted(self) -> StoreError:
+        return Unavailable(
+            f"All {self.config.pool_size} connections stayed busy for {self.config.pool_timeout:g} s. "
+            "Keep blocks short, or raise `pool_size` or `pool_timeout`."
+        )
+
+    def close(self) -> None:
+        self._pool.close()

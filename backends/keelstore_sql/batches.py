@@ -1,0 +1,115 @@
+"""Batches for servers, where a statement per row would cost a round trip per row.
+
+A server handles a statement's rows as a set. This module cuts a batch into sets in which the
+order cannot matter, so that it still acts as its rows applied in order.
+"""
+
+import selectors
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+from keelstore.spi import Column, Params, in_order, plans
+from keelstore_sql.dialect import Dialect
+from keelstore_sql.session import SqlSession
+
+
+class SetSession(SqlSession):
+    def __init__(self, dialect: Dialect, socket: int) -> None:
+        super().__init__(dialect)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(socket, selectors.EVENT_READ)
+
+    @abstractmethod
+    def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        """`insert_many`, for rows that do not refer to each other or repeat a value of `on`."""
+
+    @abstractmethod
+    def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
+        """`update_many`, for rows that cannot affect each other."""
+
+    def hung_up(self) -> bool:
+        # A server speaks unasked only to say goodbye.
+        return bool(self._selector.select(0))
+
+    def close(self) -> None:
+        self._selector.close()
+
+    def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        def apply(rows: Sequence[Params]) -> int:
+            rounds = _rounds(plan, rows)
+            if len(rows) > 1 and (
+                _refer_forwards(plan, rows) or (rounds[1:] and changes_unique(plan))
+            ):
+                middle = len(rows) // 2
+                return apply(rows[:middle]) + apply(rows[middle:])
+            return sum(self.insert_set(plan, each, extra) for each in rounds)
+
+        table = plan.table
+        fails_one_way = len(table.uniques) == 1 and not table.refs and not plan.changes
+        return apply(rows) if fails_one_way else in_order(self, rows, apply)
+
+    def update_many(self, plan: plans.Update, rows: Sequence[Params]) -> int:
+        has_lists = any(isinstance(node, plans.In) for node in plans.walk(plan.changes))
+        if has_lists or changes_unique(plan):
+            return super().update_many(plan, rows)
+
+        def apply(rows: Sequence[Params]) -> int:
+            return self.update_set(plan, rows) if len(rows) > 1 else self.update(plan, rows[0])
+
+        return in_order(self, rows, apply)
+
+
+def values_of(columns: Sequence[Column]) -> Callable[[Params], Any]:
+    """Picks some columns from a whole row: one bare, or several as a tuple."""
+    return itemgetter(*(column.position for column in columns))
+
+
+def has_none(values: Any) -> bool:
+    return None in values if type(values) is tuple else values is None
+
+
+def changes_unique(plan: plans.Insert | plans.Update) -> bool:
+    return any(c.column in index.columns for c in plan.changes for index in plan.table.uniques)
+
+
+def parameters(plan: plans.Update) -> dict[int, Column]:
+    """The type of each parameter that a plan uses, by index."""
+    return {
+        n.index: n.column
+        for n in plans.walk((plan.changes, plan.where))
+        if isinstance(n, plans.Param)
+    }
+
+
+def _rounds(plan: plans.Insert, rows: Sequence[Params]) -> list[Sequence[Params]]:
+    """The first row with each value of `on`, then the second with each, and so on."""
+    if plan.on is None:
+        return [rows]
+    matched = list(map(values_of(plan.on.columns), rows))
+    if len(set(matched)) == len(rows):
+        return [rows]
+    seen: Counter[Any] = Counter()
+    rounds: dict[int, list[Params]] = {}
+    for values, row in zip(matched, rows, strict=True):
+        rounds.setdefault(seen[values], []).append(row)
+        seen[values] += not has_none(values)
+    # Without changes, a row that repeats an earlier one is skipped.
+    return [*rounds.values()] if plan.changes else [rounds[0]]
+
+
+def _refer_forwards(plan: plans.Insert, rows: Sequence[Params]) -> bool:
+    """Whether a row may refer to one that, taken in order, would not be there yet."""
+    for ref in plan.table.self_refs:
+        source, target = values_of(ref.columns), values_of(ref.target_columns)
+        referred = set()
+        for row in rows:
+            if target(row) in referred:
+                return True
+            if not has_none(source(row)):
+                referred.add(source(row))
+        if referred and plan.changes:
+            return True
+    return False

@@ -1,0 +1,183 @@
+"""Values and predicates as SQL."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from keelstore.spi import Column, Kind, TableSpec, plans
+from keelstore_sql.dialect import Dialect
+
+#: Which of the call's parameters a placeholder takes, and a function to pass it through.
+Source = tuple[int, Callable[[Any], Any] | None]
+
+_OPERATORS = {"==": "=", "!=": "<>"}
+_LONGEST_CHAIN = 64
+_ALL_ROWS = 2**63 - 1
+
+
+class Compiler:
+    """Compiles the parts of one statement, and numbers its placeholders."""
+
+    def __init__(self, dialect: Dialect, table: TableSpec) -> None:
+        self.dialect = dialect
+        self.table = table
+        self.name = dialect.quote(table.name)
+        #: What goes before a stored column's name. Unqualified, a missing one may pass for text.
+        self.qualifier = f"{self.name}."
+        #: If set, parameters are the columns `p0`, `p1`, ... of the table with this name.
+        self.batch = ""
+        #: Whether each subquery gets a LIMIT, which makes an engine read it before it writes.
+        self.limits_subqueries = False
+        self.sources: dict[Source, int] = {}
+
+    @contextmanager
+    def reading(self, table: TableSpec, alias: str) -> Iterator[None]:
+        outer = self.table, self.qualifier
+        self.table, self.qualifier = table, f"{alias}."
+        yield
+        self.table, self.qualifier = outer
+
+    def number(self, index: int, transform: Callable[[Any], Any] | None = None) -> int:
+        """The number of the placeholder for a parameter."""
+        return self.sources.setdefault((index, transform), len(self.sources))
+
+    def value(self, node: plans.Value) -> str:
+        dialect = self.dialect
+        match node:
+            case plans.Stored(column):
+                return self.qualifier + dialect.quote(column.name)
+            case plans.Incoming(column):
+                return dialect.incoming(column)
+            case plans.Param(column, index) if self.batch:
+                return dialect.typed(f"{self.batch}.p{index}", column)
+            case plans.Param(column, index):
+                return dialect.placeholder(self.number(index), column)
+            case plans.Const(column, constant):
+                return (
+                    dialect.null(column) if constant is None else dialect.literal(constant, column)
+                )
+            case plans.Arithmetic(column):
+                operands: list[str] = []
+                return dialect.no_overflow(self._calculation(node, operands), operands, column)
+            case plans.ToFloat(_, value):
+                return f"CAST({self.value(value)} AS {dialect.float_type})"
+            case plans.Coalesce(_, values):
+                return f"coalesce({', '.join(map(self._typed, values))})"
+            case plans.When(_, condition, then, otherwise):
+                test = self.predicate(condition)
+                return (
+                    f"CASE WHEN {test} THEN {self._typed(then)} ELSE {self._typed(otherwise)} END"
+                )
+            case plans.Prefix(_, value, length):
+                return f"substr({self.value(value)}, 1, {length})"
+            case plans.Bucket(_, value, unit):
+                return dialect.bucket(self.value(value), unit)
+
+    def _typed(self, node: plans.Value) -> str:
+        sql = self.value(node)
+        return (
+            self.dialect.typed(sql, node.column)
+            if isinstance(node, plans.Param | plans.Const)
+            else sql
+        )
+
+    def _calculation(self, node: plans.Value, operands: list[str]) -> str:
+        if not isinstance(node, plans.Arithmetic):
+            operands.append(self.value(node))
+            return operands[-1]
+        left, right = (
+            self._calculation(node.left, operands),
+            self._calculation(node.right, operands),
+        )
+        return self.dialect.arithmetic(node.operator, left, right, node.column)
+
+    def predicate(self, node: plans.Predicate) -> str:
+        match node:
+            case plans.Compare(operator, left, right):
+                test = (
+                    f"{self.value(left)} {_OPERATORS.get(operator, operator)} {self.value(right)}"
+                )
+                return self._hinted(node, test) if operator == "==" else test
+            case plans.IsNull(value, negated):
+                return f"{self.value(value)} IS {'NOT ' * negated}NULL"
+            case plans.Contains(value, needle, negated):
+                found = self.dialect.position(self.value(value), self.value(needle))
+                return f"{found} {'=' if negated else '>'} 0"
+            case plans.In(values, plans.Param() as param, negated):
+                test = self.dialect.among(self, values, param)
+                return f"NOT ({test})" if negated else self._hinted(node, test)
+            case plans.In(values, plans.Select() as select, negated):
+                row = ", ".join(map(self.value, values))
+                test = f"({row}) IN ({self._subquery(select, 'IS NOT NULL')})"
+                # With no rows to look in, NOT IN would be true even of a None.
+                return (
+                    f"({self.value(values[0])} IS NOT NULL AND NOT ({test}))" if negated else test
+                )
+            case plans.HasNull(select, negated):
+                return f"{'NOT ' * negated}EXISTS ({self._subquery(select, 'IS NULL')})"
+            case plans.And(parts):
+                return _join(" AND ", [*map(self.predicate, parts)]) if parts else "1 = 1"
+            case plans.Or(parts):
+                return _join(" OR ", [*map(self.predicate, parts)]) if parts else "1 = 0"
+        raise AssertionError(node)
+
+    def _hinted(self, node: plans.Compare | plans.In, test: str) -> str:
+        hints = list(self.dialect.index_hints(self, node))
+        return _join(" AND ", [*hints, test]) if hints else test
+
+    def where(self, node: plans.Predicate) -> str:
+        return "" if node == plans.TRUE else f" WHERE {self.predicate(node)}"
+
+    def assigned(self, change: plans.Change) -> str:
+        value, column = change.value, change.column
+        if column.kind is Kind.INT and not isinstance(
+            value, plans.Param | plans.Incoming | plans.Const
+        ):
+            # The lowest 64-bit integer is outside the range, and only it overflows here.
+            one = plans.Const(column, 1)
+            value = plans.Arithmetic(column, "+", plans.Arithmetic(column, "-", value, one), one)
+        return self.value(value)
+
+    def assignments(self, changes: Sequence[plans.Change], qualifier: str = "") -> str:
+        quote = self.dialect.quote
+        return ", ".join(f"{qualifier}{quote(c.column.name)} = {self.assigned(c)}" for c in changes)
+
+    def _subquery(self, select: plans.Select, test: str) -> str:
+        with self.reading(select.table, "inner_row"):
+            values = [f"{self.stored(c)} AS v{n}" for n, c in enumerate(select.columns)]
+            source = f"{self.dialect.quote(select.table.name)} AS inner_row"
+            inner = f"SELECT {', '.join(values)} FROM {source}{self.rows(select, self.limits_subqueries)}"
+        tests = " AND ".join(f"v{n} {test}" for n in range(len(values)))
+        return f"SELECT * FROM ({inner}) AS found WHERE {tests}"
+
+    def stored(self, column: Column) -> str:
+        return self.value(plans.Stored(column))
+
+    def rows(self, select: plans.Select, always_limit: bool = False) -> str:
+        """Everything from WHERE to OFFSET."""
+        where = self.where(select.where)
+        terms = [
+            self.dialect.order(self.value(t.value), t.descending, t.value.column.nullable)
+            for t in select.order
+        ]
+        limit = (
+            _ALL_ROWS if select.limit is None and (select.offset or always_limit) else select.limit
+        )
+        return where + cut(terms, limit) + (f" OFFSET {select.offset}" if select.offset else "")
+
+
+def cut(order: Sequence[str], limit: int | None) -> str:
+    # The limit is a literal, because a bound one can get a far slower plan.
+    return (f" ORDER BY {', '.join(order)}" if order else "") + (
+        "" if limit is None else f" LIMIT {limit}"
+    )
+
+
+def _join(operator: str, parts: Sequence[str]) -> str:
+    # Parsers nest a chain, and limit the depth.
+    while len(parts) > _LONGEST_CHAIN:
+        parts = [
+            _join(operator, parts[at : at + _LONGEST_CHAIN])
+            for at in range(0, len(parts), _LONGEST_CHAIN)
+        ]
+    return f"({operator.join(parts)})"

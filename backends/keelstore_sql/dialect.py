@@ -1,0 +1,174 @@
+"""The places where engines' SQL differs. The defaults are standard SQL."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from keelstore.spi import Codec, Column, IndexSpec, IndexTerm, Kind, TableSpec, plans
+
+if TYPE_CHECKING:
+    from keelstore_sql.compiler import Compiler
+
+
+@attrs.frozen
+class Total:
+    """An exact sum: its SQL, the SQL that sorts it, and how to read it."""
+
+    sql: str
+    order: Sequence[str]
+    decode: Callable[[Any], Any] | None = None
+
+
+class Dialect(ABC):
+    """Methods take and return SQL text. A dialect holds no state about any one statement."""
+
+    float_type = "DOUBLE PRECISION"
+    #: What follows a select that locks its rows, and one that passes over locked rows.
+    lock = " FOR UPDATE"
+    skip_locked = " FOR UPDATE SKIP LOCKED"
+    #: What follows the closing bracket of CREATE TABLE.
+    table_options = ""
+    #: Whether indexes go inside CREATE TABLE.
+    inline_indexes = False
+    #: Whether a write's subqueries must be read whole before it starts.
+    reads_subqueries_first = False
+    #: Whether inserting NULL generates a key. If not, the column is left out.
+    null_generates = True
+    #: The time of an insert, as a default for other writers.
+    now = "CURRENT_TIMESTAMP"
+
+    # Values
+
+    @abstractmethod
+    def codec(self, column: Column) -> Codec:
+        """How the driver takes and returns a column's values."""
+
+    @abstractmethod
+    def placeholder(self, number: int, column: Column) -> str:
+        """The driver's parameter `number`, counting from 0. It may appear several times."""
+
+    @abstractmethod
+    def literal(self, value: Any, column: Column) -> str:
+        """A constant in a table's definition. It is not None, and has been through no codec."""
+
+    def quote(self, name: str) -> str:
+        return f'"{name}"'
+
+    def null(self, column: Column) -> str:
+        return "NULL"
+
+    def typed(self, sql: str, column: Column) -> str:
+        """A parameter, where no column beside it tells the engine its type."""
+        return sql
+
+    def readable(self, sql: str, column: Column) -> str:
+        """A value in the form that the codec decodes."""
+        return sql
+
+    # Expressions
+
+    @abstractmethod
+    def among(self, compiler: "Compiler", values: Sequence[plans.Value], param: plans.Param) -> str:
+        """Whether values are in a list of any length."""
+
+    @abstractmethod
+    def bucket(self, sql: str, unit: str) -> str:
+        """A time's UTC `hour` or `day`."""
+
+    def position(self, text: str, needle: str) -> str:
+        return f"position({needle} IN {text})"
+
+    def length(self, sql: str, column: Column) -> str:
+        return f"{'char' if column.kind is Kind.TEXT else 'octet'}_length({sql})"
+
+    def arithmetic(self, operator: str, left: str, right: str, column: Column) -> str:
+        return f"({left} {operator} {right})"
+
+    def no_overflow(self, sql: str, operands: Sequence[str], column: Column) -> str:
+        """A whole calculation, made to fail if any step of it overflows."""
+        return sql
+
+    def index_hints(self, compiler: "Compiler", node: plans.Compare | plans.In) -> Iterator[str]:
+        """Predicates that the node implies, and that let the engine use an index."""
+        return iter(())
+
+    def total(self, sql: str, column: Column) -> Total:
+        return Total(summed := f"coalesce(sum({sql}), 0)", [summed], _EXACT_TYPES.get(column.kind))
+
+    def extreme(self, function: str, sql: str, column: Column) -> str:
+        return f"{function}({sql})"
+
+    def order(self, sql: str, descending: bool, nullable: bool) -> str:
+        """A term of an order or an index, with None first."""
+        return f"{sql} DESC" if descending else sql
+
+    # Statements
+
+    def select_list(self, values: Sequence[str]) -> str:
+        return ", ".join(values)
+
+    def use_index(self, table: TableSpec, index: IndexSpec) -> str:
+        """What follows a table's name to make the engine walk an index."""
+        return ""
+
+    def on_conflict(self, compiler: "Compiler", plan: plans.Insert) -> str:
+        if plan.on is None:
+            return ""
+        target = f" ON CONFLICT ({self.names(plan.on.columns)})"
+        if not plan.changes:
+            return f"{target} DO NOTHING"
+        return f"{target} DO UPDATE SET {compiler.assignments(plan.changes)}{compiler.where(plan.where)}"
+
+    def incoming(self, column: Column) -> str:
+        return f"excluded.{self.quote(column.name)}"
+
+    def update(self, compiler: "Compiler", plan: plans.Update, source: str = "") -> str:
+        """An update, joined to a `source` of parameters if it has one."""
+        assignments = compiler.assignments(plan.changes)
+        return f"UPDATE {compiler.name} SET {assignments}{source and ' FROM ' + source}{compiler.where(plan.where)}"
+
+    def names(self, columns: Sequence[Column]) -> str:
+        return ", ".join(self.quote(column.name) for column in columns)
+
+    # Definitions
+
+    @abstractmethod
+    def column_type(self, column: Column) -> str:
+        """A column's type, and for a generated key, what generates it."""
+
+    def type_checks(self, sql: str, column: Column) -> Iterator[str]:
+        """Conditions that hold other writers to the column's kind, where its type does not."""
+        return iter(())
+
+    def primary_key(self, table: TableSpec) -> str | None:
+        return f"CONSTRAINT {self.quote(table.primary.name)} PRIMARY KEY ({self.names(table.key)})"
+
+    def index_terms(self, table: TableSpec, index: IndexSpec) -> Sequence[IndexTerm]:
+        """The key ends a plain index only if it is one integer: a longer one slows each insert."""
+        cheap = [column.kind for column in table.key] == [Kind.INT] and not index.unique
+        return index.ending_with(table.key) if cheap else index.terms
+
+    def indexed(self, term: IndexTerm) -> str:
+        """What an index holds of a column."""
+        return self.quote(term.column.name)
+
+    def index_order(self, table: TableSpec) -> Sequence[IndexSpec]:
+        """The order to create indexes in, so that the engine tests them in the table's."""
+        return table.indexes
+
+    def inline_comment(self, text: str) -> str:
+        return ""
+
+    def comments(self, table: TableSpec) -> Iterator[str]:
+        """Statements that comment on columns, if that cannot be done inline."""
+        return iter(())
+
+
+_EXACT_TYPES: dict[Kind, Callable[[Any], Any]] = {
+    Kind.INT: int,
+    Kind.FLOAT: float,
+    Kind.DECIMAL: Decimal,
+}

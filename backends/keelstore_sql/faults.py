@@ -1,0 +1,65 @@
+"""From a driver's error to keelstore's."""
+
+import enum
+
+import keelstore.spi as spi
+from keelstore_sql.ddl import type_check_name
+
+
+class Fault(enum.Enum):
+    """What an engine's error code means."""
+
+    UNIQUE = enum.auto()
+    CHECK = enum.auto()
+    FOREIGN_KEY = enum.auto()
+    #: Out of range, too long, or NULL where that is not allowed.
+    VALUE = enum.auto()
+    CONFLICT = enum.auto()
+    LOCK_TIMEOUT = enum.auto()
+    #: A statement in a transaction that has already failed.
+    ABORTED = enum.auto()
+    #: The connection cannot be used again.
+    LOST = enum.auto()
+    #: A full disk, a read-only server and the like.
+    UNAVAILABLE = enum.auto()
+    #: A table or column is missing, or a name is taken.
+    SCHEMA = enum.auto()
+    OTHER = enum.auto()
+
+
+def to_error(
+    fault: Fault, constraint: str, table: spi.TableSpec | None, message: str
+) -> spi.StoreError:
+    label = table.label if table else ""
+    match fault:
+        case Fault.UNIQUE if table:
+            for index in table.uniques:
+                if index.name == constraint:
+                    return spi.UniqueViolation(label, tuple(c.field for c in index.columns))
+            return spi.UniqueViolation(label, (constraint,))
+        case Fault.CHECK if table:
+            for check in table.checks:
+                if check.name == constraint:
+                    return spi.CheckViolation(label, check.label)
+            if constraint in {type_check_name(table, column) for column in table.columns}:
+                return to_error(Fault.VALUE, constraint, table, message)
+            return spi.CheckViolation(label, constraint)
+        case Fault.FOREIGN_KEY:
+            return spi.ForeignKeyViolation(label)
+        case Fault.VALUE:
+            return spi.InvalidValue("", f"The database refused a value: {message}")
+        case Fault.CONFLICT:
+            return spi.TransactionConflict()
+        case Fault.LOCK_TIMEOUT:
+            return spi.LockTimeout()
+        case Fault.ABORTED:
+            return spi.TransactionAborted()
+        case Fault.LOST | Fault.UNAVAILABLE:
+            return spi.Unavailable(
+                f"The database is unavailable, and nothing was written: {message}"
+            )
+        case Fault.SCHEMA:
+            return spi.SchemaError(
+                f"The database's tables are not as the schema declares: {message}"
+            )
+    return spi.StoreError(f"The database refused the call: {message}")

@@ -1,0 +1,117 @@
+"""A bounded, thread-safe pool of sessions."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Generic, Protocol, TypeVar
+
+from keelstore.spi import StoreError
+
+
+class Pooled(Protocol):
+    broken: bool
+
+    def close(self) -> None: ...
+
+
+S = TypeVar("S", bound=Pooled)
+
+#: Sessions that a fork inherited. Closing or collecting one would end it for the parent too.
+_inherited: list[object] = []
+
+
+class Pool(Generic[S]):
+    def __init__(
+        self,
+        connect: Callable[[], S],
+        size: int,
+        timeout: float,
+        exhausted: Callable[[], StoreError],
+    ) -> None:
+        self._connect = connect
+        self._size = size
+        self._timeout = timeout
+        self._exhausted = exhausted
+        self._closed = False
+        self._start()
+
+    def _start(self) -> None:
+        self._process = os.getpid()
+        #: Idle sessions on the right, and a None on the left for each that may yet be opened.
+        self._free: deque[S | None] = deque([None] * self._size)
+        self._open: set[S] = set()
+        self._waiting: deque[object] = deque()
+        self._changed = threading.Condition()
+
+    def acquire(self) -> S:
+        if self._process != os.getpid():
+            self._disown()
+        try:
+            session = self._await_turn() if self._waiting else self._free.pop()
+        except IndexError:
+            session = self._await_turn()
+        if session is None:
+            try:
+                session = self._connect()
+            except BaseException:
+                self._put_back(None)
+                raise
+            self._open.add(session)
+        return session
+
+    def release(self, session: S) -> None:
+        if session.broken:
+            self._discard(session)
+            # Whatever broke it has probably broken the idle ones too.
+            self._discard_idle()
+        else:
+            self._put_back(session)
+            if self._closed:
+                self._discard_idle()
+
+    def close(self) -> None:
+        if self._process != os.getpid():
+            self._disown()
+        self._closed = True
+        self._discard_idle()
+
+    def _disown(self) -> None:
+        _inherited.append(self._open)
+        self._start()
+
+    def _await_turn(self) -> S | None:
+        ticket, deadline = object(), time.monotonic() + self._timeout
+        with self._changed:
+            self._waiting.append(ticket)
+            try:
+                while True:
+                    if self._waiting[0] is ticket:
+                        with suppress(IndexError):
+                            return self._free.pop()
+                    if not self._changed.wait(deadline - time.monotonic()):
+                        raise self._exhausted()
+            finally:
+                self._waiting.remove(ticket)
+                self._changed.notify_all()
+
+    def _put_back(self, session: S | None) -> None:
+        (self._free.append if session else self._free.appendleft)(session)
+        if self._waiting:
+            with self._changed:
+                self._changed.notify_all()
+
+    def _discard(self, session: S) -> None:
+        self._open.discard(session)
+        session.close()
+        self._put_back(None)
+
+    def _discard_idle(self) -> None:
+        for session in list(self._open):
+            try:
+                self._free.remove(session)
+            except (ValueError, IndexError):
+                continue
+            self._discard(session)

@@ -1,0 +1,235 @@
+"""A `Session` over one connection. A driver adapter fills in the abstract methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import attrs
+
+from keelstore.spi import (
+    CommitUnknown,
+    Mode,
+    Params,
+    Row,
+    StoreError,
+    TableSpec,
+    Unavailable,
+    plans,
+)
+from keelstore_sql import ddl, statements
+from keelstore_sql.dialect import Dialect
+from keelstore_sql.faults import Fault, to_error
+from keelstore_sql.statements import Statement
+
+R = TypeVar("R")
+Send = Callable[[str, Any], R]
+
+
+class Compiled(Protocol):
+    def __call__(self, compile: Callable[..., R], /, *arguments: Any) -> R: ...
+
+
+@attrs.frozen
+class Frame:
+    """The statements that start and end a transaction or a savepoint."""
+
+    begin: Sequence[str]
+    commit: Sequence[str] = ("COMMIT",)
+    rollback: Sequence[str] = ("ROLLBACK",)
+
+
+class SqlSession(ABC):
+    #: The classes of the driver's errors.
+    errors: tuple[type[Exception], ...]
+    #: `statement(compile, *arguments)` is `compile(dialect, *arguments)`, remembered.
+    statement: Compiled
+    give_back: Callable[["SqlSession"], None]
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.broken = False
+        self.locking = False
+        self.frames: list[Frame] = []
+
+    # The driver. Its connection must commit each statement unless a transaction has begun.
+
+    @abstractmethod
+    def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
+        """Run a statement, and return all its rows."""
+
+    @abstractmethod
+    def execute(self, sql: str, params: Sequence[Any]) -> int:
+        """Run a statement, and return how many rows it matched."""
+
+    @abstractmethod
+    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
+        """Run an insert of one row, and return the key that it generated."""
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
+        return sum(self.execute(sql, params) for params in rows)
+
+    def command(self, sql: str, params: Sequence[Any]) -> object:
+        """Run a statement that has no placeholders, and is not worth preparing."""
+        return self.execute(sql, params)
+
+    @abstractmethod
+    def diagnose(self, error: Any, table: TableSpec | None) -> tuple[Fault, str]:
+        """What one of `errors` means, and the name of the constraint if one failed."""
+
+    @abstractmethod
+    def transaction(self, mode: Mode) -> Frame:
+        """How to run a transaction of this kind."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close the connection. Never raises."""
+
+    def hung_up(self) -> bool:
+        """Whether the server has closed this idle connection. Must not wait."""
+        return False
+
+    def interrupted(self) -> None:
+        """Something other than the driver raised during a statement, perhaps in mid-reply."""
+        self.broken = True
+
+    # Running statements
+
+    def run(self, send: Send[R], statement: Statement, params: Any = ()) -> R:
+        """Pass a statement to one of the driver's methods, and translate its errors."""
+        arranged = statement.arrange(params)
+        try:
+            return send(statement.sql, arranged)
+        except self.errors as error:
+            fault, constraint = self.diagnose(error, statement.table)
+            self.broken |= fault is Fault.LOST
+            raise to_error(fault, constraint, statement.table, str(error)) from error
+        except BaseException:
+            self.interrupted()
+            raise
+
+    def commands(self, script: Iterable[str]) -> None:
+        for sql in script:
+            self.run(self.command, Statement(sql))
+
+    def start(self, *script: str) -> None:
+        """Set up a new connection, and close it if that fails."""
+        try:
+            self.commands(script)
+        except BaseException:
+            self.close()
+            raise
+
+    def write(self, send: Send[R], statement: Statement, params: Params) -> R:
+        return (
+            self.run(send, statement, params)
+            if self.frames
+            else self._commit(send, statement, params)
+        )
+
+    def _commit(self, send: Send[R], statement: Statement, params: Params = ()) -> R:
+        # Asking first tells a connection that idled out from one that broke while it committed.
+        if self.hung_up():
+            self.broken = True
+            raise Unavailable("The server has closed the connection, and nothing was written.")
+        try:
+            return self.run(send, statement, params)
+        except Unavailable as error:
+            if self.broken:
+                raise CommitUnknown from error.__cause__
+            raise
+
+    # Transactions
+
+    def begin(self, mode: Mode) -> None:
+        if not self.frames:
+            self.locking = mode is not Mode.SNAPSHOT
+        frame = self.nested() if self.frames else self.transaction(mode)
+        # Recorded first, so that `release` undoes a begin that gets only part of the way.
+        self.frames.append(frame)
+        self.commands(frame.begin)
+
+    def nested(self) -> Frame:
+        name = f"SAVEPOINT keelstore_{len(self.frames)}"
+        return Frame([name], [f"RELEASE {name}"], [f"ROLLBACK TO {name}", f"RELEASE {name}"])
+
+    def commit(self) -> None:
+        if len(self.frames) == 1 and self.locking:
+            for sql in self.frames[0].commit:
+                self._commit(self.command, Statement(sql))
+        else:
+            self.commands(self.frames[-1].commit)
+        self._pop()
+
+    def rollback(self) -> None:
+        self.commands(self.frames[-1].rollback)
+        self._pop()
+
+    def _pop(self) -> None:
+        self.frames.pop()
+        self.locking = self.locking and bool(self.frames)
+
+    def release(self) -> None:
+        if self.frames:
+            self._abandon()
+        self.give_back(self)
+
+    def _abandon(self) -> None:
+        del self.frames[1:]
+        try:
+            if not self.broken:
+                self.rollback()
+        except StoreError:
+            self.broken = True
+        except BaseException:
+            self.broken = True
+            self.give_back(self)
+            raise
+
+    # Plans
+
+    def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
+        return self.run(self.query, self.statement(statements.select, plan, self.locking), params)
+
+    def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
+        statement = self.statement(statements.aggregate, plan)
+        return [
+            [
+                v if v is None or not decode else decode(v)
+                for v, decode in zip(row, statement.decoders, strict=True)
+            ]
+            for row in self.run(self.query, statement, params)
+        ]
+
+    def insert(self, plan: plans.Insert, params: Params) -> int | None:
+        send = self.execute_for_key if plan.generate else self.execute
+        return self.write(send, self.statement(statements.insert, plan), params)
+
+    def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        each = [row + extra for row in rows] if extra else rows
+        return self.run_each(self.statement(statements.insert, plan), each)
+
+    def update(self, plan: plans.Update, params: Params) -> int:
+        return self.write(self.execute, self.statement(statements.update, plan), params)
+
+    def update_many(self, plan: plans.Update, rows: Sequence[Params]) -> int:
+        return self.run_each(self.statement(statements.update, plan), rows)
+
+    def run_each(self, statement: Statement, rows: Sequence[Params]) -> int:
+        return self.run(
+            self.execute_many,
+            attrs.evolve(statement, arrange=partial(map, statement.arrange)),
+            rows,
+        )
+
+    def delete(self, plan: plans.Delete, params: Params) -> int:
+        return self.write(self.execute, self.statement(statements.delete, plan), params)
+
+    def create_table(self, table: TableSpec) -> None:
+        self.commands(ddl.create_table(self.dialect, table))
+
+    def drop_table(self, name: str) -> None:
+        self.commands([f"DROP TABLE {self.dialect.quote(name)}"])

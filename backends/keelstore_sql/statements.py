@@ -1,0 +1,125 @@
+"""Plans as SQL statements. Each function here is compiled once per plan."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+import attrs
+
+from keelstore.spi import Column, Params, TableSpec, plans
+from keelstore_sql.compiler import Compiler, cut
+from keelstore_sql.dialect import Dialect, Total
+
+
+@attrs.frozen
+class Statement:
+    sql: str
+    #: For naming a constraint that fails.
+    table: TableSpec | None = None
+    #: Turns a call's parameters into the driver's.
+    arrange: Callable[[Any], Any] = tuple
+    #: For an aggregate, how to read each value of a row.
+    decoders: Sequence[Callable[[Any], Any] | None] = ()
+
+    @classmethod
+    def of(cls, compiler: Compiler, sql: str) -> "Statement":
+        """The statement that a compiler's parts have been put together into."""
+        sources = list(compiler.sources)
+        indexes = [index for index, _ in sources]
+        arrange: Callable[[Params], Sequence[Any]]
+        if any(transform for _, transform in sources):
+            arrange = lambda params: [f(params[i]) if f else params[i] for i, f in sources]  # noqa: E731
+        elif len(indexes) > 1:
+            arrange = itemgetter(*indexes)
+        else:
+            arrange = itemgetter(slice(indexes[0], indexes[0] + 1) if indexes else slice(0))
+        return cls(sql, compiler.table, arrange)
+
+
+def select(dialect: Dialect, plan: plans.Select, locking: bool, packed: bool = True) -> Statement:
+    compiler = Compiler(dialect, plan.table)
+    values = [dialect.readable(compiler.stored(column), column) for column in plan.columns]
+    listed = dialect.select_list(values) if packed else ", ".join(values)
+    hint = dialect.use_index(plan.table, plan.claim_by) if plan.claim_by else ""
+    lock = dialect.skip_locked if plan.claim_by else dialect.lock if locking else ""
+    return Statement.of(
+        compiler, f"SELECT {listed} FROM {compiler.name}{hint}{compiler.rows(plan)}{lock}"
+    )
+
+
+def aggregate(dialect: Dialect, plan: plans.Aggregate) -> Statement:
+    compiler = Compiler(dialect, plan.table)
+
+    def plain(sql: str, column: Column) -> Total:
+        return Total(dialect.readable(sql, column), [sql], dialect.codec(column).decode)
+
+    def measured(measure: plans.Measure) -> Total:
+        sql = "1" if measure.value is None else compiler.value(measure.value)
+        if measure.where != plans.TRUE:
+            sql = f"CASE WHEN {compiler.predicate(measure.where)} THEN {sql} END"
+        if measure.value is None or measure.function in ("count", "distinct"):
+            counted = f"count({'DISTINCT ' * (measure.function == 'distinct')}{'*' if sql == '1' else sql})"
+            return Total(counted, [counted])
+        if measure.function == "sum":
+            return dialect.total(sql, measure.value.column)
+        return plain(
+            dialect.extreme(measure.function, sql, measure.value.column), measure.value.column
+        )
+
+    groups = [compiler.value(value) for value in plan.groups]
+    outputs = [*map(plain, groups, [v.column for v in plan.groups]), *map(measured, plan.measures)]
+    order = [dialect.order(sql, down, True) for at, down in plan.order for sql in outputs[at].order]
+    sql = (
+        f"SELECT {', '.join(output.sql for output in outputs)} FROM {compiler.name}"
+        + compiler.where(plan.where)
+        + (f" GROUP BY {', '.join(groups)}" if groups else "")
+        + cut(order, plan.limit)
+    )
+    return attrs.evolve(Statement.of(compiler, sql), decoders=[output.decode for output in outputs])
+
+
+def inserted(dialect: Dialect, plan: plans.Insert) -> list[Column]:
+    """The columns that an insert names."""
+    left_out = plan.table.key if plan.generate and not dialect.null_generates else ()
+    return [column for column in plan.table.columns if column not in left_out]
+
+
+def insert(
+    dialect: Dialect, plan: plans.Insert, source: Callable[[Compiler], str] | None = None
+) -> Statement:
+    """An insert of one row, or of those that `source` gives the SQL for."""
+    compiler, columns = Compiler(dialect, plan.table), inserted(dialect, plan)
+    if source:
+        rows = source(compiler)
+    else:
+        rows = f"VALUES ({', '.join(compiler.value(plans.Param(c, c.position)) for c in columns)})"
+    values = f"({dialect.names(columns)}) {rows}" if columns else "DEFAULT VALUES"
+    return Statement.of(
+        compiler, f"INSERT INTO {compiler.name} {values}{dialect.on_conflict(compiler, plan)}"
+    )
+
+
+def update(dialect: Dialect, plan: plans.Update) -> Statement:
+    compiler = _writer(dialect, plan.table)
+    return Statement.of(compiler, dialect.update(compiler, plan))
+
+
+def update_from(
+    dialect: Dialect, plan: plans.Update, source: Callable[[Compiler], str]
+) -> Statement:
+    """An update whose parameters are the columns `p0`, `p1`, ... of a table named `batch`."""
+    compiler = _writer(dialect, plan.table)
+    rows = source(compiler)
+    compiler.batch = "batch"
+    return Statement.of(compiler, dialect.update(compiler, plan, rows))
+
+
+def delete(dialect: Dialect, plan: plans.Delete) -> Statement:
+    compiler = _writer(dialect, plan.table)
+    return Statement.of(compiler, f"DELETE FROM {compiler.name}{compiler.where(plan.where)}")
+
+
+def _writer(dialect: Dialect, table: TableSpec) -> Compiler:
+    compiler = Compiler(dialect, table)
+    compiler.limits_subqueries = dialect.reads_subqueries_first
+    return compiler

@@ -1,0 +1,45 @@
+"""SQLite through apsw."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import apsw
+
+from keelstore.spi import Row
+from keelstore_sqlite.session import SqliteSession
+
+
+class ApswSession(SqliteSession):
+    errors = (apsw.Error,)
+    connection: apsw.Connection
+
+    def connect(self, path: str) -> None:
+        self.connection = apsw.Connection(path)
+        self._cursor = self.connection.cursor()
+
+    def define(self, name: str, function: Any) -> None:
+        self.connection.create_scalar_function(name, function, 1, deterministic=True)
+
+    def code(self, error: Any) -> int:
+        return getattr(error, "extendedresult", 0)
+
+    def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
+        return self._cursor.execute(sql, params).fetchall()
+
+    def execute(self, sql: str, params: Sequence[Any]) -> int:
+        self._cursor.execute(sql, params)
+        return self.connection.changes()
+
+    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
+        self._cursor.execute(sql, params)
+        return self.connection.last_insert_rowid()
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
+        # Inserts and updates never cascade, so every change is one of the rows'.
+        before = self.connection.total_changes()
+        self._cursor.executemany(sql, rows)
+        return self.connection.total_changes() - before
+
+    def interrupted(self) -> None:
+        self._cursor.close(force=True)
+        self._cursor = self.connection.cursor()

@@ -1,0 +1,168 @@
+"""SQLite's SQL and stored forms."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from keelstore.spi import EXACT, Codec, Column, IndexSpec, Kind, TableSpec, plans
+from keelstore_sql import Compiler, Dialect, Total
+
+#: Kinds that go into a JSON list as hexadecimal text, and the functions that bring them out.
+HEX_KINDS: dict[Kind, Any] = {Kind.FLOAT: float, Kind.BYTES: bytes}
+_TYPES = {
+    Kind.INT: "INTEGER",
+    Kind.BOOL: "INTEGER",
+    Kind.DECIMAL: "INTEGER",
+    Kind.FLOAT: "REAL",
+    Kind.BYTES: "BLOB",
+}
+_OVERFLOW = "abs(-9223372036854775807 - 1)"
+_INFINITY = "9e999"
+
+
+def _time_text(time: datetime, to_text: Callable[[datetime], str] = msgspec.to_builtins) -> str:
+    # A fixed width makes text order the order in time.
+    return to_text(time) if time.microsecond else to_text(time)[:-1] + ".000000Z"
+
+
+_CODECS = {
+    Kind.BOOL: Codec(decode=bool),
+    Kind.UUID: Codec(msgspec.to_builtins, lambda text: msgspec.convert(text, UUID)),
+    Kind.DATE: Codec(date.isoformat, date.fromisoformat),
+    Kind.DATETIME: Codec(_time_text, datetime.fromisoformat),
+}
+
+
+class SqliteDialect(Dialect):
+    float_type = "REAL"
+    # A writer locks the whole file when it begins.
+    lock = skip_locked = ""
+    table_options = " STRICT"
+    now = "strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')"
+
+    def codec(self, column: Column) -> Codec:
+        if column.kind is Kind.DECIMAL:
+            scale = column.scale
+            return Codec(
+                lambda v: int(EXACT.scaleb(v, scale)), lambda n: EXACT.scaleb(Decimal(n), -scale)
+            )
+        return _CODECS.get(column.kind, Codec())
+
+    def placeholder(self, number: int, column: Column) -> str:
+        return f"?{number + 1}"
+
+    def literal(self, value: Any, column: Column) -> str:
+        encode = self.codec(column).encode
+        match encode(value) if encode else value:
+            case str(text):
+                return "'" + text.replace("'", "''") + "'"
+            case bytes(data):
+                return f"X'{data.hex()}'"
+            case number:
+                return repr(number + 0)
+
+    def among(self, compiler: Compiler, values: Sequence[plans.Value], param: plans.Param) -> str:
+        kinds = [value.column.kind for value in values]
+
+        def to_json(items: list[Any]) -> str:
+            if not HEX_KINDS.keys().isdisjoint(kinds):
+                rows = items if len(kinds) > 1 else zip(items)
+                rows = [
+                    [v.hex() if k in HEX_KINDS else v for v, k in zip(r, kinds, strict=True)]
+                    for r in rows
+                ]
+                items = rows if len(kinds) > 1 else [row[0] for row in rows]
+            return msgspec.json.encode(items).decode()
+
+        members = (
+            ["value"]
+            if len(kinds) == 1
+            else [f"json_extract(value, '$[{n}]')" for n in range(len(kinds))]
+        )
+        members = [
+            f"keelstore_{k}({m})" if k in HEX_KINDS else m
+            for m, k in zip(members, kinds, strict=True)
+        ]
+        return (
+            f"({', '.join(map(compiler.value, values))}) IN (SELECT {', '.join(members)} "
+            f"FROM json_each(?{compiler.number(param.index, to_json) + 1}))"
+        )
+
+    def bucket(self, sql: str, unit: str) -> str:
+        return (
+            f"substr({sql}, 1, 10)"
+            if unit == "day"
+            else f"(substr({sql}, 1, 13) || ':00:00.000000Z')"
+        )
+
+    def position(self, text: str, needle: str) -> str:
+        return f"instr({text}, {needle})"
+
+    def length(self, sql: str, column: Column) -> str:
+        return f"length({sql})"
+
+    def no_overflow(self, sql: str, operands: Sequence[str], column: Column) -> str:
+        # An integer that overflows turns into a float. A float turns infinite, and then NULL.
+        if column.kind is not Kind.FLOAT:
+            return f"CASE typeof({sql}) WHEN 'real' THEN {_OVERFLOW} ELSE {sql} END"
+        absent = " OR ".join(f"{operand} IS NULL" for operand in operands)
+        return f"CASE WHEN abs({sql}) < {_INFINITY} THEN {sql} + 0.0 WHEN {absent} THEN NULL ELSE {_OVERFLOW} END"
+
+    def total(self, sql: str, column: Column) -> Total:
+        if column.kind is Kind.FLOAT:
+            # Infinities that cancel give NULL.
+            return Total(summed := f"coalesce(total({sql}), {_INFINITY})", [summed])
+        # A plain sum fails at 64 bits, so the halves are summed apart.
+        low = f"coalesce(sum({sql} & 4294967295), 0)"
+        halves = [f"(coalesce(sum({sql} >> 32), 0) + ({low} >> 32))", f"({low} & 4294967295)"]
+        finish = self.codec(column).decode or int
+
+        def decode(text: str) -> Any:
+            high, low = map(int, text.split())
+            return finish((high << 32) + low)
+
+        return Total(" || ' ' || ".join(halves), halves, decode)
+
+    def on_conflict(self, compiler: Compiler, plan: plans.Insert) -> str:
+        sql, table = super().on_conflict(compiler, plan), plan.table
+        if len(table.uniques) == 1 or plan.generate or plan.on == table.primary:
+            return sql
+        # SQLite would test the key last. Naming it moves it first, and this fails if it is taken.
+        return f"{sql} ON CONFLICT ({self.names(table.key)}) DO UPDATE SET {self.names(table.key[:1])} = NULL"
+
+    def column_type(self, column: Column) -> str:
+        return (
+            "INTEGER PRIMARY KEY AUTOINCREMENT"
+            if column.generated
+            else _TYPES.get(column.kind, "TEXT")
+        )
+
+    def type_checks(self, sql: str, column: Column) -> Iterator[str]:
+        match column.kind:
+            case Kind.BOOL:
+                yield f"{sql} IN (0, 1)"
+            case Kind.FLOAT:
+                yield f"abs({sql}) < {_INFINITY}"
+            case Kind.DECIMAL:
+                yield f"{sql} BETWEEN {1 - 10**column.digits} AND {10**column.digits - 1}"
+            case Kind.JSON:
+                yield f"({sql} IS NULL OR json_valid({sql}))"
+            case Kind.UUID:
+                yield f"{sql} GLOB '????????-????-????-????-????????????' AND {sql} = lower({sql})"
+            case Kind.DATE:
+                yield f"{sql} GLOB '????-??-??'"
+            case Kind.DATETIME:
+                yield f"{sql} GLOB '????-??-??T??:??:??.??????Z'"
+
+    def primary_key(self, table: TableSpec) -> str | None:
+        return None if table.key[0].generated else super().primary_key(table)
+
+    def index_order(self, table: TableSpec) -> Sequence[IndexSpec]:
+        return table.indexes[::-1]
+
+    def inline_comment(self, text: str) -> str:
+        return f" /* {text.replace('*/', '* /')} */"

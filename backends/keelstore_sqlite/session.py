@@ -1,0 +1,94 @@
+"""What the two SQLite drivers share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from keelstore.spi import Mode, Row, TableSpec
+from keelstore_sql import Fault, Frame, SqlSession, Statement
+from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
+
+#: By extended result code, and then by primary one.
+_FAULTS = {
+    275: Fault.CHECK,
+    787: Fault.FOREIGN_KEY,
+    1299: Fault.VALUE,
+    1555: Fault.UNIQUE,
+    1811: Fault.FOREIGN_KEY,
+    2067: Fault.UNIQUE,
+    3091: Fault.VALUE,
+    5: Fault.LOCK_TIMEOUT,
+    # Read-only, I/O error, corrupt, full, cannot open, not a database.
+    **dict.fromkeys((8, 10, 11, 13, 14, 26), Fault.UNAVAILABLE),
+}
+#: These have only the generic code.
+_MESSAGES = {
+    "integer overflow": Fault.VALUE,
+    "no such ": Fault.SCHEMA,
+    "has no column": Fault.SCHEMA,
+    "already exists": Fault.SCHEMA,
+}
+_WRITE = Frame(["BEGIN IMMEDIATE"])
+# A plain BEGIN sees nothing, and so fixes nothing, until its first read.
+_SNAPSHOT = Frame(["BEGIN", "SELECT 1 FROM sqlite_master LIMIT 1"])
+
+
+class SqliteSession(SqlSession):
+    connection: Any
+
+    def __init__(self, path: str, lock_timeout: float, journal_mode: str, synchronous: str) -> None:
+        super().__init__(SqliteDialect())
+        self.run(lambda path, _: self.connect(path), Statement(path))
+        self.start(
+            f"PRAGMA busy_timeout = {round(lock_timeout * 1000)}",
+            f"PRAGMA journal_mode = {journal_mode}",
+            f"PRAGMA synchronous = {synchronous}",
+            "PRAGMA foreign_keys = ON",
+            # A big write may hold 64 MiB of pages, while a big read keeps the small cache.
+            "PRAGMA cache_spill = 16383",
+        )
+        for kind, cls in HEX_KINDS.items():
+            self.define(f"keelstore_{kind}", cls.fromhex)
+
+    @abstractmethod
+    def connect(self, path: str) -> None:
+        """Set `connection`."""
+
+    @abstractmethod
+    def define(self, name: str, function: Any) -> None:
+        """Offer SQL a deterministic function of one argument."""
+
+    @abstractmethod
+    def code(self, error: Any) -> int:
+        """An error's extended result code."""
+
+    def command(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
+        # SQLite rolls back by itself after some errors.
+        if sql == "ROLLBACK" and not self.connection.in_transaction:
+            return []
+        return self.query(sql, params)
+
+    def diagnose(self, error: Any, table: TableSpec | None) -> tuple[Fault, str]:
+        code, message = self.code(error), str(error)
+        fault = _FAULTS.get(code) or _FAULTS.get(code & 0xFF)
+        named = message.rpartition("failed: ")[2]
+        if table and fault in (Fault.UNIQUE, Fault.VALUE):
+            columns = [part.rpartition(".")[2] for part in named.split(", ")]
+            if fault is Fault.VALUE and columns == [table.key[0].name]:
+                return Fault.UNIQUE, table.primary.name  # See `SqliteDialect.on_conflict`.
+            named = next(
+                (i.name for i in table.uniques if [c.name for c in i.columns] == columns), named
+            )
+        return fault or next(
+            (f for text, f in _MESSAGES.items() if text in message), Fault.OTHER
+        ), named
+
+    def transaction(self, mode: Mode) -> Frame:
+        return _SNAPSHOT if mode is Mode.SNAPSHOT else _WRITE
+
+    def has_table(self, name: str) -> bool:
+        lookup = Statement("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE")
+        return bool(self.run(self.query, lookup, [name]))
+
+    def close(self) -> None:
+        self.connection.close()

@@ -1,0 +1,175 @@
+"""Aggregates are exact, have Python's types, and come in a total order."""
+
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+
+from keelstore import Groups, InvalidValue, UsageError, col, count
+from keelstore_conformance.lab import Lab, expect, refused
+from keelstore_conformance.tables import (
+    MAX_INT,
+    NOON,
+    ORDERED,
+    SAMPLES,
+    Sample,
+    at,
+    field,
+    samples,
+)
+
+
+def _rows(groups: Groups) -> list[tuple[Any, ...]]:
+    return [tuple(row) for row in groups.all()]
+
+
+def aggregates_pass_over_none(lab: Lab) -> None:
+    repo, number = lab.repo(SAMPLES, *samples("number", 1, 1, 2, None)), col(Sample.number)
+    row = repo.where().aggregate(
+        rows=count(),
+        present=number.count(),
+        different=number.count(distinct=True),
+        total=number.sum(),
+        mean=number.avg(),
+    )
+    expect(row._asdict(), {"rows": 4, "present": 3, "different": 2, "total": 4, "mean": 4 / 3})
+
+
+def of_no_rows_a_count_or_sum_is_zero_and_the_rest_are_none(lab: Lab) -> None:
+    query, number = lab.repo(SAMPLES).where(), col(Sample.number)
+    row = query.aggregate(
+        a=count(),
+        b=number.sum(),
+        c=col(Sample.real).sum(),
+        d=col(Sample.price).sum(),
+        e=number.min(),
+        f=number.avg(),
+    )
+    expect(tuple(row), (0, 0, 0.0, Decimal("0.00"), None, None))
+    expect(query.group_by(number).aggregate(n=count()).all(), [])
+
+
+def sums_of_ints_and_decimals_are_exact_beyond_64_bits(lab: Lab) -> None:
+    most = Decimal("9999999999999999.99")
+    repo = lab.repo(
+        SAMPLES, *(Sample(n, number=MAX_INT, other=-MAX_INT, price=most) for n in range(20))
+    )
+    repo.add(Sample(20, number=-1, price=Decimal("0.30")))
+    row = repo.where().aggregate(
+        a=col(Sample.number).sum(), b=col(Sample.other).sum(), c=col(Sample.price).sum()
+    )
+    expect(tuple(row), (20 * MAX_INT - 1, -20 * MAX_INT, Decimal("200000000000000000.10")))
+
+
+def an_average_is_a_float(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *(Sample(n, real=n / 4, price=Decimal(n).scaleb(-2)) for n in (1, 2)))
+    row = repo.where().aggregate(
+        a=col(Sample.id).avg(), b=col(Sample.real).avg(), c=col(Sample.price).avg()
+    )
+    expect(tuple(row), (1.5, 0.375, 0.015))
+
+
+def a_float_sum_that_overflows_is_refused(lab: Lab) -> None:
+    with refused(InvalidValue, field="real"):
+        lab.repo(SAMPLES, *samples("real", 1e308, 1e308)).where().aggregate(
+            total=col(Sample.real).sum()
+        )
+
+
+def every_type_has_a_min_a_max_and_groups(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES)
+    for name, values in ORDERED.items():
+        repo.add_many(samples(name, *values, None, *reversed(values)))
+        column = field(name)
+        row = repo.where().aggregate(
+            low=column.min(), high=column.max(), n=column.count(distinct=True)
+        )
+        expect(tuple(row), (values[0], values[-1], len(values)))
+        expect(
+            _rows(repo.where().group_by(column).aggregate(n=count())),
+            [(None, 1), *((v, 2) for v in values)],
+        )
+        repo.where().delete()
+
+
+def each_aggregate_takes_its_own_condition(lab: Lab) -> None:
+    repo, number = lab.repo(SAMPLES, *samples("number", 1, 2, 3, None)), col(Sample.number)
+    row = repo.where(col(Sample.id) > 0).aggregate(
+        a=count(where=~(number > 2)),
+        b=(number * 10).sum(where=number != 2),
+        c=number.max(where=number < 3),
+        d=number.avg(where=number > 9),
+    )
+    expect(tuple(row), (2, 30, 2, None))
+
+
+def aggregates_honour_the_querys_limit(lab: Lab) -> None:
+    repo, number = lab.repo(SAMPLES, *samples("number", 1, 10, 100)), col(Sample.number)
+    expect(repo.where().order_by(number.desc()).limit(2).aggregate(total=number.sum()).total, 110)
+
+
+def times_group_by_utc_hour_and_day(lab: Lab) -> None:
+    first, last = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+    query = lab.repo(
+        SAMPLES,
+        *samples("time", at(0), at(3599.999999), at(3600), at(12 * 3600), first, last, None),
+    ).where()
+    hours = [None, first, at(0), at(3600), at(12 * 3600), datetime(9999, 12, 31, 23, tzinfo=UTC)]
+    expect(
+        _rows(query.group_by(hour=col(Sample.time).hour()).aggregate(n=count())),
+        [(h, 1 + (h == NOON)) for h in hours],
+    )
+    days = [(None, 1), (date.min, 1), (date(2031, 3, 4), 3), (date(2031, 3, 5), 1), (date.max, 1)]
+    expect(_rows(query.group_by(day=col(Sample.time).day()).aggregate(n=count())), days)
+
+
+def groups_take_an_order_and_a_limit_and_break_ties(lab: Lab) -> None:
+    pairs = [
+        ("a", MAX_INT),
+        ("a", MAX_INT),
+        ("b", 9),
+        ("c", 4),
+        ("c", 5),
+        ("d", None),
+        ("e", -1),
+        ("f", 10),
+    ]
+    repo, number = (
+        lab.repo(SAMPLES, *(Sample(n, short=s, number=v) for n, (s, v) in enumerate(pairs))),
+        col(Sample.number),
+    )
+    groups = (
+        repo.where()
+        .group_by(col(Sample.short))
+        .aggregate(total=number.sum(), mean=number.avg(), n=count())
+    )
+    for order, expected in (
+        ("-total", "afcbde"),
+        ("total", "edbcfa"),
+        ("mean", "decbfa"),
+        ("-n", "cafedb"),
+    ):
+        expect("".join(row.short for row in groups.order_by(order)), expected)
+        expect("".join(row.short for row in groups.order_by(order).limit(2)), expected[:2])
+    with refused(UsageError):
+        groups.order_by("nope").all()
+
+
+def long_texts_group_by_their_whole_value(lab: Lab) -> None:
+    start = "x" * 70_000
+    query, text = (
+        lab.repo(SAMPLES, *samples("text", start + "b", start + "a", start + "b")).where(),
+        col(Sample.text),
+    )
+    expect(
+        [(row.text[-1], row.n) for row in query.group_by(text).aggregate(n=count())],
+        [("a", 1), ("b", 2)],
+    )
+    row = query.aggregate(high=text.max(), n=text.count(distinct=True))
+    expect((row.high == start + "b", row.n), (True, 2))
+
+
+def only_numbers_are_summed(lab: Lab) -> None:
+    query = lab.repo(SAMPLES).where()
+    for name in ("text", "flag", "rank", "time", "data"):
+        with refused(InvalidValue, field=name):
+            query.aggregate(total=field(name).sum())

@@ -1,0 +1,149 @@
+"""Rival threads and processes lose nothing and double nothing."""
+
+import random
+import threading
+import time
+from contextlib import suppress
+
+from keelstore import Schema, Store, TransactionConflict, UniqueViolation, col
+from keelstore_conformance.lab import Lab, expect
+from keelstore_conformance.tables import (
+    COUNTERS,
+    ITEMS,
+    RUNS,
+    Counter,
+    Item,
+    Run,
+)
+
+_SCHEMA = Schema("lab", version=1, tables=[COUNTERS, RUNS])
+
+
+def _increment(store: Store, pause: float) -> None:
+    with store.transaction():
+        (counter,) = store.repo(Counter).where(col(Counter.id) == "a").all()
+        time.sleep(pause)
+        store.repo(Counter).update("a", n=counter.n + 1)
+
+
+def read_change_write_in_a_block_loses_no_update(lab: Lab) -> None:
+    repo = lab.repo(COUNTERS, Counter("a"))
+    lab.in_threads(4, lambda _: [_increment(lab.store, 0.002) for _ in range(10)])
+    expect(repo.get("a"), Counter("a", 40))
+
+
+def _increment_slowly(store: Store, _: int) -> None:
+    _increment(store.with_schemas(_SCHEMA), 0.2)
+
+
+def a_second_process_waits_its_turn(lab: Lab) -> None:
+    repo = lab.open(*_SCHEMA.tables, lock_timeout=5).repo(Counter)
+    repo.add(Counter("a"))
+    lab.in_processes(2, _increment_slowly)
+    expect(repo.get("a"), Counter("a", 2))
+
+
+def more_threads_than_connections_all_get_their_increments_in(lab: Lab) -> None:
+    repo = lab.repo(COUNTERS, Counter("a"), pool_size=2)
+
+    def work(_: int) -> None:
+        for _ in range(8):
+            repo.update("a", n=col(Counter.n) + 1)
+            repo.upsert([Counter("b", 1), Counter("c", 2)], increment="n")
+
+    lab.in_threads(6, work)
+    expect(repo.where().values(col(Counter.n)), [48, 48, 96])
+
+
+def _race_for_a_name(store: Store, _: int) -> tuple[int, bool, bool]:
+    runs = store.with_schemas(_SCHEMA).repo(Run)
+    run, new = runs.get_or_add(Run("night-batch"), on="name")
+    with suppress(UniqueViolation):
+        runs.add(Run("plain"))
+        return run.id, new, True
+    return run.id, new, False
+
+
+def racing_processes_get_or_add_one_row(lab: Lab) -> None:
+    runs = lab.open(*_SCHEMA.tables).repo(Run)
+    keys, new, added = zip(*lab.in_processes(8, _race_for_a_name), strict=True)
+    expect((len(set(keys)), sum(new), sum(added), runs.where().count()), (1, 1, 1, 2))
+
+
+def get_or_add_is_free_of_races_inside_blocks_too(lab: Lab) -> None:
+    runs = lab.repo(RUNS)
+
+    def work(_: int) -> bool:
+        with lab.store.transaction():
+            _, new = runs.get_or_add(Run("night-batch"), on="name")
+            time.sleep(0.1)
+        return new
+
+    expect(sum(lab.in_threads(4, work)), 1)
+
+
+def racing_batches_count_each_row_as_new_once(lab: Lab) -> None:
+    repo = lab.repo(ITEMS)
+    for start in range(0, 600, 150):
+        batch = [Item(n, f"c{n}") for n in range(start, start + 150)]
+        counts = lab.in_threads(
+            4, lambda n: repo.add_missing(batch[:: 1 if n % 2 else -1], on="code")
+        )  # noqa: B023
+        expect(sum(counts), 150)
+    expect(repo.where().count(), 600)
+
+
+def racing_upserts_on_a_unique_field_lose_no_increment(lab: Lab) -> None:
+    repo = lab.repo(RUNS)
+    lab.in_threads(
+        4, lambda _: repo.upsert([Run(str(n), 1) for n in range(120)], on="name", increment="items")
+    )
+    expect(repo.where().values(col(Run.items)), [4] * 120)
+
+
+def run_upholds_a_rule_over_a_count(lab: Lab) -> None:
+    repo = lab.repo(COUNTERS)
+
+    def add_if_room(tx: Store) -> None:
+        if repo.where().count() < 3:
+            time.sleep(0.02)
+            repo.add(Counter(str(threading.get_ident())))
+
+    lab.in_threads(6, lambda _: lab.store.run(add_if_room))
+    expect(repo.where().count(), 3)
+
+
+def blocks_that_lock_in_opposite_orders_end_whole_or_in_a_conflict(lab: Lab) -> None:
+    repo = lab.repo(COUNTERS, Counter("a"), Counter("b"))
+
+    def both(number: int) -> bool:
+        with suppress(TransactionConflict), lab.store.transaction():
+            for key in ("ab", "ba")[number]:
+                with lab.store.transaction():
+                    repo.update(key, n=col(Counter.n) + 1)
+                time.sleep(0.2)
+            return True
+        return False
+
+    done = sum(lab.in_threads(2, both))
+    expect((done > 0, repo.where().values(col(Counter.n))), (True, [done, done]))
+
+
+def transfers_keep_their_total_in_every_snapshot(lab: Lab) -> None:
+    repo, store = lab.repo(COUNTERS, *(Counter(key, 100) for key in "abcd")), lab.store
+
+    def transfer(chance: random.Random) -> None:
+        with store.transaction():
+            giver, taker = repo.where(col(Counter.id).in_(chance.sample("abcd", 2))).all()
+            repo.update(giver.id, n=giver.n - 1)
+            repo.update(taker.id, n=taker.n + 1)
+
+    def work(number: int) -> None:
+        chance = random.Random(number)
+        for _ in range(15):
+            with suppress(TransactionConflict):
+                transfer(chance)
+            with store.snapshot():
+                expect(sum(repo.get_many([key])[key].n for key in "abcd"), 400)
+
+    lab.in_threads(3, work)

@@ -1,0 +1,152 @@
+"""Order is total, and pages and streams give each row once."""
+
+import re
+from itertools import product
+from typing import Any
+
+from keelstore import Index, InvalidValue, Query, Table, UsageError, col
+from keelstore_conformance.lab import Lab, expect, refused
+from keelstore_conformance.tables import (
+    COUNTERS,
+    ITEMS,
+    NOON,
+    ORDERED,
+    SAMPLES,
+    Counter,
+    Item,
+    Sample,
+    field,
+    ids,
+    samples,
+)
+
+
+def _paged(query: Query[Any], size: int) -> list[Any]:
+    page = query.page(size)
+    found = list(page.items)
+    while page.next and len(found) < 10_000:
+        expect((len(page.items), bool(re.fullmatch(r"[\w-]+", page.next, re.ASCII))), (size, True))
+        page = query.page(size, after=page.next)
+        found += page.items
+    return found
+
+
+def _yields(query: Query[Any], expected: list[Any], size: int = 2) -> None:
+    for found in (query.all(), _paged(query, size), list(query.stream())):
+        expect([entity.id for entity in found], expected)
+
+
+def every_type_sorts_as_in_python_with_none_first(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES)
+    for name, values in ORDERED.items():
+        repo.add_many(samples(name, *reversed(values), None))
+        _yields(repo.where().order_by(field(name)), list(range(len(values), -1, -1)))
+        _yields(repo.where().order_by(field(name).desc()), list(range(len(values) + 1)))
+        repo.where().delete()
+
+
+def the_key_is_the_default_order(lab: Lab) -> None:
+    _yields(lab.repo(COUNTERS, *map(Counter, "bBaá")).where(), ["B", "a", "b", "á"])
+
+
+def the_key_breaks_ties_in_the_direction_of_the_last_term(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *(Sample(n * 7 % 23, time=NOON) for n in range(23)))
+    _yields(repo.where().order_by(col(Sample.time)), list(range(23)), size=5)
+    _yields(repo.where().order_by(col(Sample.time).desc()), list(range(22, -1, -1)), size=5)
+    _yields(
+        repo.where().order_by(col(Sample.time).desc(), col(Sample.number)), list(range(23)), size=5
+    )
+
+
+def terms_mix_directions_and_none_with_or_without_an_index(lab: Lab) -> None:
+    rows = [
+        Sample(n, number=a, other=b)
+        for n, (_, a, b) in enumerate(product(range(2), [1, None, 0], [0, 1, None]))
+    ]
+    repo = lab.repo(Table(Sample, "samples", key="id", indexes=[Index("number", "-other")]), *rows)
+
+    def rank(value: int | None, sign: int) -> int:
+        return sign * (-1 if value is None else value)
+
+    for first, second in product([1, -1], repeat=2):
+        terms = [
+            c.asc() if s > 0 else c.desc()
+            for c, s in ((col(Sample.number), first), (col(Sample.other), second))
+        ]
+        ranked = sorted(
+            (rank(r.number, first), rank(r.other, second), r.id * second, r.id) for r in rows
+        )
+        _yields(repo.where().order_by(*terms), [row[-1] for row in ranked], size=4)
+
+
+def order_looks_at_the_first_640_characters(lab: Lab) -> None:
+    start = "🚢" * 639
+    texts = [start + "bz" * 900, start + "b" + "a" * 70_000, start + "a", start + "b", start]
+    repo = lab.repo(
+        SAMPLES,
+        *(Sample(n, text=t, blob=t.replace("🚢", "x").encode()) for n, t in enumerate(texts)),
+    )
+    for column in (field("text"), field("blob")):
+        _yields(repo.where().order_by(column), [4, 2, 0, 1, 3], size=1)
+        expect(ids(repo.where().order_by(column.desc()).limit(4)), [3, 1, 0, 2])
+
+
+def a_cursor_survives_changes_before_and_at_its_row(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *map(Sample, range(0, 60, 10)))
+    page = repo.where().page(3)
+    repo.delete(20)
+    repo.add_many([Sample(5), Sample(25)])
+    following = repo.where().page(4, after=page.next)
+    expect(([sample.id for sample in following.items], following.next), ([25, 30, 40, 50], None))
+
+
+def a_cursor_from_elsewhere_is_refused(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *samples("number", 1, 2, 3))
+    ordered = repo.where().order_by(col(Sample.number))
+    foreign = repo.where().order_by(col(Sample.number).desc()).page(1).next
+    for cursor in (foreign, "", "nonsense", "é", "W10", (ordered.page(1).next or "")[:-3]):
+        with refused(InvalidValue, field="after"):
+            ordered.page(1, after=cursor)
+
+
+def limits_offsets_and_sizes_must_make_sense(lab: Lab) -> None:
+    query = lab.repo(SAMPLES, Sample(1)).where()
+    for name, call, value in (
+        ("limit", query.limit, -1),
+        ("offset", query.offset, -1),
+        ("size", query.page, 0),
+    ):
+        with refused(InvalidValue, field=name):
+            call(value)
+    with refused(UsageError):
+        query.limit(5).page(2)
+    expect((ids(query.limit(2**62)), ids(query.offset(2**62))), ([1], []))
+
+
+def a_long_stream_keeps_its_order_limit_and_offset(lab: Lab) -> None:
+    table = Table(Sample, "samples", key="id", indexes=[Index("-number")])
+    repo = lab.repo(table, *(Sample(n, number=n % 3 or None, other=n % 3) for n in range(3_300)))
+    expected = sorted(range(3_300), key=lambda n: (n % 3, n), reverse=True)
+    for column in (col(Sample.number), col(Sample.other)):
+        query = repo.where().order_by(column.desc())
+        expect([sample.id for sample in query.stream()], expected)
+        expect([sample.id for sample in query.offset(50).limit(2_100).stream()], expected[50:2_150])
+
+
+def a_stream_holds_no_lock_or_connection_between_rows(lab: Lab) -> None:
+    repo = lab.repo(COUNTERS, *(Counter(f"{n:04}") for n in range(1_500)), pool_size=1)
+    stream = repo.where().stream()
+    next(stream)
+    expect(lab.start(lambda: repo.delete("1499")).outcome(), True)
+    expect(sum(1 for _ in stream), 1_498)
+
+
+def a_stream_can_feed_a_batch_in_the_same_store(lab: Lab) -> None:
+    store = lab.open(COUNTERS, ITEMS, pool_size=1)
+    store.repo(Item).add_many(Item(n, str(n)) for n in range(1_500))
+    expect(
+        store.repo(Counter).add_many(
+            Counter(item.code) for item in store.repo(Item).where().stream()
+        ),
+        1_500,
+    )

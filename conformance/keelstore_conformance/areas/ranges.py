@@ -1,0 +1,212 @@
+"""Conditions match the rows that Python's operators would."""
+
+import operator
+from datetime import datetime
+from decimal import Decimal
+from functools import reduce
+from typing import Any
+from uuid import UUID
+
+from keelstore import Index, InvalidValue, Repository, Table, UsageError, coalesce, col, when
+from keelstore_conformance.lab import Lab, expect, refused
+from keelstore_conformance.tables import (
+    ORDERED,
+    SAMPLES,
+    Level,
+    Sample,
+    at,
+    field,
+    ids,
+    matches,
+    samples,
+)
+
+
+def _compares_every_type(repo: Repository[Sample]) -> None:
+    for name, values in ORDERED.items():
+        repo.add_many(samples(name, *values, None))
+        places = range(len(values))
+        for n in (0, len(values) // 2, len(values) - 1):
+            for compare in (operator.eq, operator.lt, operator.le, operator.gt, operator.ge):
+                matches(repo, compare(field(name), values[n]), [p for p in places if compare(p, n)])
+        matches(repo, field(name).in_(values[::2]), list(places[::2]))
+        repo.where().delete()
+
+
+def every_comparison_agrees_with_python_for_every_type(lab: Lab) -> None:
+    _compares_every_type(lab.repo(SAMPLES))
+
+
+def an_index_changes_no_answer(lab: Lab) -> None:
+    indexes = [Index("-" * (n % 2) + name) for n, name in enumerate(ORDERED)]
+    _compares_every_type(lab.repo(Table(Sample, "samples", key="id", indexes=indexes)))
+
+
+def between_includes_both_ends_to_the_microsecond(lab: Lab) -> None:
+    repo = lab.repo(
+        SAMPLES, *samples("time", at(-0.000001), at(0), at(0.5), at(1), at(1.000001), None)
+    )
+    matches(repo, col(Sample.time).between(at(0), at(1)), [1, 2, 3])
+    matches(repo, col(Sample.time).between(at(1), at(0)), [])
+
+
+def equality_treats_none_as_python_does(lab: Lab) -> None:
+    pairs = [(None, None), (1, None), (None, 1), (1, 1), (1, 2)]
+    repo = lab.repo(SAMPLES, *(Sample(n, number=a, other=b) for n, (a, b) in enumerate(pairs)))
+    number, other = col(Sample.number), col(Sample.other)
+    matches(repo, number == None, [0, 2])  # noqa: E711
+    matches(repo, number != 1, [0, 2])
+    matches(repo, number == other, [0, 3])
+    matches(repo, number != other, [1, 2, 4])
+    matches(repo, number + 1 == other, [0, 4])
+
+
+def an_ordering_comparison_with_none_is_false(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, Sample(0), Sample(1, number=1), Sample(2, number=1, other=2))
+    matches(repo, col(Sample.number) < col(Sample.other), [2])
+    matches(repo, field("number") >= None, [])
+    matches(
+        repo, ~(col(Sample.number) > 0) | (col(Sample.other) > 0) & (col(Sample.id) > 0), [0, 2]
+    )
+
+
+def in_treats_none_as_a_value_and_may_be_empty(lab: Lab) -> None:
+    repo, number = lab.repo(SAMPLES, *samples("number", 1, 2, None)), col(Sample.number)
+    matches(repo, number.in_([1]), [0])
+    matches(repo, number.in_([1, None]), [0, 2])
+    matches(repo, number.in_([None]), [2])
+    matches(repo, number.in_([]), [])
+
+
+def in_takes_a_subquery_with_the_same_rules(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, Sample(0, number=1, other=2), Sample(1, number=2), Sample(2, other=9))
+    number, other = col(Sample.number), col(Sample.other)
+    matches(repo, number.in_(repo.where().select(other)), [1, 2])
+    matches(repo, number.in_(repo.where(other > 0).select(other)), [1])
+    matches(repo, number.in_(repo.where(other > 99).select(other)), [])
+    matches(repo, number.in_(repo.where().order_by(other).limit(1).select(other)), [2])
+
+
+def a_list_of_70000_keys_can_be_fetched_and_deleted(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *(Sample(n * 100, number=n % 2) for n in range(800)))
+    expect(list(repo.get_many(range(70_000))), list(range(0, 70_000, 100)))
+    expect(repo.where(col(Sample.id).in_(range(70_000)), col(Sample.number) == 1).delete(), 350)
+
+
+def a_list_may_be_larger_than_any_statement(lab: Lab) -> None:
+    texts = [f"{n:03}" * 30_000 for n in range(200)]
+    repo = lab.repo(SAMPLES, *samples("text", texts[0], "other", texts[-1]))
+    with lab.store.snapshot():
+        expect(ids(repo.where(col(Sample.text).in_(texts))), [0, 2])
+    expect(repo.where(~col(Sample.text).in_(texts)).delete(), 1)
+
+
+def a_condition_may_join_thousands_of_terms(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *samples("number", 5, 1_500, -1))
+    matches(repo, reduce(operator.or_, (col(Sample.number) == n for n in range(2_000))), [0, 1])
+
+
+def an_expression_may_nest_up_to_its_limit(lab: Lab) -> None:
+    repo, number = lab.repo(SAMPLES, *samples("number", 3, 99)), col(Sample.number)
+
+    def nested(depth: int) -> Any:
+        return reduce(lambda rest, n: when(number == n, -n, rest), range(depth), number + 0)
+
+    expect(ids(repo.where(nested(17) == -3)), [0])
+    with refused(UsageError):
+        repo.where(nested(2_000) == -3).all()
+
+
+def startswith_and_contains_have_no_wildcards_and_mind_case(lab: Lab) -> None:
+    texts = [
+        "",
+        "a",
+        "A",
+        "ab",
+        "a%",
+        "a_",
+        "a\\",
+        "a!",
+        "a*",
+        "a[b]",
+        "a?",
+        "%",
+        "é",
+        "b a",
+        "a\ud7ff",
+        "a\ue000",
+        "a\U0010ffffz",
+    ]
+    repo = lab.repo(SAMPLES, *samples("text", *texts, None))
+    for part in [*texts, "a ", "\U0010ffff", "a\U0010ffff", "x" * 60_000]:
+        matches(
+            repo,
+            col(Sample.text).startswith(part),
+            [n for n, t in enumerate(texts) if t.startswith(part)],
+        )
+        matches(
+            repo, col(Sample.text).contains(part), [n for n, t in enumerate(texts) if part in t]
+        )
+
+
+def two_constants_compare_as_two_fields_would(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, Sample(0))
+    matches(repo, coalesce(col(Sample.text), "a") == "A", [])
+    matches(repo, coalesce(col(Sample.text), "a") > "B", [0])
+    matches(repo, coalesce(col(Sample.time), at(0)) < at(0.5), [0])
+    matches(repo, coalesce(col(Sample.uuid), UUID(int=10)) == UUID(int=10), [0])
+
+
+def a_filter_value_must_have_the_fields_type_but_need_not_fit_it(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, Sample(0, short="abcde", text="0"))
+    wrong: list[tuple[str, object]] = [
+        ("text", 0),
+        ("text", "a\0"),
+        ("number", "1"),
+        ("number", 1.5),
+        ("number", 2**63),
+        ("real", float("nan")),
+    ]
+    wrong += [
+        ("time", datetime(2031, 3, 4)),
+        ("level", "low"),
+        ("price", Decimal("0.001")),
+        ("flag", 1),
+    ]
+    for name, value in wrong:
+        for condition in (field(name) == value, field(name).in_([value])):
+            with refused(InvalidValue, field=name):
+                repo.where(condition).all()
+    with refused(InvalidValue, field="id"):
+        repo.get("0")
+    matches(repo, col(Sample.short) == "abcdef", [])
+    matches(repo, col(Sample.short) < "abcdef", [0])
+
+
+def a_document_can_only_be_compared_with_none(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *samples("data", {}, None, "null"))
+    matches(repo, field("data") == None, [1])  # noqa: E711
+    for query in (repo.where(field("data") == {}), repo.where().order_by(field("data"))):
+        with refused(InvalidValue, field="data"):
+            query.all()
+
+
+def every_way_of_reading_sees_the_same_rows(lab: Lab) -> None:
+    written = samples("level", Level.LOW, Level.HIGH, Level.LOW, Level.LOW)
+    repo = lab.repo(SAMPLES, *written)
+    low = repo.where(col(Sample.level) == Level.LOW)
+    for query, rows in (
+        (low, [0, 2, 3]),
+        (low.limit(2), [0, 2]),
+        (low.offset(2), [3]),
+        (low.offset(3), []),
+        (low.limit(0), []),
+    ):
+        entities = [written[n] for n in rows]
+        expect((query.all(), list(query.stream())), (entities, entities))
+        expect(
+            (query.count(), query.exists(), query.first()),
+            (len(rows), bool(rows), next(iter(entities), None)),
+        )
+        expect(query.values(col(Sample.level), col(Sample.id)), [(Level.LOW, n) for n in rows])
+    expect(repo.get_many([3, 404, 1, 3]), {3: written[3], 1: written[1]})

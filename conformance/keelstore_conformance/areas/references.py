@@ -1,0 +1,195 @@
+"""References always point at a row, and deletes follow them."""
+
+from datetime import datetime
+from typing import Any
+
+import attrs
+
+from keelstore import (
+    AUTO,
+    ForeignKeyViolation,
+    Index,
+    Ref,
+    Schema,
+    Store,
+    Table,
+    UniqueViolation,
+    col,
+)
+from keelstore_conformance.lab import Lab, expect, refused
+from keelstore_conformance.tables import (
+    BATCH_SIZES,
+    NOON,
+    RUNS,
+    STEPS,
+    Run,
+    Step,
+    at,
+    ids,
+)
+
+
+def _with_runs(lab: Lab, *tables: Table, **settings: Any) -> Store:
+    store = lab.open(RUNS, STEPS, *tables, **settings)
+    store.repo(Run).add_many([Run("a", id=1), Run("b", id=2)])
+    store.repo(Step).add_many(Step(run, n) for run in (1, 2) for n in range(3))
+    return store
+
+
+@attrs.frozen
+class _Note:
+    id: int
+    run_id: int | None = None
+    number: int | None = None
+    name: str | None = None
+    modified: datetime = AUTO
+
+
+def _notes(*refs: Ref, **options: Any) -> Table:
+    return Table(_Note, "notes", key="id", refs=refs, **options)
+
+
+def a_row_needs_its_parent(lab: Lab) -> None:
+    store = _with_runs(lab, _notes(Ref("run_id", Run)))
+    notes = store.repo(_Note)
+    notes.add(_Note(0))
+    for size in BATCH_SIZES:
+        with refused(ForeignKeyViolation, table="steps"):
+            store.repo(Step).add_many([*(Step(1, 10 + n) for n in range(size - 1)), Step(404, 0)])
+    with refused(ForeignKeyViolation, table="notes"):
+        notes.update(0, run_id=404)
+    with refused(ForeignKeyViolation, table="notes"):
+        notes.upsert([_Note(0, 404)])
+    expect((store.repo(Step).where().count(), notes.where().values(col(_Note.run_id))), (6, [None]))
+
+
+def a_delete_cascades_through_every_level_and_counts_only_its_own_rows(lab: Lab) -> None:
+    store = _with_runs(lab, _notes(Ref(("run_id", "number"), Step, on_delete="cascade")))
+    store.repo(_Note).add_many([_Note(1, 1, 0), _Note(2, 2, 0), _Note(3, 1, None)])
+    expect(store.repo(Run).delete(1), True)
+    expect(store.repo(Step).where().values(col(Step.run_id)), [2, 2, 2])
+    expect(ids(store.repo(_Note).where()), [2, 3])
+    expect(store.repo(Run).where().delete(), 1)
+    expect((store.repo(Step).where().count(), ids(store.repo(_Note).where())), (0, [3]))
+
+
+def a_cascade_reaches_15_tables(lab: Lab) -> None:
+    chain = [
+        attrs.make_class(f"t{n}", {"id": attrs.field(type=int)}, slots=True) for n in range(15)
+    ]
+    refs = [[], *([Ref("id", parent, on_delete="cascade")] for parent in chain)]
+    store = lab.open(
+        *(Table(e, e.__name__, key="id", refs=r) for e, r in zip(chain, refs, strict=False))
+    )
+    for entity in chain:
+        store.repo(entity).add(entity(1))
+    store.repo(chain[0]).delete(1)
+    expect(store.repo(chain[-1]).where().count(), 0)
+
+
+def restrict_refuses_the_whole_delete(lab: Lab) -> None:
+    store = _with_runs(lab, _notes(Ref(("run_id", "number"), Step)))
+    store.repo(_Note).add(_Note(1, 2, 1))
+    with refused(ForeignKeyViolation, table="runs"):
+        store.repo(Run).where().delete()
+    expect((store.repo(Run).where().count(), store.repo(Step).where().count()), (2, 6))
+
+
+def restrict_allows_a_delete_that_takes_the_referring_row_too(lab: Lab) -> None:
+    store = _with_runs(
+        lab,
+        _notes(Ref(("run_id", "number"), Step), Ref("name", Run, to="name", on_delete="cascade")),
+    )
+    store.repo(_Note).add_many([_Note(1, 1, 0, "a"), _Note(2, 2, 0)])
+    expect(store.repo(Run).delete(1), True)
+    with refused(ForeignKeyViolation, table="runs"):
+        store.repo(Run).delete(2)
+    expect((ids(store.repo(_Note).where()), store.repo(Step).where().count()), ([2], 3))
+
+
+def set_null_clears_the_reference(lab: Lab) -> None:
+    store = _with_runs(lab, _notes(Ref("run_id", Run, on_delete="set_null")))
+    store.repo(_Note).add_many([_Note(1, 1), _Note(2, 2)])
+    store.repo(Run).delete(1)
+    expect(store.repo(_Note).where(col(_Note.run_id) == None).values(col(_Note.id)), [1])  # noqa: E711
+
+
+def set_null_touches_the_row(lab: Lab) -> None:
+    store = _with_runs(
+        lab, _notes(Ref("run_id", Run, on_delete="set_null"), touch="modified"), clock=lambda: at(9)
+    )
+    store.repo(_Note).add_many([_Note(1, 1, modified=NOON), _Note(2, 2, modified=NOON)])
+    store.repo(Run).delete(1)
+    expect(store.repo(_Note).where().all(), [_Note(1, modified=at(9)), _Note(2, 2, modified=NOON)])
+
+
+def a_reference_can_point_at_a_unique_field_which_then_cannot_change(lab: Lab) -> None:
+    store = _with_runs(lab, _notes(Ref("name", Run, to="name", on_delete="cascade")))
+    runs, notes = store.repo(Run), store.repo(_Note)
+    notes.add(_Note(1, name="a"))
+    for name in ("A", "a "):
+        with refused(ForeignKeyViolation):
+            notes.add(_Note(2, name=name))
+    with refused(ForeignKeyViolation, table="runs"):
+        runs.update(1, name="renamed")
+    runs.upsert([Run("a", 5, id=1), Run("renamed", id=2)])
+    runs.delete(1)
+    expect(notes.where().count(), 0)
+
+
+def a_repeated_value_is_reported_before_a_missing_parent(lab: Lab) -> None:
+    table = Table(
+        _Note, "notes", key="id", indexes=[Index("name", unique=True)], refs=[Ref("id", Run)]
+    )
+    notes = _with_runs(lab, table).repo(_Note)
+    notes.add(_Note(1, name="taken"))
+    with refused(UniqueViolation, fields=("name",)):
+        notes.add(_Note(404, name="taken"))
+    with refused(ForeignKeyViolation):
+        notes.add_many([_Note(404), _Note(2, name="taken")])
+
+
+def a_reference_crosses_schemas_and_binds_a_program_that_opens_only_one(lab: Lab) -> None:
+    first = lab.open(RUNS)
+    both = lab.reopen(Schema("more", version=1, tables=[STEPS]), *first.schemas)
+    both.repo(Step).add(Step(first.repo(Run).add(Run("a")).id, 1))
+    first.repo(Run).where().delete()
+    expect(both.repo(Step).where().count(), 0)
+
+
+def a_subquery_on_the_children_chooses_before_the_cascade(lab: Lab) -> None:
+    store = _with_runs(lab)
+    parents = store.repo(Step).where().order_by(col(Step.run_id)).limit(1).select(col(Step.run_id))
+    expect(store.repo(Run).where(col(Run.id).in_(parents)).delete(), 1)
+    expect(ids(store.repo(Run).where()), [2])
+
+
+@attrs.frozen
+class _Node:
+    id: int
+    parent: int | None = None
+
+
+def _tree(on_delete: Any) -> Table:
+    return Table(_Node, "nodes", key="id", refs=[Ref("parent", _Node, on_delete=on_delete)])
+
+
+def in_a_batch_a_parent_comes_before_its_child(lab: Lab) -> None:
+    repo = lab.repo(_tree("restrict"))
+    with refused(ForeignKeyViolation):
+        repo.add_many([_Node(1, 2), _Node(2)])
+    expect(repo.add_many([_Node(2), _Node(1, 2), _Node(0, 0)]), 3)
+
+
+def one_query_deletes_a_whole_tree_but_leaves_no_orphan(lab: Lab) -> None:
+    repo = lab.repo(_tree("restrict"), _Node(0, 0), *(_Node(n, n - 1) for n in range(1, 1_100)))
+    with refused(ForeignKeyViolation):
+        repo.where(col(_Node.id) < 1_099).delete()
+    expect(repo.get(5), _Node(5, 4))
+    expect(repo.where(col(_Node.parent) != None).delete(), 1_100)  # noqa: E711
+
+
+def a_delete_does_not_take_the_rows_that_it_orphans(lab: Lab) -> None:
+    repo = lab.repo(_tree("set_null"), _Node(1), _Node(2, 1), _Node(3, 2))
+    expect(repo.where(col(_Node.parent) == None).delete(), 1)  # noqa: E711
+    expect(repo.where().all(), [_Node(2), _Node(3, 2)])

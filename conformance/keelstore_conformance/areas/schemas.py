@@ -1,0 +1,96 @@
+"""Opening creates what is missing, and never alters or takes over what is there."""
+
+from keelstore import Index, Schema, SchemaError, SchemaVersionMismatch, Store, Table
+from keelstore_conformance.lab import Lab, expect, refused
+from keelstore_conformance.tables import (
+    COUNTERS,
+    ITEMS,
+    ORDERED,
+    RUNS,
+    SAMPLES,
+    STEPS,
+    Counter,
+    Point,
+    Run,
+    Sample,
+    Step,
+    ids,
+)
+
+
+def data_outlives_its_store_exactly_if_the_backend_says_it_is_durable(lab: Lab) -> None:
+    schemas = lab.open(COUNTERS).schemas
+    with lab.connect().with_schemas(*schemas) as store:
+        store.repo(Counter).add(Counter("a"))
+    found = lab.connect().with_schemas(*schemas).repo(Counter).get("a")
+    expect(found, Counter("a") if store.durable else None)
+
+
+def opening_again_finds_the_same_rows(lab: Lab) -> None:
+    written = [Sample(1, point=Point(1), **{name: values[-1] for name, values in ORDERED.items()})]
+    lab.repo(SAMPLES, *written)
+    expect(lab.reopen(*lab.store.schemas).repo(Sample).where().all(), written)
+
+
+def another_version_is_refused(lab: Lab) -> None:
+    lab.open()
+    lab.reopen(Schema("versioned", version=2, tables=[COUNTERS]))
+    for version, migrate in ((3, False), (1, False), (1, True)):
+        with refused(SchemaVersionMismatch, found=2, expected=version):
+            lab.reopen(Schema("versioned", version=version, tables=[COUNTERS]), migrate=migrate)
+
+
+def a_changed_shape_under_the_same_version_is_refused(lab: Lab) -> None:
+    lab.open(COUNTERS)
+    for tables in (
+        [Table(Counter, "counters", key="id", indexes=[Index("n")])],
+        [COUNTERS, ITEMS],
+        [],
+    ):
+        with refused(SchemaError):
+            lab.reopen(Schema("lab", version=1, tables=tables), migrate=True)
+
+
+def a_table_that_another_schema_made_is_never_taken_over(lab: Lab) -> None:
+    repo = lab.repo(COUNTERS, Counter("a"))
+    with refused(SchemaError):
+        lab.reopen(Schema("rival", version=1, tables=[ITEMS, COUNTERS]))
+    lab.reopen(Schema("third", version=1, tables=[ITEMS]))
+    expect(repo.where().all(), [Counter("a")])
+
+
+def a_prefix_keeps_two_copies_of_a_schema_apart(lab: Lab) -> None:
+    table = Table(Counter, "counters", key="id", indexes=[Index("n", name="by_n")])
+    first = lab.repo(table, Counter("a"))
+    second = lab.reopen(lab.store.schemas[0].with_prefix("second_")).repo(Counter)
+    second.add(Counter("b"))
+    expect((ids(first.where()), ids(second.where())), (["a"], ["b"]))
+
+
+def a_dropped_schema_starts_afresh(lab: Lab) -> None:
+    store = lab.open(RUNS, STEPS)
+    store.repo(Step).add(Step(store.repo(Run).add(Run("a")).id, 1))
+    store.drop_schemas()
+    expect(lab.reopen(Schema("lab", version=7, tables=[RUNS])).repo(Run).where().all(), [])
+
+
+def a_schema_that_another_refers_to_is_not_dropped(lab: Lab) -> None:
+    first = lab.open(RUNS)
+    both = lab.reopen(*first.schemas, Schema("more", version=1, tables=[STEPS]))
+    both.repo(Step).add(Step(both.repo(Run).add(Run("a")).id, 1))
+    with refused(SchemaError):
+        first.drop_schemas()
+    expect(lab.reopen(*both.schemas).repo(Step).where().count(), 1)
+
+
+_RACED = Schema("lab", version=1, tables=[RUNS, STEPS, ITEMS])
+
+
+def _create_and_write(store: Store, number: int) -> None:
+    store.with_schemas(_RACED).repo(Run).add(Run(str(number)))
+
+
+def eight_processes_create_one_schema_at_once(lab: Lab) -> None:
+    lab.open().drop_schemas()
+    lab.in_processes(8, _create_and_write)
+    expect(lab.reopen(_RACED).repo(Run).where().count(), 8)

@@ -1,0 +1,176 @@
+"""Keys and unique indexes tell apart exactly the values that Python does."""
+
+import random
+from decimal import Decimal
+from typing import Annotated
+
+import attrs
+from annotated_types import MaxLen
+
+from keelstore import Digits, Index, Table, UniqueViolation, col
+from keelstore_conformance.lab import Lab, expect, refused
+from keelstore_conformance.tables import (
+    BATCH_SIZES,
+    COUNTERS,
+    ITEMS,
+    ORDERED,
+    RUNS,
+    SAMPLES,
+    STEPS,
+    Counter,
+    Item,
+    Run,
+    Sample,
+    Step,
+    ids,
+    samples,
+)
+
+
+def case_accents_and_trailing_spaces_count(lab: Lab) -> None:
+    keys = ["cafe", "Cafe", "café", "cafe ", "cafe\u0301", "😀", "😁", ""]
+    repo = lab.repo(COUNTERS, *map(Counter, keys))
+    expect([repo.get(key) for key in keys], [*map(Counter, keys)])
+    expect(repo.get("CAFE"), None)
+    expect(ids(repo.where()), sorted(keys))
+
+
+def every_type_can_be_a_key(lab: Lab) -> None:
+    def keyed_by(name: str) -> Table:
+        hint = Annotated[Decimal, Digits(18, 2)] if name == "price" else SAMPLES.fields[name].hint
+        entity = attrs.make_class(
+            name, {"id": attrs.field(type=hint), "n": attrs.field(type=int)}, slots=True
+        )
+        return Table(entity, name, key="id")
+
+    tables = {name: keyed_by(name) for name in ORDERED}
+    store = lab.open(*tables.values())
+    for name, keys in ORDERED.items():
+        entity = tables[name].entity
+        repo = store.repo(entity)
+        expect(repo.add_missing(entity(key, 0) for key in keys[::-2]), len(keys[::-2]))
+        expect(repo.add_missing(entity(key, 0) for key in keys), len(keys) // 2)
+        expect(repo.update_many({key: {"n": n} for n, key in enumerate(keys)}), len(keys))
+        expect(repo.get_many(keys), {key: entity(key, n) for n, key in enumerate(keys)})
+        expect(ids(repo.where()), keys)
+
+
+def a_violation_names_the_table_and_the_fields(lab: Lab) -> None:
+    store = lab.open(ITEMS, RUNS, STEPS)
+    store.repo(Item).add_many([Item(1, "a", "x"), Item(2, "b")])
+    store.repo(Step).add(step := Step(store.repo(Run).add(Run("a")).id, 1))
+    for item, name in ((Item(1, "c"), "id"), (Item(3, "a"), "code"), (Item(3, "c", "x"), "alias")):
+        with refused(UniqueViolation, table="items", fields=(name,)):
+            store.repo(Item).add(item)
+    with refused(UniqueViolation, table="items", fields=("code",)):
+        store.repo(Item).update(2, code="a")
+    with refused(UniqueViolation, table="steps", fields=("run_id", "number")):
+        store.repo(Step).add(step)
+
+
+def a_value_that_looks_like_an_error_message_does_not_mislead(lab: Lab) -> None:
+    repo = lab.repo(ITEMS, Item(1, code := "x' for key 'PRIMARY"))
+    with refused(UniqueViolation, fields=("code",)):
+        repo.add(Item(2, code))
+
+
+@attrs.frozen
+class _Triple:
+    id: str
+    optional: int | None
+    first: int
+    second: int
+
+
+def of_several_clashes_the_key_comes_first_and_optional_fields_last(lab: Lab) -> None:
+    indexes = [Index(name, unique=True) for name in ("optional", "first", "second")]
+    repo = lab.repo(
+        Table(_Triple, "triples", key="id", indexes=indexes),
+        _Triple("a", 1, 1, 1),
+        _Triple("z", 9, 9, 9),
+    )
+    for entity, name in (
+        (_Triple("a", 1, 1, 1), "id"),
+        (_Triple("b", 1, 1, 1), "first"),
+        (_Triple("b", 1, 2, 1), "second"),
+    ):
+        with refused(UniqueViolation, fields=(name,)):
+            repo.add(entity)
+    with refused(UniqueViolation, fields=("first",)):
+        repo.update("z", optional=1, first=1, second=1)
+
+
+def in_a_batch_the_first_row_that_clashes_is_reported(lab: Lab) -> None:
+    repo = lab.repo(ITEMS, Item(0, "taken", "taken"))
+    for size in BATCH_SIZES:
+        fine = [Item(n, f"c{n}") for n in range(1, size)]
+        with refused(UniqueViolation, fields=("alias",)):
+            repo.add_many([*fine, Item(999, "x", "taken"), Item(-1, "taken")])
+    with refused(UniqueViolation, fields=("code",)):
+        repo.add_many([Item(1, "twice"), Item(2, "twice")])
+    expect(ids(repo.where()), [0])
+
+
+def none_is_never_a_duplicate(lab: Lab) -> None:
+    table = Table(Sample, "samples", key="id", indexes=[Index("number", "other", unique=True)])
+    repo = lab.repo(table, *samples("number", None, None, 1, 1), Sample(4, number=1, other=1))
+    with refused(UniqueViolation, fields=("number", "other")):
+        repo.update(2, other=1)
+    expect(repo.where().count(), 5)
+
+
+@attrs.frozen
+class _WideKey:
+    text: Annotated[str, MaxLen(640)]
+    number: int
+
+
+def a_key_holds_640_characters_of_any_kind(lab: Lab) -> None:
+    chance = random.Random(1)
+    start = "".join(chr(chance.randrange(0x10000, 0x10FFFF)) for _ in range(639))
+    written = [_WideKey(start + last, 1) for last in "🚁🚢"]
+    repo = lab.repo(Table(_WideKey, "wide", key=("text", "number")), *written[::-1])
+    expect(repo.get((start + "🚢", 1)), written[1])
+    expect(repo.where().all(), written)
+
+
+def a_plain_index_never_limits_a_field(lab: Lab) -> None:
+    start = random.Random(1).randbytes(4_000).hex()
+    table = Table(
+        Sample, "samples", key="id", indexes=[Index("number", "text"), Index("text", "blob")]
+    )
+    repo = lab.repo(
+        table,
+        *(
+            Sample(n, text=start + last, blob=start.encode(), number=1)
+            for n, last in enumerate("ab")
+        ),
+    )
+    expect(ids(repo.where(col(Sample.number) == 1, col(Sample.text) == start + "b")), [1])
+    expect(ids(repo.where(col(Sample.text).in_([start + "a", start]))), [0])
+
+
+def generated_keys_rise_and_are_never_reused(lab: Lab) -> None:
+    repo = lab.repo(RUNS)
+    first = repo.add(Run("a"))
+    repo.delete(first.id)
+    repo.add_many(Run(str(n)) for n in range(300, 0, -1))
+    expect(
+        repo.where(col(Run.id) > first.id).values(col(Run.name)),
+        [str(n) for n in range(300, 0, -1)],
+    )
+
+
+def generated_keys_carry_on_after_a_given_one(lab: Lab) -> None:
+    repo = lab.repo(RUNS)
+    repo.add(Run("zero", id=0))
+    repo.add(Run("one", id=1))
+    repo.add(Run("after one"))
+    repo.add_many([Run("negative", id=-5), Run("given", id=500), Run("after given")])
+    repo.upsert([Run("merged", id=900)])
+    repo.add(Run("last"))
+    expect(repo.get(0), Run("zero", id=0))
+    expect(
+        repo.where().values(col(Run.name)),
+        ["negative", "zero", "one", "after one", "given", "after given", "merged", "last"],
+    )

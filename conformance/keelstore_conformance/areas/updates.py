@@ -1,0 +1,201 @@
+"""Updates and deletes report the rows that they match, and calculate from the old row."""
+
+from decimal import Decimal
+from typing import Any
+
+from keelstore import Index, InvalidValue, Table, UniqueViolation, UsageError, coalesce, col, when
+from keelstore_conformance.lab import Lab, expect, refused
+from keelstore_conformance.tables import (
+    COUNTERS,
+    ITEMS,
+    MAX_INT,
+    NOON,
+    RUNS,
+    SAMPLES,
+    STEPS,
+    Counter,
+    Item,
+    Level,
+    Run,
+    Sample,
+    Step,
+    at,
+    field,
+    ids,
+    samples,
+)
+
+
+def a_row_counts_even_if_nothing_in_it_changes(lab: Lab) -> None:
+    repo = lab.repo(COUNTERS, Counter("a"), Counter("b"))
+    expect((repo.update("a", n=0), repo.update("missing", n=0)), (True, False))
+    expect(repo.where().update(n=0), 2)
+    expect(repo.update_many({key: {"n": 0} for key in ("a", "b", "missing")}), 2)
+    expect((repo.delete("a"), repo.delete("a")), (True, False))
+
+
+def every_change_sees_the_old_row(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *(Sample(n, number=n, other=-n) for n in range(1, 4)))
+    swap = {"number": col(Sample.other), "other": col(Sample.number)}
+    repo.update(1, **swap)
+    repo.where(col(Sample.number) > 0).update(**swap)
+    expect(repo.where().values(col(Sample.number), col(Sample.other)), [(-1, 1), (-2, 2), (-3, 3)])
+    repo.update_many({n: {"number": n * 10, "other": col(Sample.number) - n} for n in (1, 2)})
+    expect(
+        repo.where().values(col(Sample.number), col(Sample.other)), [(10, -2), (20, -4), (-3, 3)]
+    )
+
+
+def expressions_calculate_exactly(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, Sample(1, number=300, real=0.1, price=Decimal("0.10")), Sample(2))
+    number = col(Sample.number)
+    repo.where().update(
+        number=1 - number * 300 * 2**40,
+        other=coalesce(col(Sample.other), number, -1),
+        real=col(Sample.real) + 0.2,
+        price=(col(Sample.price) + Decimal("0.20")) * number,
+        level=when(number > 0, Level.HIGH, None),
+        time=coalesce(col(Sample.time), at(0.25)),
+    )
+    expect(
+        repo.where().all(),
+        [
+            Sample(
+                1,
+                number=1 - 90_000 * 2**40,
+                other=300,
+                real=0.1 + 0.2,
+                price=Decimal("90.00"),
+                level=Level.HIGH,
+                time=at(0.25),
+            ),
+            Sample(2, other=-1, time=at(0.25)),
+        ],
+    )
+
+
+def overflow_is_refused_at_any_step(lab: Lab) -> None:
+    stored = Sample(
+        1, number=MAX_INT, other=-MAX_INT, real=1e308, price=Decimal("9999999999999999.99")
+    )
+    repo = lab.repo(SAMPLES, stored)
+    number, other, real = col(Sample.number), col(Sample.other), col(Sample.real)
+    cases: list[tuple[str, Any]] = [
+        *(
+            ("number", number + 1),
+            ("number", number * 2),
+            ("number", number + 5 - 10),
+            ("number", number * number * 0),
+        ),
+        *(("other", other - 1), ("other", other - 2)),
+        *(("real", real * 10), ("real", real * 10 * 0), ("real", real + real - real)),
+        ("price", col(Sample.price) + Decimal("0.01")),
+    ]
+    for name, expression in cases:
+        with refused(InvalidValue, field=name):
+            repo.update(1, **{name: expression})
+    with refused(InvalidValue, field="number"):
+        repo.where(number + 1 > 0).count()
+    expect(repo.get(1), stored)
+
+
+def a_product_too_small_to_hold_is_zero(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *samples("real", 1e-200, -1e-200, 0.0, 1e-100, None))
+    repo.where().update(real=col(Sample.real) * 1e-200)
+    expect(repo.where().values(col(Sample.real)), [0.0, 0.0, 0.0, 1e-100 * 1e-200, None])
+
+
+def a_calculated_value_must_fit_its_field(lab: Lab) -> None:
+    store = lab.open(SAMPLES, ITEMS)
+    store.repo(Sample).add_many(samples("text", "abcdef", "abcde" + " " * 100, "x" * 100))
+    store.repo(Item).add(Item(1, "a"))
+    for key in range(3):
+        with refused(InvalidValue, field="short"):
+            store.repo(Sample).update(key, short=col(Sample.text))
+    with refused(InvalidValue, field="code"):
+        store.repo(Item).update(1, code=col(Item.alias))
+
+
+def an_int_may_become_a_float_but_types_do_not_otherwise_mix(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, Sample(1, number=3))
+    repo.update(1, real=col(Sample.number) + 1)
+    for name, source in (
+        ("number", "real"),
+        ("text", "number"),
+        ("text", "level"),
+        ("price", "number"),
+        ("day", "time"),
+    ):
+        with refused(InvalidValue, field=name):
+            repo.update(1, **{name: field(source)})
+    expect(repo.get(1), Sample(1, number=3, real=4.0))
+
+
+def a_key_or_an_unknown_field_cannot_be_changed(lab: Lab) -> None:
+    repo = lab.repo(COUNTERS, Counter("a"))
+    for name in ("id", "nope"):
+        with refused(InvalidValue, field=name):
+            repo.update("a", **{name: "b"})
+    with refused(UsageError):
+        repo.update("a")
+    expect(repo.where().all(), [Counter("a")])
+
+
+def update_and_delete_honour_order_limit_and_offset(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *samples("number", 3, None, 1, 2, 1))
+    by_number = repo.where().order_by(col(Sample.number).desc())
+    expect(by_number.limit(2).offset(1).update(flag=True), 2)
+    expect(ids(repo.where(col(Sample.flag) == True)), [3, 4])  # noqa: E712
+    expect((by_number.limit(0).delete(), by_number.offset(3).delete()), (0, 2))
+    expect(ids(repo.where()), [0, 3, 4])
+
+
+def a_unique_field_changes_row_by_row_in_the_querys_order(lab: Lab) -> None:
+    table = Table(Sample, "samples", key="id", indexes=[Index("number", unique=True)])
+    repo, number = lab.repo(table, *samples("number", 1, 2, 3)), col(Sample.number)
+    with refused(UniqueViolation):
+        repo.where().update(number=number + 1)
+    expect(repo.where().order_by(number.desc()).update(number=number + 1), 3)
+    expect(
+        repo.update_many({2: {"number": 9}, 1: {"number": 4, "flag": True}, 0: {"number": 3}}), 3
+    )
+    with refused(UniqueViolation):
+        repo.update_many({1: {"number": 3}, 0: {"number": 1}})
+    expect(repo.where().values(number), [3, 4, 9])
+
+
+def a_query_may_choose_by_a_subquery_on_its_own_table(lab: Lab) -> None:
+    repo, number = lab.repo(SAMPLES, *samples("number", 1, 2, 3, 0)), col(Sample.number)
+    expect(
+        repo.where(col(Sample.id).in_(repo.where(number < 3).select(number))).update(
+            number=number + 10
+        ),
+        3,
+    )
+    expect(
+        repo.where(number.in_(repo.where().order_by(number).limit(1).select(number))).delete(), 1
+    )
+    expect(repo.where().values(number), [11, 12, 13])
+
+
+def update_many_gives_each_of_many_rows_its_own_changes(lab: Lab) -> None:
+    store = lab.open(RUNS, STEPS)
+    store.repo(Run).add(Run("a", id=1))
+    repo = store.repo(Step)
+    repo.add_many(Step(1, n, "old") for n in range(1_500))
+    notes = [None if n % 3 else f"note {n}" for n in range(1_500)]
+    expect(repo.update_many({(1, n): {"note": note} for n, note in enumerate(notes)}), 1_500)
+    expect(repo.where().values(col(Step.note)), notes)
+
+
+def touch_is_set_by_every_change_that_does_not_set_it(lab: Lab) -> None:
+    repo = lab.repo(
+        Table(Sample, "samples", key="id", touch="time"),
+        *map(Sample, range(5)),
+        clock=lambda: at(7),
+    )
+    repo.update(0, number=1)
+    repo.update_many({1: {"number": 1}})
+    repo.where(col(Sample.id) == 2).update(number=1)
+    repo.update(3, time=NOON)
+    expect(repo.where().values(col(Sample.time)), [at(7), at(7), at(7), NOON, None])

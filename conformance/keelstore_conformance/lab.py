@@ -1,0 +1,178 @@
+"""What a check works with: its own tables in the database under test, and ways to judge."""
+
+import multiprocessing
+import reprlib
+import secrets
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import attrs
+
+import keelstore
+from keelstore import Config, Repository, Schema, Store, Table
+
+R = TypeVar("R")
+
+#: How long a check waits for another thread or process before it gives up.
+PATIENCE = 120.0
+_short = reprlib.Repr()
+_short.maxlist = _short.maxtuple = _short.maxdict = 30
+_short.maxstring = _short.maxother = 400
+
+
+class Mismatch(AssertionError):
+    """A backend did not do what the rule says."""
+
+    def __init__(self, expected: str, got: str) -> None:
+        super().__init__(expected, got)
+        self.expected = expected
+        self.got = got
+
+    def __str__(self) -> str:
+        return f"expected {self.expected}, got {self.got}"
+
+
+def expect(got: object, expected: object) -> None:
+    """Comparing reprs too tells 1 from 1.0 and True, and notices zones and the order of keys."""
+    if got == expected and repr(got) == repr(expected):
+        return
+    if isinstance(got, list) and isinstance(expected, list) and len(got) == len(expected) > 5:
+        for position, (item, wanted) in enumerate(zip(got, expected, strict=True)):
+            if repr(item) != repr(wanted):
+                raise Mismatch(f"{_short.repr(wanted)} at position {position}", _short.repr(item))
+    raise Mismatch(_short.repr(expected), _short.repr(got))
+
+
+@contextmanager
+def refused(error: type[BaseException], **fields: object) -> Iterator[None]:
+    """The block must raise exactly this class of error, with these fields."""
+    wanted = f"{error.__name__} {fields or ''}".strip()
+    try:
+        yield
+    except BaseException as raised:
+        if type(raised) is error and all(getattr(raised, k) == v for k, v in fields.items()):
+            return
+        if isinstance(raised, Mismatch) or not isinstance(raised, Exception):
+            raise
+        raise Mismatch(
+            wanted, f"{type(raised).__name__} {vars(raised) or ''}: {raised}"
+        ) from raised
+    raise Mismatch(wanted, "no error")
+
+
+class Background(Future[R]):
+    """A call in a thread of its own, which therefore joins no block."""
+
+    def __init__(self, function: Callable[[], R]) -> None:
+        super().__init__()
+        threading.Thread(target=self._call, args=[function], daemon=True).start()
+
+    def _call(self, function: Callable[[], R]) -> None:
+        try:
+            self.set_result(function())
+        except BaseException as error:
+            self.set_exception(error)
+
+    def settle(self, seconds: float = 0.3) -> Self:
+        """Give it time to finish, or to reach a lock. Which it does may differ between backends."""
+        wait([self], seconds)
+        return self
+
+    def outcome(self) -> R:
+        return self.result(PATIENCE)
+
+
+@attrs.frozen
+class Target:
+    """The database under test."""
+
+    config: Config
+    plugins: Sequence[object] = ()
+    #: How many random calls to compare with the reference, and their seed.
+    calls: int = 1_500
+    seed: int = 0
+
+
+class Lab(ExitStack):
+    """Works under a random table prefix, and removes what it made on leaving."""
+
+    store: Store
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        config = attrs.evolve(target.config, schemas=(), prefix=f"kc{secrets.token_hex(5)}_")
+        self.target = attrs.evolve(target, config=config)
+        self._made: list[Schema] = []
+        self._background: list[Background[Any]] = []
+
+    def connect(self, clock: Callable[[], datetime] | None = None, **settings: Any) -> Store:
+        """Another store on the database, with no schemas."""
+        config, plugins = self.target.config, self.target.plugins
+        return self.enter_context(keelstore.open(config, plugins=plugins, clock=clock, **settings))
+
+    def open(self, *tables: Table, **settings: Any) -> Store:
+        """Create tables, and make their store `self.store`."""
+        self.store = self.connect(**settings)
+        self.callback(self._clean_up, self.store)
+        return self.reopen(Schema("lab", version=1, tables=tables))
+
+    def reopen(self, *schemas: Schema, migrate: bool = False) -> Store:
+        """Open schemas on the database that `open` began, as a later program would."""
+        self._made += schemas
+        self.store = self.store.with_schemas(*schemas, migrate=migrate)
+        return self.store
+
+    def repo(self, table: Table, *entities: object, **settings: Any) -> Repository[Any]:
+        """Create one table, holding some entities."""
+        repo = self.open(table, **settings).repo(table.entity)
+        repo.add_many(entities)
+        return repo
+
+    def _clean_up(self, store: Store) -> None:
+        wait(self._background, PATIENCE)
+        store.drop_schemas(*self._made)
+
+    def start(self, function: Callable[[], R]) -> Background[R]:
+        self._background.append(call := Background(function))
+        return call
+
+    def in_threads(self, count: int, function: Callable[[int], R]) -> list[R]:
+        """Release threads together, each with its number."""
+        barrier = threading.Barrier(count)
+
+        def worker(number: int) -> R:
+            barrier.wait(PATIENCE)
+            return function(number)
+
+        return [call.outcome() for call in [self.start(partial(worker, n)) for n in range(count)]]
+
+    def in_processes(self, count: int, function: Callable[[Store, int], R]) -> list[R]:
+        """The same, each with its own store. If the backend is not shared, threads stand in."""
+        if not self.store.shared:
+            return self.in_threads(count, partial(function, self.store))
+        context = multiprocessing.get_context("spawn")
+        with context.Pool(count, _keep_barrier, [context.Barrier(count)]) as pool:
+            calls = [(self.target, function, number) for number in range(count)]
+            return pool.starmap_async(_in_process, calls, chunksize=1).get(PATIENCE)
+
+
+_barrier: threading.Barrier
+
+
+def _keep_barrier(barrier: threading.Barrier) -> None:
+    global _barrier
+    _barrier = barrier
+    # Ctrl-C is for the parent, which then ends its workers and cleans up.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _in_process(target: Target, function: Callable[[Store, int], R], number: int) -> R:
+    with keelstore.open(target.config, plugins=target.plugins) as store:
+        _barrier.wait(PATIENCE)
+        return function(store, number)

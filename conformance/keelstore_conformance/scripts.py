@@ -1,0 +1,294 @@
+"""Random schemas and calls, written as Python text so that a failure can be read and replayed."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from keelstore_conformance.tables import MAX_INT, ORDERED
+
+
+@attrs.frozen
+class Type:
+    hint: str
+    values: Sequence[str]
+    #: Constants to calculate with.
+    steps: Sequence[str] = ()
+    #: Whether calculating may overflow. Engines then differ in which rows of a filter they try.
+    wild: bool = False
+    keyable: bool = True
+
+
+def _texts(*values: object) -> list[str]:
+    return [repr(value) for value in values]
+
+
+_SMALL = Type("int", _texts(*range(-1, 6)), _texts(-1, 1, 2))
+_WORD = Type("Annotated[str, MaxLen(3)]", _texts("", "a", "A", "a ", "á", "b", "'\\", "🚢"))
+_UUID = Type("UUID", _texts(*ORDERED["uuid"]))
+_TIME = Type("datetime.datetime", _texts(*ORDERED["time"]))
+_TYPES = [
+    *(_SMALL, _SMALL, _WORD, _WORD, _UUID, _TIME),
+    Type("int", _texts(0, 1, -2, MAX_INT, -MAX_INT, 2**62), _texts(1, 2, -1, MAX_INT), wild=True),
+    Type("float", _texts(-1.5, 0.0, 0.25, 1.0, 3.0), _texts(0.5, -1.0, 2)),
+    Type("float", _texts(*ORDERED["real"]), _texts(0.5, 1e308, -1.0), wild=True),
+    Type(
+        "Annotated[Decimal, Digits(3, 1)]",
+        [f"Decimal('{n}')" for n in (-99.9, 0, 0.1, 2.5, 99.9)],
+        ["Decimal('0.1')"],
+    ),
+    Type("str", [*_WORD.values, "'abcd'", "'x' * 640 + 'b'", "'x' * 640 + 'a'"], keyable=False),
+    Type("bytes", _texts(*ORDERED["blob"])),
+    Type("bool", ["False", "True"]),
+    Type("datetime.date", _texts(*ORDERED["day"])),
+    Type("Level", [f"Level.{level.name}" for level in ORDERED["level"]]),
+]
+_DOCUMENT = Type("Json", _texts({"b": 1, "a": [1.0, None]}, [], "'\\"), keyable=False)
+_WRONG = _texts(None, "abcd", 2**63, 1.5, b"a")
+
+
+@attrs.frozen
+class Field:
+    entity: str
+    name: str
+    type: Type
+    optional: bool = False
+
+    def __str__(self) -> str:
+        return f"col({self.entity}.{self.name})"
+
+
+@attrs.define
+class Layout:
+    entity: str
+    key: list[Field]
+    others: list[Field]
+    uniques: list[list[Field]] = attrs.Factory(list)
+    generated: bool = False
+
+    @property
+    def fields(self) -> list[Field]:
+        return self.key + self.others
+
+    @property
+    def comparable(self) -> list[Field]:
+        return [field for field in self.fields if field.type is not _DOCUMENT]
+
+
+def _names(fields: Sequence[Field]) -> tuple[str, ...]:
+    return tuple(field.name for field in fields)
+
+
+class Writer(random.Random):
+    """Writes random Python about some tables."""
+
+    tables: list[Layout]
+
+    def chance(self, probability: float) -> bool:
+        return self.random() < probability
+
+    def some(self, items: Sequence[Any], most: int, least: int = 1) -> list[Any]:
+        return self.sample(items, min(len(items), self.randint(least, most)))
+
+    # Schemas
+
+    def schema(self) -> str:
+        """Defines the entities and `tables`, and sets `self.tables`."""
+        self.tables = []
+        lines = [line for entity in "ABC" for line in self._table(entity)]
+        return "\n".join(["tables = []", *lines])
+
+    def _table(self, entity: str) -> list[str]:
+        keys = self.choice([[_SMALL], [_SMALL], [_WORD], [_UUID], [_SMALL, _WORD], [_TIME, _SMALL]])
+        types = [*self.choices(_TYPES, k=self.randint(2, 5)), *[_DOCUMENT] * self.chance(0.3)]
+        table = Layout(
+            entity,
+            [Field(entity, f"k{n}", type_) for n, type_ in enumerate(keys)],
+            [Field(entity, f"f{n}", type_, self.chance(0.5)) for n, type_ in enumerate(types)],
+            generated=keys == [_SMALL] and self.chance(0.5),
+        )
+        self.tables.append(table)
+        checkable = attrs.evolve(
+            table, key=[] if table.generated else table.key, others=list(table.others)
+        )
+        checks = {
+            f"c{n}": self.condition(checkable, 1, in_check=True)
+            for n in range(self.choice([0, 0, 1, 2]))
+        }
+        refs = [self._ref(table, n) for n in range(self.choice([0, 1, 1, 2]))]
+        keyable = [field for field in table.others if field.type.keyable]
+        for _ in range(self.choice([0, 1, 1, 2]) if keyable else 0):
+            if set(unique := self.some(keyable, 2)) not in map(set, table.uniques):
+                table.uniques.append(unique)
+        indexes = [f"Index(*{_names(unique)}, unique=True)" for unique in table.uniques]
+        for n in range(self.randint(0, 2)):
+            terms = [
+                "-" * self.chance(0.4) + field.name for field in self.some(table.comparable, 3)
+            ]
+            indexes.append(f"Index(*{terms}, name='{entity.lower()}_{n}')")
+        touch = next(
+            (f.name for f in checkable.others if f.type is _TIME and self.chance(0.5)), None
+        )
+        return [
+            "@attrs.frozen",
+            f"class {entity}:",
+            *(f"    {f.name}: {f.type.hint}{' | None' * f.optional}" for f in table.others),
+            *(f"    {f.name}: {f.type.hint}{' = AUTO' * table.generated}" for f in table.key),
+            f"tables.append(Table({entity}, '{entity.lower()}', key={_names(table.key)}, touch={touch!r},",
+            f"    indexes=[{', '.join(indexes)}], refs=[{', '.join(refs)}],",
+            f"    checks=dict({', '.join(f'{name}={check}' for name, check in checks.items())})))",
+        ]
+
+    def _ref(self, table: Layout, number: int) -> str:
+        target = self.choice(self.tables)
+        to = self.choice([target.key, target.key, *target.uniques])
+        on_delete = self.choice(["restrict", "set_null", *["cascade"] * 2 * (target is not table)])
+        optional = on_delete == "set_null" or target is table or self.chance(0.7)
+        fields = [Field(table.entity, f"r{number}_{n}", f.type, optional) for n, f in enumerate(to)]
+        table.others += fields
+        return f"Ref({_names(fields)}, {target.entity}, to={_names(to)}, on_delete='{on_delete}')"
+
+    # Expressions
+
+    def value(self, field: Field) -> str:
+        none = field.optional and self.chance(0.6 if field.name[0] == "r" else 0.25)
+        return "None" if none else self.choice(field.type.values)
+
+    def _like(self, table: Layout, field: Field) -> Field:
+        return self.choice([other for other in table.fields if other.type is field.type])
+
+    def expression(self, table: Layout, field: Field, may_overflow: bool = False) -> str:
+        """Something of a field's type."""
+        type_, other = field.type, self._like(table, field)
+        options = [str(other), f"coalesce({other}, {self.choice(type_.values)})"]
+        if self.chance(0.3):
+            options = [f"when({self.comparison(table)}, {other}, {self.value(field)})"]
+        elif type_.steps and (may_overflow or not type_.wild):
+            step = self.choice([*type_.steps, str(self._like(table, field))])
+            factor = "2" if "Decimal" in type_.hint or not type_.wild else step
+            options += [f"({other} + {step})", f"({step} - {other})", f"({other} * {factor})"]
+        return self.choice(options)
+
+    def comparison(self, table: Layout) -> str:
+        field = self.choice(table.comparable)
+        symbol = self.choice(["==", "==", "!=", "<", "<=", ">", ">="])
+        return f"({field} {symbol} {self._like(table, field) if self.chance(0.2) else self.value(field)})"
+
+    def condition(self, table: Layout, depth: int = 2, in_check: bool = False) -> str:
+        field, kind = self.choice(table.comparable), self.randrange(10)
+        if depth and (kind < 3 or in_check):
+            left, right = (self.condition(table, depth - 1, in_check) for _ in range(2))
+            return (
+                f"({left} | ~{right})"
+                if in_check
+                else f"{'~' * self.chance(0.3)}({left} {self.choice('&|')} {right})"
+            )
+        if kind == 3:
+            return f"{'~' * self.chance(0.3)}{field}.in_([{', '.join(self.value(field) for _ in range(self.randint(0, 4)))}])"
+        if kind == 4 and "str" in field.type.hint:
+            return f"{field}.{self.choice(['startswith', 'contains'])}({self.choice(field.type.values)})"
+        if kind == 5:
+            return f"({self.expression(table, field)} {self.choice(['==', '!=', '<'])} {self.value(field)})"
+        if kind == 6 and not in_check:
+            other, selected = self.choice(
+                [(t, f) for t in self.tables for f in t.fields if f.type is field.type]
+            )
+            return f"{'~' * self.chance(0.3)}{field}.in_({self.query(other, 0)}.select({selected}))"
+        return self.comparison(table)
+
+    def query(self, table: Layout, depth: int = 2, cut: bool = True) -> str:
+        conditions = [
+            self.condition(table, depth) if depth else self.comparison(table)
+            for _ in range(self.choice([0, 1, 1, 2]))
+        ]
+        terms = [
+            f"{field}{'.desc()' * self.chance(0.5)}"
+            for field in self.some(table.comparable, 2, least=0)
+        ]
+        limit = f".limit({self.randint(0, 4)})" * (cut and self.chance(0.3))
+        offset = f".offset({self.randint(0, 2)})" * (cut and self.chance(0.1))
+        return f"repo({table.entity}).where({', '.join(conditions)}).order_by({', '.join(terms)}){limit}{offset}"
+
+    def key(self, table: Layout) -> str:
+        return f"({', '.join(map(self.value, table.key))})"
+
+    def entity(self, table: Layout) -> str:
+        values = [
+            f"{f.name}={self.choice(_WRONG) if self.chance(0.003) else self.value(f)}"
+            for f in table.fields
+        ]
+        return f"{table.entity}({', '.join(values)})"
+
+    def changes(self, table: Layout) -> str:
+        def change(field: Field) -> str:
+            calculated = self.chance(0.4) and field.type is not _DOCUMENT
+            return (
+                self.expression(table, field, may_overflow=True)
+                if calculated
+                else self.value(field)
+            )
+
+        return ", ".join(f"{field.name}={change(field)}" for field in self.some(table.others, 3))
+
+    # Calls
+
+    def write(self, table: Layout) -> str:
+        repo, unique = f"repo({table.entity})", self.choice([table.key, *table.uniques])
+        batch = f"[{', '.join(self.entity(table) for _ in range(self.randint(1, 4)))}]"
+        free = [field for field in table.others if field not in unique]
+        options = [f"on={_names(unique)}"]
+        options += [f"only={_names(self.some(free, 2))}"] * self.chance(0.4)
+        options += [
+            f"increment={_names(self.some([f for f in free if f.type.steps], 2))}"
+        ] * self.chance(0.3)
+        guarded = self.choice(table.comparable)
+        options += [f"where={guarded} <= incoming({table.entity}.{guarded.name})"] * self.chance(
+            0.3
+        )
+        same = self.changes(table)
+        each = [
+            f"{self.key(table)}: dict({same if self.chance(0.7) else self.changes(table)})"
+            for _ in range(3)
+        ]
+        return self.choice(
+            [
+                *[f"{repo}.add({self.entity(table)})"] * 3,
+                f"{repo}.add_many({batch})",
+                *[f"{repo}.add_missing({batch}, {options[0]})"] * 2,
+                *[f"{repo}.upsert({batch}, {', '.join(options)})"] * 3,
+                f"{repo}.get_or_add({self.entity(table)}, {options[0]})",
+                f"{repo}.update({self.key(table)}, {same})",
+                f"{repo}.update_many({{{', '.join(each)}}})",
+                *[f"{self.query(table)}.update({same})"] * 2,
+                f"{self.query(table)}.limit(2).claim({same})",
+                self.choice([f"{repo}.delete({self.key(table)})", f"{self.query(table)}.delete()"]),
+            ]
+        )
+
+    def read(self, table: Layout) -> str:
+        query, field = self.query(table), self.choice(table.comparable)
+        functions = ["min(", "max(", "count(", "count(distinct=True, "]
+        functions += ["sum(", "avg("] * bool(
+            field.type.steps and not (field.type.wild and field.type.hint == "float")
+        )
+        where = self.choice(["", f"where={self.comparison(table)}"])
+        measures = f"n=count(), m={field}.{self.choice(functions)}{where})"
+        group = self.choice(table.comparable)
+        grouped = (
+            f"{group}.{self.choice(['hour', 'day'])}()"
+            if group.type is _TIME
+            else self.expression(table, group)
+        )
+        return self.choice(
+            [
+                f"repo({table.entity}).get({self.key(table)})",
+                f"repo({table.entity}).get_many([{self.key(table)}, {self.key(table)}])",
+                f"{query}.{self.choice(['all', 'all', 'first', 'count', 'exists'])}()",
+                f"{query}.values({field})",
+                f"list({query}.stream())",
+                f"pages({self.query(table, cut=False)}, {self.randint(1, 3)})",
+                f"{query}.aggregate({measures})",
+                f"{query}.group_by(g={grouped}).aggregate({measures}).order_by({self.choice(['', repr('-m'), repr('n')])}).limit(3).all()",
+            ]
+        )

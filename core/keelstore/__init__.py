@@ -1,0 +1,74 @@
+"""Storage for runs, events and jobs, with one answer on every backend."""
+
+# First, because the modules that it gathers import its submodules.
+from keelstore import spi as spi
+from keelstore.errors import (
+    CheckViolation,
+    CommitUnknown,
+    ConfigError,
+    ForeignKeyViolation,
+    InvalidValue,
+    LockTimeout,
+    SchemaError,
+    SchemaVersionMismatch,
+    StoreError,
+    TransactionAborted,
+    TransactionConflict,
+    Unavailable,
+    UniqueViolation,
+    UsageError,
+)
+from keelstore.hooks import Operation, hookimpl
+from keelstore.protocols import Groups, Page, Query, Repository
+from keelstore.query.expressions import Col, Condition, Expr, coalesce, col, count, incoming, when
+from keelstore.schema.declarations import Index, Ref, Schema, Table
+from keelstore.schema.documents import dump, load
+from keelstore.schema.markers import AUTO, Digits, Doc, Json
+from keelstore.store.config import Config
+from keelstore.store.plugins import Plugins
+from keelstore.store.store import Store, open
+
+__all__ = [
+    "AUTO",
+    "CheckViolation",
+    "Col",
+    "CommitUnknown",
+    "Condition",
+    "Config",
+    "ConfigError",
+    "Digits",
+    "Doc",
+    "Expr",
+    "ForeignKeyViolation",
+    "Groups",
+    "Index",
+    "InvalidValue",
+    "Json",
+    "LockTimeout",
+    "Operation",
+    "Page",
+    "Plugins",
+    "Query",
+    "Ref",
+    "Repository",
+    "Schema",
+    "SchemaError",
+    "SchemaVersionMismatch",
+    "Store",
+    "StoreError",
+    "Table",
+    "TransactionAborted",
+    "TransactionConflict",
+    "Unavailable",
+    "UniqueViolation",
+    "UsageError",
+    "coalesce",
+    "col",
+    "count",
+    "dump",
+    "hookimpl",
+    "incoming",
+    "load",
+    "open",
+    "when",
+]

@@ -1,0 +1,137 @@
+"""Every error that keelstore raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class StoreError(Exception):
+    """The base of all errors. Raised itself for an engine's refusal that has no closer class."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses build their message from their fields, so `args` cannot rebuild them.
+        return _unpickle, (type(self), self.args), self.__dict__
+
+
+def _unpickle(cls: type[StoreError], args: tuple[Any, ...]) -> StoreError:
+    return cls.__new__(cls, *args)
+
+
+class InvalidValue(StoreError):
+    """A value has the wrong type, is too long, is out of range, or is a missing requirement."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class CheckViolation(StoreError):
+    """A row fails a bound or a named check."""
+
+    def __init__(self, table: str, constraint: str) -> None:
+        super().__init__(
+            f"A row of `{table}` fails the check `{constraint}`. Correct the values that it tests."
+        )
+        self.table = table
+        self.constraint = constraint
+
+
+class UniqueViolation(StoreError):
+    """A row repeats the key or the unique fields of another."""
+
+    def __init__(self, table: str, fields: tuple[str, ...]) -> None:
+        super().__init__(
+            f"`{table}` already has a row with this {' and '.join(fields)}. "
+            "Use `add_missing` to skip such rows, or `upsert` to overwrite them."
+        )
+        self.table = table
+        self.fields = fields
+
+
+class ForeignKeyViolation(StoreError):
+    """A write would leave a reference that points at no row."""
+
+    def __init__(self, table: str) -> None:
+        super().__init__(
+            f"This write to `{table}` would leave a reference to a row that does not exist. "
+            "Add a row before those that refer to it, and remove it after them."
+        )
+        self.table = table
+
+
+class TransactionConflict(StoreError):
+    """The transaction lost a deadlock or a race, and was rolled back."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The transaction conflicted with another and wrote nothing. "
+            "Run it again, or let `store.run` do that."
+        )
+
+
+class TransactionAborted(StoreError):
+    """The block was doomed by an earlier error, or has been rolled back."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "This block failed earlier, so none of its writes are kept. To carry on after "
+            "an error, make the call that may fail in a nested `store.transaction()`."
+        )
+
+
+class LockTimeout(StoreError):
+    """A lock was not had within `lock_timeout`."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Another transaction held a lock for longer than `lock_timeout`, and nothing was "
+            "written. Try again, keep blocks short, or raise that setting."
+        )
+
+
+class Unavailable(StoreError):
+    """The database could not be reached or used. Nothing was written."""
+
+
+class CommitUnknown(StoreError):
+    """The connection broke during a commit."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The connection broke during a commit, which may or may not have happened. "
+            "Read the rows to find out, or repeat the write with `add_missing`."
+        )
+
+
+class UsageError(StoreError):
+    """A call makes no sense as written, whatever is stored."""
+
+
+class ConfigError(StoreError):
+    """A setting, URL, plugin or server is not usable as it is."""
+
+
+class SchemaError(StoreError):
+    """A declaration cannot be stored on every engine, or does not fit the database."""
+
+
+class SchemaVersionMismatch(SchemaError):
+    """The database holds another version of a schema than the program declares."""
+
+    def __init__(self, schema: str, found: int, expected: int) -> None:
+        newer = "program" if found > expected else "database"
+        super().__init__(
+            f"The database holds version {found} of the schema `{schema}`, "
+            f"and this program declares version {expected}. Upgrade the {newer}."
+        )
+        self.schema = schema
+        self.found = found
+        self.expected = expected
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that names the valid choice nearest to `name`, or else all of them."""
+    choices = sorted(valid)
+    if nearest := get_close_matches(name, choices, n=1):
+        return f"Did you mean `{nearest[0]}`?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There are none."

@@ -1,0 +1,1 @@
+"""Bringing a database in line with the declared schemas."""

@@ -1,0 +1,1 @@
+"""Expressions, and their translation into neutral plans."""

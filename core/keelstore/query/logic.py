@@ -1,0 +1,75 @@
+"""The rules about None, applied once so that no backend needs to know them."""
+
+from typing import Any
+
+from keelstore.spi import plans
+from keelstore.spi.plans import FALSE, TRUE, Predicate, Value
+
+_OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
+
+
+def all_of(*parts: Predicate) -> Predicate:
+    flat = [p for part in parts for p in (part.parts if isinstance(part, plans.And) else [part])]
+    return FALSE if FALSE in flat else flat[0] if len(flat) == 1 else plans.And(tuple(flat))
+
+
+def any_of(*parts: Predicate) -> Predicate:
+    flat = [p for part in parts for p in (part.parts if isinstance(part, plans.Or) else [part])]
+    return TRUE if TRUE in flat else flat[0] if len(flat) == 1 else plans.Or(tuple(flat))
+
+
+def can_be_none(value: Value) -> bool:
+    match value:
+        case plans.Stored(column) | plans.Incoming(column):
+            return column.nullable
+        case plans.Param():
+            return False
+        case plans.Const(_, constant):
+            return constant is None
+        case plans.Coalesce(_, options):
+            return all(map(can_be_none, options))
+        case plans.Arithmetic(_, _, one, other) | plans.When(_, _, one, other):
+            return can_be_none(one) or can_be_none(other)
+        case _:
+            return can_be_none(value.value)
+
+
+def is_none(value: Value, negated: bool = False) -> Predicate:
+    if can_be_none(value) and not isinstance(value, plans.Const):
+        return plans.IsNull(value, negated)
+    return TRUE if can_be_none(value) != negated else FALSE
+
+
+def with_none(test: Predicate, *operands: Value, holds: bool, spelled_out: bool) -> Predicate:
+    """`test`, made to give `holds` when an operand is None.
+
+    A filter can leave a false outcome to SQL's "unknown". A check cannot, since unknown passes.
+    """
+    if holds:
+        return any_of(*map(is_none, operands), test)
+    present = [is_none(operand, negated=True) for operand in operands]
+    return all_of(*present, test) if spelled_out or FALSE in present else test
+
+
+def compare(symbol: Any, left: Value, right: Value, *, negated: bool, in_check: bool) -> Predicate:
+    if negated:
+        symbol = _OPPOSITES[symbol]
+    test = plans.Compare(symbol, left, right)
+    if symbol not in ("==", "!="):
+        return with_none(test, left, right, holds=negated or in_check, spelled_out=in_check)
+    both_present = with_none(test, left, right, holds=False, spelled_out=in_check)
+    if symbol == "==":
+        return any_of(both_present, all_of(is_none(left), is_none(right)))
+    return any_of(
+        both_present,
+        all_of(is_none(left), is_none(right, negated=True)),
+        all_of(is_none(left, negated=True), is_none(right)),
+    )
+
+
+def among(value: Value, source: plans.Param | plans.Select, negated: bool) -> Predicate:
+    """`in_`, where None equals None as it does for `==`."""
+    none_matches: Predicate = TRUE if negated else FALSE
+    if isinstance(source, plans.Select) and source.columns[0].nullable:
+        none_matches = plans.HasNull(source, negated)
+    return any_of(plans.In((value,), source, negated), all_of(is_none(value), none_matches))

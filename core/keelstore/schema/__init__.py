@@ -1,0 +1,1 @@
+"""Describing entities and their tables."""

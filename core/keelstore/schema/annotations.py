@@ -1,0 +1,208 @@
+"""Reading an entity's annotations into fields."""
+
+import enum
+import reprlib
+import typing
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal
+
+import annotated_types
+import attrs
+
+from keelstore.errors import InvalidValue, SchemaError
+from keelstore.schema.documents import document_reader, document_writer
+from keelstore.schema.fields import Field
+from keelstore.schema.markers import AUTO, AnyJson, Digits, Doc
+from keelstore.schema.values import MAX_DIGITS, TYPES, Refusal, neutral
+from keelstore.spi.tables import Column, Kind
+
+#: The length of text or bytes in a key, unique index or reference that has no `MaxLen`.
+DEFAULT_KEY_LENGTH = 255
+_KINDS = {python: kind for kind, python in TYPES.items()}
+_BOUNDS = (annotated_types.Ge, annotated_types.Gt, annotated_types.Le, annotated_types.Lt)
+
+
+@attrs.frozen
+class Annotation:
+    """A field's annotation, taken apart."""
+
+    label: str
+    hint: Any
+    nullable: bool
+    markers: tuple[Any, ...]
+
+    def error(self, problem: str) -> SchemaError:
+        return SchemaError(f"`{self.label}` {problem}.")
+
+    def marker(self, cls: type) -> Any:
+        """The outermost marker of a class, which overrides one that a type alias brought."""
+        return next((marker for marker in self.markers if isinstance(marker, cls)), None)
+
+    def bounds(self) -> Iterator[tuple[str, Any]]:
+        """Each bound's comparison, named as in `operator`, and its limit."""
+        for cls in _BOUNDS:
+            if marker := self.marker(cls):
+                name = cls.__name__.lower()
+                limit = getattr(marker, name)
+                whole = self.hint is Decimal and type(limit) is int
+                yield name, Decimal(limit) if whole else limit
+
+
+def read_annotations(entity: type[Any]) -> dict[str, Annotation]:
+    if not (isinstance(entity, type) and attrs.has(entity)) or entity.__dictoffset__:
+        raise SchemaError(f"{entity!r} is not a slotted attrs class. Declare it `@attrs.frozen`.")
+    try:
+        hints = typing.get_type_hints(entity, include_extras=True)
+    except NameError as error:
+        raise SchemaError(
+            f"An annotation of `{entity.__name__}` cannot be resolved: {error}. "
+            "Define or import that name at the top level of the entity's module."
+        ) from error
+    return {
+        field.name: _take_apart(
+            f"{entity.__name__}.{field.name}", hints.get(field.name, field.type)
+        )
+        for field in attrs.fields(entity)
+    }
+
+
+def _take_apart(label: str, hint: Any) -> Annotation:
+    nullable = False
+    markers: list[Any] = []
+    while True:
+        origin, args = typing.get_origin(hint), typing.get_args(hint)
+        if origin is Annotated:
+            hint = args[0]
+            for marker in reversed(args[1:]):
+                grouped = isinstance(marker, annotated_types.GroupedMetadata)
+                markers += marker if grouped else [marker]
+        elif origin in (typing.Union, UnionType) and NoneType in args:
+            nullable, hint = True, typing.Union[tuple(a for a in args if a is not NoneType)]  # noqa: UP007
+        elif origin is Literal and None in args and len(args) > 1:
+            nullable, hint = True, Literal[tuple(arg for arg in args if arg is not None)]
+        elif isinstance(hint, typing.NewType):
+            hint = hint.__supertype__
+        elif type(hint).__name__ == "TypeAliasType":
+            hint = hint.__value__
+        else:
+            return Annotation(label, hint, nullable, tuple(markers))
+
+
+def make_field(annotation: Annotation, column: Column, default: Any, keyed: bool) -> Field:
+    """Complete a column that has only its names and position."""
+    hint, label = annotation.hint, annotation.label
+    write: Callable[[Any], Any] | None = None
+    read: Callable[[Any], Any] | None = None
+    if members := _members(annotation):
+        column = _with_choices(annotation, column, tuple(members))
+        write = _choice_writer(members)
+        read = members.__getitem__ if any(k is not v for k, v in members.items()) else None
+    elif _is_document(annotation):
+        column = attrs.evolve(column, kind=Kind.JSON)
+        write = document_writer(hint, column.field, label)
+        read = document_reader(hint, column.field, label)
+    elif hint in _KINDS:
+        column = attrs.evolve(column, kind=_KINDS[hint])
+    else:
+        raise annotation.error(
+            f"is declared as {hint!r}, which cannot be stored. Use one of "
+            f"{', '.join(t.__name__ for t in _KINDS)}, an Enum, a Literal, a dict, a list, "
+            "an attrs class or `Json`"
+        )
+    column = _with_markers(annotation, column, keyed)
+    return _with_default(Field(column, label, hint, write, read), default)
+
+
+def _is_document(annotation: Annotation) -> bool:
+    cls = typing.get_origin(annotation.hint) or annotation.hint
+    return AnyJson in annotation.markers or (
+        isinstance(cls, type) and (cls in (dict, list, tuple) or attrs.has(cls))
+    )
+
+
+def _members(annotation: Annotation) -> dict[Any, Any]:
+    """An enum's or a literal's members, by stored value."""
+    hint = annotation.hint
+    if typing.get_origin(hint) is Literal:
+        members = typing.get_args(hint)
+    elif isinstance(hint, enum.EnumType) and not issubclass(hint, enum.Flag):
+        members = tuple(hint)
+    else:
+        return {}
+    values = [m.value if isinstance(m, enum.Enum) else m for m in members]
+    if {type(value) for value in values} not in ({str}, {int}):
+        raise annotation.error("needs values that are all `str` or all `int`")
+    return dict(zip(values, members, strict=True))
+
+
+def _with_choices(annotation: Annotation, column: Column, values: tuple[Any, ...]) -> Column:
+    column = attrs.evolve(column, kind=_KINDS[type(values[0])], choices=tuple(sorted(values)))
+    try:
+        for value in values:
+            neutral(value, column)
+    except Refusal as refusal:
+        raise annotation.error(str(refusal)) from None
+    if column.kind is Kind.TEXT:
+        return attrs.evolve(column, max_len=max(map(len, values)))
+    return column
+
+
+def _choice_writer(members: dict[Any, Any]) -> Callable[[Any], Any]:
+    types = {type(member) for member in members.values()}
+    values = {member: value for value, member in members.items()}
+
+    def write(member: Any) -> Any:
+        if type(member) in types and member in values:
+            return values[member]
+        names = ", ".join(map(repr, values))
+        raise Refusal(f"takes one of {names}, got {reprlib.repr(member)}")
+
+    return write
+
+
+def _with_markers(annotation: Annotation, column: Column, keyed: bool) -> Column:
+    for marker in annotation.markers:
+        known = isinstance(marker, (*_BOUNDS, annotated_types.MaxLen))
+        if isinstance(marker, annotated_types.BaseMetadata) and not known:
+            raise annotation.error(
+                f"has {marker!r}, which is not enforced. Use the table's `checks`"
+            )
+    sized = column.kind in (Kind.TEXT, Kind.BYTES) and not column.choices
+    max_len = DEFAULT_KEY_LENGTH if sized and keyed else column.max_len
+    if limit := annotation.marker(annotated_types.MaxLen):
+        if not sized or type(limit.max_length) is not int or limit.max_length < 1:
+            raise annotation.error(
+                "has a `MaxLen`, which needs `str` or `bytes` and a length above 0"
+            )
+        max_len = limit.max_length
+    digits = annotation.marker(Digits)
+    if (column.kind is Kind.DECIMAL) != (digits is not None):
+        raise annotation.error(
+            "needs `Decimal` and `Digits` together: `Annotated[Decimal, Digits(10, 2)]`"
+        )
+    if digits and not (0 <= digits.places <= digits.total <= MAX_DIGITS and digits.total):
+        raise annotation.error(f"needs 1 to {MAX_DIGITS} digits, and no more places than digits")
+    doc = annotation.marker(Doc)
+    return attrs.evolve(
+        column,
+        nullable=annotation.nullable,
+        max_len=max_len,
+        digits=digits.total if digits else 0,
+        scale=digits.places if digits else 0,
+        doc=doc.text if doc else None,
+    )
+
+
+def _with_default(field: Field, default: Any) -> Field:
+    if default is AUTO:
+        return attrs.evolve(field, column=attrs.evolve(field.column, auto=True))
+    if default is attrs.NOTHING or isinstance(default, attrs.Factory):  # type: ignore[arg-type]
+        return field
+    try:
+        return attrs.evolve(
+            field, column=attrs.evolve(field.column, default=field.storable(default))
+        )
+    except InvalidValue as error:
+        raise SchemaError(f"The default of `{field.label}` cannot be stored: {error}") from None

@@ -1,0 +1,230 @@
+"""Generates each table's hot functions. `inspect.getsource` prints them, as tracebacks do.
+
+The generated code only recognises values that are plainly fine. Any other goes to its field,
+which holds the rules.
+"""
+
+import enum
+import linecache
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from keelstore.errors import CheckViolation, UsageError
+from keelstore.schema.fields import Field, Fields, Slot, check_size
+from keelstore.schema.markers import AUTO
+from keelstore.schema.values import MAX_ROW_BYTES
+from keelstore.spi import plans
+from keelstore.spi.backend import Codec, Params, Row
+from keelstore.spi.evaluate import Evaluator
+from keelstore.spi.tables import MAX_INT, Column, Kind, TableSpec
+
+BATCH_ROWS = 10_000
+BATCH_CHARACTERS = 4_000_000
+#: A character takes up to four bytes, and a row's short fields up to 64 KiB in all.
+_SURELY_FITS = MAX_ROW_BYTES // 5
+
+
+class _Source:
+    """The text of one function, and the objects that it names."""
+
+    def __init__(self, title: str, **names: Any) -> None:
+        self.title = title
+        self.names = names
+        self.lines: list[str] = []
+
+    def name(self, hint: str, value: Any) -> str:
+        name = f"{hint}_{len(self.names)}"
+        self.names[name] = value
+        return name
+
+    def add(self, depth: int, *lines: str) -> None:
+        self.lines += ["    " * depth + line + "\n" for line in lines]
+
+    def convert(self, variable: str, field: Field, *steps: Callable[[Any], Any] | None) -> str:
+        code = variable
+        for step in filter(None, steps):
+            code = f"{self.name('convert', step)}({code})"
+        guarded = code != variable and (field.column.nullable or field.column.auto)
+        return f"None if {variable} is None else {code}" if guarded else code
+
+    def define(self, function: str) -> Any:
+        text = "".join(self.lines)
+        filename = f"<keelstore {function} {self.title} {hash(text) & 0xFFFFFF:x}>"
+        linecache.cache[filename] = (len(text), None, self.lines, filename)
+        exec(compile(text, filename, "exec"), self.names)
+        return self.names[function]
+
+
+def make_encoder(
+    fields: Fields, table: TableSpec, codecs: Sequence[Codec]
+) -> Callable[[Iterable[Any], datetime | None], list[Params]]:
+    """`encode(entities, now)` validates and encodes entities until it has a full batch."""
+    entity = fields.entity
+
+    def not_an_entity(value: object) -> UsageError:
+        return UsageError(f"This table takes `{entity.__name__}`, got `{type(value).__name__}`.")
+
+    source = _Source(
+        entity.__name__,
+        Entity=entity,
+        not_an_entity=not_an_entity,
+        AUTO=AUTO,
+        UTC=UTC,
+        CheckViolation=CheckViolation,
+        check_size=check_size,
+        fields=list(fields.values()),
+    )
+    source.add(0, "def encode(entities, now):")
+    source.add(1, "rows, held = [], 0", "for entity in entities:")
+    source.add(2, "if type(entity) is not Entity: raise not_an_entity(entity)")
+    for field in fields.values():
+        variable = f"v{field.column.position}"
+        source.add(2, f"{variable} = entity.{field.name}")
+        source.add(2, *_validation(source, variable, field, field.storable, field.column.auto))
+    whole = f"({''.join(f'v{column.position}, ' for column in table.columns)})"
+    if size := _size(
+        (f"v{c.position}", c) for c in table.columns if c.is_long or c.kind is Kind.JSON
+    ):
+        source.add(2, f"held += (size := {size})")
+        source.add(2, f"if size > {_SURELY_FITS}: check_size(fields, {whole})")
+    for check in table.checks:
+        test = _inline(source, check.condition)
+        test = test or f"{source.name('holds', Evaluator().predicate(check.condition))}({whole})"
+        source.add(2, f"if not {test}: raise CheckViolation({table.label!r}, {check.label!r})")
+    source.add(2, "rows.append((")
+    for field, codec in zip(fields.values(), codecs, strict=True):
+        source.add(3, source.convert(f"v{field.column.position}", field, codec.encode) + ",")
+    source.add(2, "))", f"if held > {BATCH_CHARACTERS} or len(rows) == {BATCH_ROWS}: break")
+    source.add(1, "return rows")
+    return source.define("encode")  # type: ignore[no-any-return]
+
+
+def make_binder(
+    slots: Sequence[Slot], codec: Callable[[Column], Codec]
+) -> Callable[[Sequence[Any]], Params]:
+    """`bind(values)` validates and encodes the constants of one call."""
+    single = {f"v{n}": slot for n, slot in enumerate(slots) if not slot.is_list}
+    source = _Source("", UTC=UTC, check_size=check_size, fields=[s.field for s in single.values()])
+    source.add(0, "def bind(values):")
+    source.add(1, f"({''.join(f'v{n}, ' for n in range(len(slots)))}) = values")
+    for v, slot in single.items():
+        source.add(1, *_validation(source, v, slot.field, slot.validate))
+    if size := _size((v, slot.field.column) for v, slot in single.items()):
+        source.add(1, f"if {size} > {_SURELY_FITS}: check_size(fields, [{', '.join(single)}])")
+    source.add(1, "return (")
+    for n, slot in enumerate(slots):
+        encode = codec(slot.field.column).encode
+        step = partial(slot.field.operands, encode=encode) if slot.is_list else encode
+        source.add(2, source.convert(f"v{n}", slot.field, step) + ",")
+    source.add(1, ")")
+    return source.define("bind")  # type: ignore[no-any-return]
+
+
+def _size(variables: Iterable[tuple[str, Column]]) -> str:
+    sized = (Kind.TEXT, Kind.BYTES, Kind.JSON)
+    lengths = [f"len({v} or '')" for v, column in variables if column.kind in sized]
+    # Python's compiler recurses on a long chain of additions.
+    return " + ".join(lengths) if len(lengths) < 200 else f"sum([{', '.join(lengths)}])"
+
+
+def _validation(
+    source: _Source, v: str, field: Field, validate: Callable[[Any], Any], auto: bool = False
+) -> Iterator[str]:
+    column = field.column
+    branches = []
+    if auto:
+        branches.append(
+            (f"{v} is AUTO", f"{v} = {'now' if column.kind is Kind.DATETIME else None}")
+        )
+    if column.nullable:
+        branches.append((f"{v} is None", "pass"))
+    is_exact = f"type({v}) is {source.name('Type', field.hint)}"
+    if isinstance(field.hint, enum.EnumType):
+        branches.append((is_exact, f"{v} = {v}._value_"))
+    elif column.kind is Kind.JSON:
+        branches.append((f"{v} is not None", f"{v} = {source.name('write', field.write)}({v})"))
+    elif not column.choices and column.kind in _PLAINLY_FINE:
+        short = f" and len({v}) <= {column.max_len}" if column.max_len else ""
+        branches.append((is_exact + short + _PLAINLY_FINE[column.kind].format(v=v), "pass"))
+    for number, (test, action) in enumerate(branches):
+        yield f"{'elif' if number else 'if'} {test}: {action}"
+    yield f"{'else: ' if branches else ''}{v} = {source.name('validate', validate)}({v})"
+
+
+_PLAINLY_FINE = {
+    Kind.TEXT: " and {v}.isascii() and '\\0' not in {v}",
+    Kind.INT: f" and {-MAX_INT} <= {{v}} <= {MAX_INT}",
+    Kind.FLOAT: f" and 0.0 < abs({{v}}) <= {sys.float_info.max}",
+    Kind.DATETIME: " and {v}.tzinfo is UTC",
+    **dict.fromkeys((Kind.BOOL, Kind.BYTES, Kind.UUID, Kind.DATE), ""),
+}
+
+
+def _inline(source: _Source, node: plans.Predicate | plans.Value) -> str | None:
+    """A check as an expression, if it only compares fields and constants."""
+    match node:
+        case plans.Stored(column):
+            return f"v{column.position}"
+        case plans.Const(_, value):
+            return source.name("constant", value)
+        case plans.IsNull(plans.Stored(column), negated):
+            return f"(v{column.position} is {'not ' * negated}None)"
+        case plans.Compare(symbol, left, right):
+            # In a check, the tests for None always come before a comparison that needs them.
+            joint, parts = f" {symbol} ", [_inline(source, left), _inline(source, right)]
+        case plans.And(nodes) | plans.Or(nodes) if nodes:
+            joint = " and " if isinstance(node, plans.And) else " or "
+            parts = [_inline(source, part) for part in nodes]
+        case _:
+            return None
+    return f"({joint.join(filter(None, parts))})" if all(parts) else None
+
+
+def make_decoder(fields: Fields, codecs: Sequence[Codec]) -> Callable[[Iterable[Row]], list[Any]]:
+    """`decode(rows)` builds entities, without running their `__init__` again."""
+    source = _builder(fields)
+    source.add(0, "def decode(rows):")
+    source.add(1, "entities = []", f"for {''.join(f'v{n}, ' for n in range(len(fields)))}in rows:")
+    values = [
+        source.convert(f"v{field.column.position}", field, codec.decode, field.read)
+        for field, codec in zip(fields.values(), codecs, strict=True)
+    ]
+    source.add(2, *_build(fields, values), "entities.append(entity)")
+    source.add(1, "return entities")
+    return source.define("decode")  # type: ignore[no-any-return]
+
+
+def make_filler(fields: Fields) -> Callable[[Any, int | None, datetime | None], Any]:
+    """`fill(old, key, now)` copies an entity, with values for the fields that are `AUTO`."""
+    source = _builder(fields)
+    values = [
+        f"{'now' if f.column.kind is Kind.DATETIME else 'key'} if old.{name} is AUTO else old.{name}"
+        if f.column.auto
+        else f"old.{name}"
+        for name, f in fields.items()
+    ]
+    source.add(0, "def fill(old, key, now):")
+    source.add(1, *_build(fields, values), "return entity")
+    return source.define("fill")  # type: ignore[no-any-return]
+
+
+def _builder(fields: Fields) -> _Source:
+    # Filling a subclass that is not frozen, then changing its class, is five times as fast
+    # as a frozen `__init__`.
+    entity = fields.entity
+    plain = ("__init__", "__setattr__", "__delattr__")
+    namespace = {"__slots__": (), **{name: getattr(object, name) for name in plain}}
+    thawed = type(entity)(f"Thawed{entity.__name__}", (entity,), namespace)
+    return _Source(entity.__name__, Entity=entity, Thawed=thawed, AUTO=AUTO)
+
+
+def _build(fields: Fields, values: Sequence[str]) -> Iterator[str]:
+    yield "entity = Thawed()"
+    for name, value in zip(fields, values, strict=True):
+        yield f"entity.{name} = {value}"
+    if hasattr(fields.entity, "_attrs_cached_hash"):
+        yield "entity._attrs_cached_hash = None"
+    yield "entity.__class__ = Entity"

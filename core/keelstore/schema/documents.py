@@ -1,0 +1,150 @@
+"""Entities and nested values as JSON."""
+
+import reprlib
+import sys
+from collections.abc import Callable, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import attrs
+import msgspec
+
+from keelstore.errors import InvalidValue, suggest
+from keelstore.schema.markers import AUTO
+
+if TYPE_CHECKING:
+    import cattrs
+
+E = TypeVar("E")
+
+MAX_DEPTH = 64
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+_AwareDatetime = Annotated[datetime, msgspec.Meta(tz=True)]
+#: The annotations that JSON holds as they are, and what their values must be.
+_PLAIN: dict[Any, type] = {
+    Any: object,
+    dict: dict,
+    dict[str, Any]: dict,
+    list: list,
+    list[Any]: list,
+}
+
+
+@cache
+def _converter() -> "cattrs.Converter":
+    # Imported late: most programs never need these, and they are slow to load.
+    from uuid import UUID
+
+    import cattrs
+    from cattrs.strategies import configure_union_passthrough
+
+    converter = cattrs.Converter(
+        unstruct_collection_overrides={set: list, frozenset: list, tuple: list}
+    )
+    configure_union_passthrough(str | bool | int | float | None, converter)
+    for scalar in (str, int, float, bool, bytes, UUID, date, Decimal):
+        # cattrs alone would call the type, which makes "None" of None and True of "no".
+        converter.register_structure_hook_func(
+            lambda hint, scalar=scalar: hint is scalar,  # type: ignore[misc]
+            msgspec.convert,
+        )
+    converter.register_structure_hook(datetime, lambda v, _: msgspec.convert(v, _AwareDatetime))
+    for scalar in (bytes, UUID, date, Decimal):
+        converter.register_unstructure_hook(scalar, msgspec.to_builtins)
+    return converter
+
+
+def _structure(data: Any, hint: Any, field: str, label: str) -> Any:
+    try:
+        return _converter().structure(data, hint)
+    except Exception as error:
+        cause: BaseException = error
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        problem = f"{cause} is missing" if isinstance(cause, KeyError) else cause
+        raise InvalidValue(field, f"`{label}` does not fit its type: {problem}.") from error
+
+
+def dump(entity: object) -> dict[str, Any]:
+    """An entity as JSON-ready data. Fields that are still `AUTO` are left out."""
+    cls = attrs.resolve_types(type(entity))  # type: ignore[type-var]
+    return {
+        field.name: _converter().unstructure(value, field.type)
+        for field in attrs.fields(cls)  # type: ignore[arg-type]
+        if (value := getattr(entity, field.name)) is not AUTO
+    }
+
+
+def load(cls: type[E], data: Mapping[str, Any]) -> E:
+    """The entity that `dump` made this data from."""
+    fields = attrs.fields_dict(attrs.resolve_types(cls))  # type: ignore[type-var, arg-type]
+    for name in data.keys() - fields.keys():
+        raise InvalidValue(name, f"`{cls.__name__}` has no field `{name}`. {suggest(name, fields)}")
+    arguments = {}
+    for name, field in fields.items():
+        label = f"{cls.__name__}.{name}"
+        if field.init and name in data:
+            arguments[field.alias] = _structure(data[name], field.type, name, label)
+        elif field.init and field.default is attrs.NOTHING:
+            raise InvalidValue(name, f"`{label}` is required, and the data lacks it.")
+    return cls(**arguments)
+
+
+def document_reader(hint: Any, field: str, label: str) -> Callable[[str | bytes], Any]:
+    """The function that turns a field's JSON text into its value."""
+    if hint in _PLAIN:
+        return _decode
+    return lambda text: _structure(_decode(text), hint, field, label)
+
+
+def document_writer(hint: Any, field: str, label: str) -> Callable[[Any], str]:
+    """The function that turns a field's value into JSON text, or refuses it."""
+    read, plain = document_reader(hint, field, label), _PLAIN.get(hint)
+
+    def refuse(problem: str) -> InvalidValue:
+        return InvalidValue(field, f"`{label}` {problem}.")
+
+    def write(value: Any) -> str:
+        if plain and not isinstance(value, plain):
+            raise refuse(f"takes a {plain.__name__}, got {type(value).__name__}")
+        try:
+            data = value if plain else _converter().unstructure(value, hint)
+            text = _encode(data)
+            # Reading it back catches all that JSON would change: NaN, tuples, keys that are ints.
+            intact = read(text) == value
+        except RecursionError:
+            raise refuse(f"holds at most {MAX_DEPTH} levels. Flatten it") from None
+        except (TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise refuse(f"cannot be stored as JSON: {error}") from error
+        if not intact:
+            raise refuse(
+                f"would not come back equal from JSON: {reprlib.repr(value)}. Use the declared "
+                "types, or else lists, dicts with text keys, text, finite numbers, bools and None"
+            )
+        if len(text) > 2 * MAX_DEPTH and (problem := _beyond_engines(text, data)):
+            raise refuse(problem)
+        return text.decode()
+
+    return write
+
+
+_SKELETON = bytes.maketrans(b"{123456789", b"[000000000")
+
+
+def _beyond_engines(text: bytes, data: Any) -> str | None:
+    """What some engine's JSON parser would refuse in a document, if anything."""
+    skeleton = text.translate(_SKELETON)
+    if skeleton.count(b"[") <= MAX_DEPTH and b"0" * 309 not in skeleton:
+        return None
+    level = [data]
+    for _ in range(MAX_DEPTH + 1):
+        if any(type(item) is int and abs(item) > sys.float_info.max for item in level):
+            return "holds numbers up to 1.79e308. Store a larger one as text"
+        nested = [item for item in level if isinstance(item, dict | list)]
+        if not nested:
+            return None
+        level = [v for item in nested for v in (item.values() if isinstance(item, dict) else item)]
+    return f"holds at most {MAX_DEPTH} levels. Flatten it"

@@ -1,0 +1,114 @@
+"""One field of an entity: its column, and the way between its values and neutral ones."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MemberDescriptorType
+from typing import Any
+
+import attrs
+
+from keelstore.errors import InvalidValue, UsageError, suggest
+from keelstore.schema.values import MAX_ROW_BYTES, Refusal, byte_size, neutral
+from keelstore.spi.tables import Column, Kind
+
+
+@attrs.frozen(eq=False)
+class Field:
+    column: Column
+    #: As messages name it: `Run.agent`.
+    label: str
+    #: The annotation, without None and markers.
+    hint: Any
+    #: For enums, literals and documents, which are not stored as they are.
+    write: Callable[[Any], Any] | None = None
+    read: Callable[[Any], Any] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.column.field
+
+    def invalid(self, problem: str) -> InvalidValue:
+        return InvalidValue(self.name, f"`{self.label}` {problem}.")
+
+    def operand(self, value: Any) -> Any:
+        """The neutral form of a value of the field's type, which need not fit its length."""
+        try:
+            return self.write(value) if self.write else neutral(value, self.column)
+        except Refusal as refusal:
+            problem = str(refusal)
+        raise self.invalid(problem)
+
+    def operands(self, values: Iterable[Any], encode: Callable[[Any], Any] | None) -> list[Any]:
+        """A list of operands, in a backend's form."""
+        items = list(map(self.operand, values))
+        if self.column.kind in (Kind.TEXT, Kind.BYTES):
+            check_size([self], [max(items, key=len)])
+        return list(map(encode, items)) if encode else items
+
+    def storable(self, value: Any) -> Any:
+        """The neutral form of a value that the field can hold."""
+        column = self.column
+        if value is None:
+            if column.nullable:
+                return None
+            raise self.invalid("is required, got None. Give a value, or declare it `| None`")
+        value = self.operand(value)
+        if column.admits(value):
+            return value
+        if column.kind is Kind.DECIMAL:
+            raise self.invalid(f"holds {column.digits} digits, got {value}. Raise its `Digits`")
+        unit = "characters" if column.kind is Kind.TEXT else "bytes"
+        raise self.invalid(f"holds {column.max_len} {unit}, got {len(value)}. Raise its `MaxLen`")
+
+
+@attrs.frozen
+class Slot:
+    """What one of an expression's constants must be."""
+
+    field: Field
+    #: `Field.operand`, or `Field.storable` if the constant is written as it is.
+    validate: Callable[[Any], Any]
+    is_list: bool = False
+
+
+class Fields(Mapping[str, Field]):
+    """An entity's fields, in order."""
+
+    def __init__(self, entity: type[Any], fields: Iterable[Field]) -> None:
+        self.entity = entity
+        self._by_name = {field.name: field for field in fields}
+        self._by_slot = {getattr(entity, name): field for name, field in self._by_name.items()}
+
+    def __getitem__(self, name: str) -> Field:
+        return self._by_name[name]
+
+    def __iter__(self) -> Any:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def named(self, name: str) -> Field:
+        if field := self._by_name.get(name):
+            return field
+        raise InvalidValue(name, self.no_such(name))
+
+    def no_such(self, name: object) -> str:
+        return f"`{self.entity.__name__}` has no field `{name}`. {suggest(str(name), self)}"
+
+    def in_slot(self, slot: MemberDescriptorType) -> Field:
+        if field := self._by_slot.get(slot):
+            return field
+        raise UsageError(
+            f"`{slot.__objclass__.__name__}.{slot.__name__}` is not a field of "
+            f"`{self.entity.__name__}`. Reach another table with `in_` and a subquery."
+        )
+
+
+def check_size(fields: Sequence[Field], values: Sequence[Any]) -> None:
+    """Refuse neutral values that together are more than a row holds."""
+    sizes = [byte_size(value) for value in values]
+    if sum(sizes) > MAX_ROW_BYTES:
+        raise fields[sizes.index(max(sizes))].invalid(
+            f"brings the row to {sum(sizes):,} bytes, and a row holds {MAX_ROW_BYTES:,}. "
+            "Split it, or keep it in a file"
+        )

@@ -1,0 +1,164 @@
+"""From declarations to the tables that a backend sees: names, references and their order."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from keelstore.errors import SchemaError
+from keelstore.schema import limits
+from keelstore.spi.tables import CheckSpec, IndexSpec, IndexTerm, RefSpec, TableSpec, fit_name
+
+if TYPE_CHECKING:
+    from keelstore.schema.declarations import Ref, Schema, Table
+
+
+@attrs.frozen
+class Placed:
+    """A declared table, with the prefix that it has in one store."""
+
+    schema: "Schema"
+    table: "Table"
+    prefix: str
+
+    @property
+    def name(self) -> str:
+        return self.prefix + self.table.name
+
+
+def lay_out(
+    schemas: Sequence["Schema"], prefix: str, *, partial: bool = False
+) -> dict[Placed, TableSpec]:
+    """Every table, parents first. If `partial`, references to other schemas are left out."""
+    tables = [Placed(s, table, prefix + s.prefix) for s in schemas for table in s.tables]
+    _refuse_repeats("schema", [schema.full_name for schema in schemas])
+    _refuse_repeats("entity", [placed.table.entity for placed in tables])
+    by_entity = {placed.table.entity: placed for placed in tables}
+    for placed in tables:
+        for ref in placed.table.refs:
+            if ref.target not in by_entity and not partial:
+                raise SchemaError(
+                    f"`{placed.table.name}` refers to `{ref.target.__name__}`, which no schema of "
+                    "this store has. Add its schema to `schemas`."
+                )
+    specs = {placed: _table(placed, by_entity) for placed in _parents_first(by_entity)}
+    _refuse_repeats("name", [name for spec in specs.values() for name in _names(spec)])
+    _refuse_long_cascades(specs.values())
+    return specs
+
+
+def _refuse_repeats(what: str, items: Sequence[Any]) -> None:
+    for item, count in Counter(items).items():
+        if count > 1:
+            name = getattr(item, "__name__", item)
+            raise SchemaError(
+                f"The {what} `{name}` is used twice in one store. Change or remove one."
+            )
+
+
+def _names(spec: TableSpec) -> Iterator[str]:
+    yield spec.name
+    for part in (spec.primary, *spec.indexes, *spec.refs, *spec.checks):
+        yield part.name
+
+
+def _parents_first(by_entity: Mapping[type, Placed]) -> list[Placed]:
+    parents = {
+        placed: [
+            by_entity[ref.target]
+            for ref in placed.table.refs
+            if ref.target in by_entity and ref.target is not entity
+        ]
+        for entity, placed in by_entity.items()
+    }
+    try:
+        return list(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        cycle = " -> ".join(placed.table.name for placed in error.args[1])
+        raise SchemaError(f"References go round in a circle: {cycle}. Drop one `Ref`.") from None
+
+
+def _refuse_long_cascades(parents_first: Any) -> None:
+    depth: dict[str, int] = {}
+    for spec in parents_first:
+        followed = [r for r in spec.refs if r.on_delete != "restrict" and r.target != spec.name]
+        depth[spec.name] = 1 + max((depth[ref.target] for ref in followed), default=0)
+        if depth[spec.name] > limits.MAX_CASCADE_TABLES:
+            raise SchemaError(
+                f"A delete would reach `{spec.label}` through more than "
+                f"{limits.MAX_CASCADE_TABLES} tables, where MySQL stops. Shorten the chain."
+            )
+
+
+def _table(placed: Placed, by_entity: Mapping[type, Placed]) -> TableSpec:
+    table, name = placed.table, placed.name
+    limits.check_name(name, "table", "Change the table's name or the prefix")
+    key = tuple(map(IndexTerm, table.columns(table.key)))
+    primary = IndexSpec(fit_name(f"{name}_pkey"), key, unique=True)
+    checks = [CheckSpec(fit_name(f"{name}_{k}"), k, check) for k, check in table.checks.items()]
+    return TableSpec(
+        name,
+        table.name,
+        table.columns(table.fields),
+        primary,
+        _indexes(placed, primary),
+        tuple(_ref(placed, r, by_entity[r.target]) for r in table.refs if r.target in by_entity),
+        # Two engines test checks in name order and two as declared, so declare them in that order.
+        tuple(sorted(checks, key=lambda check: check.name)),
+    )
+
+
+def _indexes(placed: Placed, primary: IndexSpec) -> tuple[IndexSpec, ...]:
+    table = placed.table
+
+    def generated_name(terms: tuple[IndexTerm, ...], suffix: str) -> str:
+        parts = [term.column.name + "_desc" * term.descending for term in terms]
+        return fit_name("_".join([placed.name, *parts, suffix]))
+
+    indexes = []
+    for index in table.indexes:
+        descending = [term.startswith("-") for term in index.terms]
+        terms = tuple(map(IndexTerm, table.columns(index.fields), descending))
+        name = generated_name(terms, "key" if index.unique else "idx")
+        if index.name is not None:
+            limits.check_name(index.name, "index")
+            name = fit_name(placed.prefix + index.name)
+        fitted = terms if index.unique else limits.with_prefixes(terms)
+        indexes.append(IndexSpec(name, fitted, index.unique))
+    for ref in table.refs:
+        # Without an index, each delete of a parent would scan this table.
+        terms = tuple(map(IndexTerm, table.columns(ref.fields)))
+        if not any(index.terms[: len(terms)] == terms for index in (primary, *indexes)):
+            indexes.append(IndexSpec(generated_name(terms, "ref"), terms))
+
+    def rank(index: IndexSpec) -> tuple[bool, bool]:
+        # The order in which MySQL tests them, whatever it is told.
+        return not index.unique, index.unique and any(c.nullable for c in index.columns)
+
+    return tuple(sorted(indexes, key=rank))
+
+
+def _ref(placed: Placed, ref: "Ref", parent: Placed) -> RefSpec:
+    table, target = placed.table, parent.table
+    label = f"The reference ({', '.join(ref.fields)}) of `{table.entity.__name__}`"
+    to = ref.to or target.key
+    if to not in (target.key, *(index.fields for index in target.indexes if index.unique)):
+        raise SchemaError(
+            f"{label} must point at the key of `{target.name}` or at a unique index, "
+            f"and ({', '.join(to)}) is neither. Add `Index(..., unique=True)` there."
+        )
+    columns, target_columns = table.columns(ref.fields), target.columns(to)
+    types = [[(c.kind, c.digits, c.scale) for c in side] for side in (columns, target_columns)]
+    if types[0] != types[1] or any(column.auto for column in columns):
+        raise SchemaError(
+            f"{label} must have the same types as ({', '.join(to)}) of `{target.name}`, and no `AUTO`."
+        )
+    if target is table and ref.on_delete == "cascade":
+        raise SchemaError(
+            f"{label} cascades within its own table, which MySQL stops after 15 rows. "
+            'Use "restrict" or "set_null", and delete a tree with one query.'
+        )
+    name = fit_name("_".join([placed.name, *(column.name for column in columns), "fkey"]))
+    return RefSpec(name, columns, parent.name, target_columns, ref.on_delete)

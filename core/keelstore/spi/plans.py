@@ -1,0 +1,252 @@
+"""What the core asks of a backend: plans, and the values and predicates inside them.
+
+The core has already applied the rules about None. A predicate is false when an operand is
+None, `negated` or not, and nothing negates a whole predicate, so SQL's "unknown" can stand
+for false. A plan holds no caller's values and is reused: cache what you derive from it.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+import attrs
+
+from keelstore.spi.tables import Column, IndexSpec, TableSpec
+
+# Values. Each has a `column`, whose type it shares.
+
+
+@attrs.frozen
+class Stored:
+    """A column of the stored row."""
+
+    column: Column
+
+
+@attrs.frozen
+class Incoming:
+    """A column of the row that an `Insert` offers."""
+
+    column: Column
+
+
+@attrs.frozen
+class Param:
+    """The call's parameter at `index`."""
+
+    column: Column
+    index: int
+
+
+@attrs.frozen
+class Const:
+    """None, or a constant in a check. It has not been through the backend's codec."""
+
+    column: Column
+    value: Any
+
+
+@attrs.frozen
+class Arithmetic:
+    """None if an operand is. Overflow of 64 bits, or of a double, is `InvalidValue`."""
+
+    column: Column
+    operator: Literal["+", "-", "*"]
+    left: "Value"
+    right: "Value"
+
+
+@attrs.frozen
+class ToFloat:
+    column: Column
+    value: "Value"
+
+
+@attrs.frozen
+class Coalesce:
+    column: Column
+    values: "tuple[Value, ...]"
+
+
+@attrs.frozen
+class When:
+    column: Column
+    condition: "Predicate"
+    then: "Value"
+    otherwise: "Value"
+
+
+@attrs.frozen
+class Prefix:
+    """The first `length` characters or bytes."""
+
+    column: Column
+    value: "Value"
+    length: int
+
+
+@attrs.frozen
+class Bucket:
+    """A time's UTC hour, as a time, or its UTC day, as a date."""
+
+    column: Column
+    value: "Value"
+    unit: Literal["hour", "day"]
+
+
+Value: TypeAlias = (
+    Stored | Incoming | Param | Const | Arithmetic | ToFloat | Coalesce | When | Prefix | Bucket
+)
+
+# Predicates
+
+
+@attrs.frozen
+class Compare:
+    operator: Literal["==", "!=", "<", "<=", ">", ">="]
+    left: Value
+    right: Value
+
+
+@attrs.frozen
+class IsNull:
+    value: Value
+    negated: bool = False
+
+
+@attrs.frozen
+class Contains:
+    value: Value
+    needle: Value
+    negated: bool = False
+
+
+@attrs.frozen
+class In:
+    """Whether `values` are among the source's rows, leaving out those that hold None.
+
+    A parameter is a non-empty list: of values, or of tuples if there are several `values`.
+    """
+
+    values: tuple[Value, ...]
+    source: "Param | Select"
+    negated: bool = False
+
+
+@attrs.frozen
+class HasNull:
+    """Whether a subquery of one column yields None."""
+
+    source: "Select"
+    negated: bool = False
+
+
+@attrs.frozen
+class And:
+    """True if it has no parts."""
+
+    parts: "tuple[Predicate, ...]" = ()
+
+
+@attrs.frozen
+class Or:
+    """False if it has no parts."""
+
+    parts: "tuple[Predicate, ...]" = ()
+
+
+Predicate: TypeAlias = Compare | IsNull | Contains | In | HasNull | And | Or
+TRUE = And()
+FALSE = Or()
+
+# Plans. They compare by identity, which makes them quick cache keys.
+
+
+@attrs.frozen
+class Measure:
+    """An aggregate over the values that are not None. Of no values, only a count or sum is 0."""
+
+    function: Literal["count", "distinct", "sum", "min", "max"]
+    #: None counts rows.
+    value: Value | None
+    where: Predicate = TRUE
+
+
+@attrs.frozen
+class Order:
+    """None sorts before every value."""
+
+    value: Value
+    descending: bool = False
+
+
+@attrs.frozen
+class Change:
+    column: Column
+    #: Sees the row as it was before any change.
+    value: Value
+
+
+@attrs.frozen(eq=False)
+class Select:
+    """In a transaction that can write, this locks the rows that it returns."""
+
+    table: TableSpec
+    columns: tuple[Column, ...]
+    where: Predicate = TRUE
+    order: tuple[Order, ...] = ()
+    limit: int | None = None
+    offset: int = 0
+    #: Set for a claim: walk this index, and pass over rows that others have locked.
+    claim_by: IndexSpec | None = None
+
+
+@attrs.frozen(eq=False)
+class Aggregate:
+    """One row per group, holding the groups and then the measures. No groups give one row."""
+
+    table: TableSpec
+    where: Predicate
+    groups: tuple[Value, ...]
+    measures: tuple[Measure, ...]
+    #: Positions in the result row, each with whether it descends.
+    order: tuple[tuple[int, bool], ...] = ()
+    limit: int | None = None
+
+
+@attrs.frozen(eq=False)
+class Insert:
+    """Its parameters are a whole row, then those that `changes` and `where` use.
+
+    If a stored row has the same values in `on`, it gets `changes` instead, provided that it
+    satisfies `where`.
+    """
+
+    table: TableSpec
+    #: The rows hold None for their key, which the backend generates.
+    generate: bool = False
+    on: IndexSpec | None = None
+    changes: tuple[Change, ...] = ()
+    where: Predicate = TRUE
+
+
+@attrs.frozen(eq=False)
+class Update:
+    table: TableSpec
+    changes: tuple[Change, ...]
+    where: Predicate
+
+
+@attrs.frozen(eq=False)
+class Delete:
+    table: TableSpec
+    where: Predicate
+
+
+def walk(node: object) -> Iterator[object]:
+    """A node, or each in a tuple, and all the nodes inside it. Subqueries are not entered."""
+    if isinstance(node, tuple):
+        for part in node:
+            yield from walk(part)
+    elif isinstance(node, Value | Predicate | Change):
+        yield node
+        yield from walk(attrs.astuple(node, recurse=False))

@@ -1,0 +1,154 @@
+"""Tables as a backend sees them: plain data, with every name and limit worked out."""
+
+import enum
+import hashlib
+from decimal import Context, Decimal
+from math import isfinite
+from typing import TYPE_CHECKING, Any, Literal
+
+import attrs
+
+if TYPE_CHECKING:
+    from keelstore.spi.plans import Predicate
+
+MAX_INT = 2**63 - 1
+MAX_NAME_LENGTH = 63
+#: Ordering looks at this much of a text, and a key or unique index holds no more.
+MAX_SORTED_LENGTH = 640
+#: Decimal arithmetic must not depend on the host program's context.
+EXACT = Context(prec=65)
+
+OnDelete = Literal["restrict", "cascade", "set_null"]
+
+
+class Kind(enum.StrEnum):
+    """The stored types. An enum arrives as its value, and a document as JSON text."""
+
+    TEXT = "text"
+    INT = "int"
+    FLOAT = "float"
+    BOOL = "bool"
+    BYTES = "bytes"
+    UUID = "uuid"
+    DATE = "date"
+    DATETIME = "datetime"
+    DECIMAL = "decimal"
+    JSON = "json"
+
+
+@attrs.frozen(kw_only=True, cache_hash=True)
+class Column:
+    field: str
+    name: str
+    position: int
+    kind: Kind
+    nullable: bool = False
+    max_len: int | None = None
+    digits: int = 0
+    scale: int = 0
+    choices: tuple[Any, ...] = ()
+    default: Any = None
+    auto: bool = False
+    doc: str | None = None
+
+    @property
+    def generated(self) -> bool:
+        """Whether this is a key that the backend generates."""
+        return self.auto and self.kind is Kind.INT
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a value may be too long to sort or index whole."""
+        return self.kind in (Kind.TEXT, Kind.BYTES) and (
+            self.max_len is None or self.max_len > MAX_SORTED_LENGTH
+        )
+
+    def admits(self, value: Any) -> bool:
+        """Whether a value of the right kind is within the column's limits."""
+        if value is None:
+            return self.nullable
+        if self.max_len is not None:
+            return len(value) <= self.max_len
+        if self.kind is Kind.INT:
+            return bool(abs(value) <= MAX_INT)
+        if self.kind is Kind.DECIMAL:
+            return bool(value.copy_abs() < Decimal(10 ** (self.digits - self.scale)))
+        return self.kind is not Kind.FLOAT or isfinite(value)
+
+
+@attrs.frozen
+class IndexTerm:
+    column: Column
+    descending: bool = False
+    #: Set where an engine that limits index entries must index only this much of the value.
+    prefix: int | None = None
+
+
+@attrs.frozen
+class IndexSpec:
+    name: str
+    terms: tuple[IndexTerm, ...]
+    unique: bool = False
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(term.column for term in self.terms)
+
+    def ending_with(self, key: tuple[Column, ...]) -> tuple[IndexTerm, ...]:
+        """The terms, then the rest of the key in the direction of the last one."""
+        descending, held = self.terms[-1].descending, self.columns
+        return (*self.terms, *(IndexTerm(c, descending) for c in key if c not in held))
+
+
+@attrs.frozen
+class RefSpec:
+    name: str
+    columns: tuple[Column, ...]
+    target: str
+    target_columns: tuple[Column, ...]
+    on_delete: OnDelete
+
+
+@attrs.frozen
+class CheckSpec:
+    name: str
+    #: The name that `CheckViolation` reports.
+    label: str
+    #: Holds only constants, and is true or false for every row, never unknown.
+    condition: "Predicate"
+
+
+@attrs.frozen(eq=False)
+class TableSpec:
+    """A table. Where a row breaks several constraints, the first in this order is reported:
+
+    a column's limits, `checks`, `uniques`, `refs`.
+    """
+
+    name: str
+    #: The declared name, without prefixes, which errors report.
+    label: str
+    columns: tuple[Column, ...]
+    primary: IndexSpec
+    indexes: tuple[IndexSpec, ...] = ()
+    refs: tuple[RefSpec, ...] = ()
+    checks: tuple[CheckSpec, ...] = ()
+
+    @property
+    def key(self) -> tuple[Column, ...]:
+        return self.primary.columns
+
+    @property
+    def uniques(self) -> tuple[IndexSpec, ...]:
+        return (self.primary, *(index for index in self.indexes if index.unique))
+
+    @property
+    def self_refs(self) -> tuple[RefSpec, ...]:
+        return tuple(ref for ref in self.refs if ref.target == self.name)
+
+
+def fit_name(name: str) -> str:
+    """Shorten a generated name to what every engine keeps, without making two alike."""
+    if len(name) <= MAX_NAME_LENGTH:
+        return name
+    return f"{name[: MAX_NAME_LENGTH - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -1,0 +1,1 @@
+"""Configuration, transactions, repositories and queries."""

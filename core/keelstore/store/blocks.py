@@ -1,0 +1,137 @@
+"""An open transaction or savepoint, and the rules for the calls that join it."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextvars import Token
+from typing import Any, TypeVar
+
+from keelstore.errors import LockTimeout, StoreError, TransactionAborted, UsageError
+from keelstore.hooks import Operation
+from keelstore.spi.attempts import FATAL
+from keelstore.spi.backend import Mode, Session
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+
+class Ended(Exception):
+    """The block ended while a call waited for its turn."""
+
+
+class Block:
+    def __init__(
+        self, session: Session, mode: Mode, parent: "Block | None", patience: float
+    ) -> None:
+        self.session = session
+        self.mode: Mode = parent.mode if parent else mode
+        self.parent = parent
+        self.root: Block = parent.root if parent else self
+        #: Callers share one session, so they take turns.
+        self.lock: threading.RLock = parent.lock if parent else threading.RLock()
+        self.child: Block | None = None
+        self.doom: BaseException | None = None
+        self.open = True
+        self.committed = False
+        self.written: set[str] = set()
+        self.token: Token[Block | None] | None = None
+        self.process = os.getpid()
+        self._thread = threading.get_ident()
+        self._patience = patience
+        self._child_ended: threading.Condition | None = None
+
+    def run(self, operation: Operation, work: Callable[[Session, A], R], argument: A) -> R:
+        with self.lock:
+            if self.child or self.doom or not self.open:
+                self._await_turn()
+            if operation.writes:
+                if self.mode is Mode.SNAPSHOT:
+                    raise UsageError(f"A snapshot only reads. Call `{operation.name}` outside it.")
+                self.written.add(operation.table)
+            try:
+                return work(self.session, argument)
+            except BaseException as error:
+                self._fail(error)
+                raise
+
+    def nest(self, mode: Mode) -> "Block":
+        with self.lock:
+            self._await_turn()
+            if (mode is Mode.SNAPSHOT) != (self.mode is Mode.SNAPSHOT):
+                raise UsageError(
+                    "A snapshot and a transaction cannot nest. End one before the other."
+                )
+            try:
+                self.session.begin(mode)
+            except BaseException as error:
+                self.root._fail(error)
+                raise
+            self.child = Block(self.session, mode, self, self._patience)
+            return self.child
+
+    def end(self, error: BaseException | None) -> None:
+        """Commit, unless there is an error or the block is doomed."""
+        with self.lock:
+            if self.child:
+                # Its owner has not finished, so what it wrote cannot be kept or told apart.
+                self.child.end(TransactionAborted())
+            if not self.open:
+                if error is None:
+                    raise TransactionAborted from self.doom
+                return
+            try:
+                if error is None and self.doom is None:
+                    self._commit()
+            finally:
+                self._close()
+            if error is None and not self.committed:
+                raise TransactionAborted from self.doom
+
+    def _commit(self) -> None:
+        try:
+            self.session.commit()
+        except BaseException as error:
+            self.root._fail(error)
+            raise
+        self.committed = True
+
+    def _close(self) -> None:
+        self.open = False
+        if self.parent is None:
+            self.session.release()
+            return
+        self.parent.child = None
+        if self.parent._child_ended:
+            self.parent._child_ended.notify_all()
+        if self.committed:
+            self.parent.written |= self.written
+        elif self.root.doom is None:
+            try:
+                self.session.rollback()
+            except StoreError as error:
+                self.root._fail(error)
+
+    def _await_turn(self) -> None:
+        # A call from outside a nested block must not land in it, where a rollback would undo it.
+        if self.child:
+            if self.child._thread == threading.get_ident():
+                raise UsageError(
+                    "Another task of this thread has a nested block open in this transaction. "
+                    "Use that block's `tx`, or wait until it ends."
+                )
+            self._child_ended = self._child_ended or threading.Condition(self.lock)
+            if not self._child_ended.wait_for(lambda: self.child is None, self._patience):
+                self._fail(error := LockTimeout())
+                raise error
+        if not self.open:
+            raise Ended
+        if self.doom:
+            raise TransactionAborted from self.doom
+
+    def _fail(self, error: BaseException) -> None:
+        # After an interrupt, no one knows what the connection was doing.
+        fatal = isinstance(error, FATAL) or not isinstance(error, Exception)
+        block: Any = self.root if fatal else self
+        while block:
+            block.doom = block.doom or error
+            block = block.child

@@ -1,0 +1,112 @@
+"""Plans for deleting rows, and the cascades that engines cannot be left to do."""
+
+from collections.abc import Sequence
+from graphlib import TopologicalSorter
+from typing import Any
+
+from keelstore.query import logic
+from keelstore.query.bind import Binder
+from keelstore.spi import plans
+from keelstore.spi.attempts import atomic
+from keelstore.spi.backend import Session
+from keelstore.spi.tables import RefSpec
+from keelstore.store import selects
+from keelstore.store.model import Model, Prepared
+
+
+def by_key(model: Model) -> Prepared[plans.Delete]:
+    binder = Binder(model.fields)
+    return model.prepare(
+        plans.Delete(model.spec, selects.equal_to_params(model.key, binder)), binder
+    )
+
+
+def by_condition(model: Model, selection: selects.Selection) -> Prepared[plans.Delete]:
+    binder = selects.binder_for(model)
+    return model.prepare(plans.Delete(model.spec, selects.bind_where(selection, binder)), binder)
+
+
+def _reached(root: Model) -> list[Model]:
+    """The tables that lose rows when the root does, parents first."""
+    parents: dict[Model, list[Model]] = {root: []}
+    queue = [root]
+    for model in queue:
+        for child, ref in model.referrers:
+            if ref.on_delete == "cascade":
+                queue += [] if child in parents else [child]
+                parents.setdefault(child, []).append(model)
+    return list(TopologicalSorter(parents).static_order())
+
+
+def needs_steps(root: Model) -> bool:
+    """Whether the engine's own cascade would not do.
+
+    Where doomed rows refer to each other, each engine meets them in its own order. And no
+    engine updates a `touch` field when it clears a reference.
+    """
+    reached = _reached(root)
+    return any(
+        ref.on_delete != "cascade" and (child in reached or _is_touched(child, ref))
+        for model in reached
+        for child, ref in model.referrers
+    )
+
+
+def _is_touched(child: Model, ref: RefSpec) -> bool:
+    return ref.on_delete == "set_null" and child.table.touch is not None
+
+
+def steps(root: Model) -> tuple[list[plans.Update], list[plans.Delete]]:
+    """Plans that clear references, then delete children first. They take keys and the time."""
+    doomed: dict[Model, plans.Predicate] = {root: root.key_among(0)}
+    clears = []
+    if not root.planned(needs_steps):
+        return [], [plans.Delete(root.spec, doomed[root])]
+    reached = _reached(root)
+    for model in reached:
+        for child, ref in model.referrers:
+            targets = plans.Select(model.spec, ref.target_columns, doomed[model])
+            referring = plans.In(tuple(map(plans.Stored, ref.columns)), targets)
+            cleared = tuple(plans.Change(c, plans.Const(c, None)) for c in ref.columns)
+            if ref.on_delete == "cascade":
+                doomed[child] = logic.any_of(doomed.get(child, plans.FALSE), referring)
+            elif _is_touched(child, ref):
+                touch = child.fields[child.table.touch or ""].column
+                touched = plans.Change(touch, plans.Param(touch, 1))
+                clears.append(plans.Update(child.spec, (*cleared, touched), referring))
+            elif child is model:
+                where = doomed[model] if ref.on_delete == "restrict" else referring
+                clears.append(plans.Update(child.spec, cleared, where))
+    return clears, [plans.Delete(model.spec, doomed[model]) for model in reversed(reached)]
+
+
+def delete_key(session: Session, model: Model, key: Any) -> int:
+    if model.planned(needs_steps):
+        with atomic(session):
+            return _delete_keys(session, model, [key])
+    prepared: Prepared[plans.Delete] = model.planned(by_key)
+    return session.delete(prepared.plan, prepared.bind(model.key_parts(key)))
+
+
+def delete_matching(
+    session: Session, model: Model, selection: selects.Selection, values: tuple[Any, ...]
+) -> int:
+    keys: Prepared[plans.Select] = model.planned(selects.rows, selection, model.spec.key)
+    params = keys.bind(values)
+    if not selection.is_cut and not model.planned(needs_steps):
+        return model.planned(by_condition, selection).apply(session.delete, params)  # type: ignore[no-any-return]
+    with atomic(session):
+        found = model.read_values(model.spec.key, keys.select(session, params))
+        return _delete_keys(session, model, found) if found else 0
+
+
+def _delete_keys(session: Session, model: Model, keys: Sequence[Any]) -> int:
+    clears, deletes = model.planned(steps)
+    encoded = model.encode_keys(keys)
+    for clear in clears:
+        last = clear.changes[-1]
+        encode = model.codec(last.column).encode or (lambda time: time)
+        touched = isinstance(last.value, plans.Param)
+        session.update(clear, (encoded, encode(model.now())) if touched else (encoded,))
+    counts = [session.delete(plan, (encoded,)) for plan in deletes]
+    return counts[-1]

@@ -1,0 +1,159 @@
+"""One table in one store: its generated functions and its cached plans."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import cache, cached_property, lru_cache
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+import attrs
+
+from keelstore.errors import InvalidValue
+from keelstore.hooks import Operation
+from keelstore.query.bind import Binder
+from keelstore.schema import codegen
+from keelstore.schema.declarations import Table
+from keelstore.schema.fields import Field
+from keelstore.schema.layout import Placed
+from keelstore.spi import plans
+from keelstore.spi.backend import Backend, Codec, Params, Row, Session
+from keelstore.spi.tables import Column, Kind, RefSpec, TableSpec
+
+P = TypeVar("P")
+R = TypeVar("R")
+
+_CACHED_PLANS = 512
+_READS = (
+    "get",
+    "get_many",
+    "all",
+    "first",
+    "count",
+    "exists",
+    "values",
+    "stream",
+    "page",
+    "aggregate",
+)
+_WRITES = (
+    "add",
+    "add_many",
+    "add_missing",
+    "get_or_add",
+    "upsert",
+    "update",
+    "update_many",
+    "delete",
+    "claim",
+)
+
+
+@attrs.frozen
+class Prepared(Generic[P]):
+    """A plan, and the function that turns a call's constants into its parameters."""
+
+    plan: P
+    bind: Callable[[Sequence[Any]], Params]
+    #: The fields to name if the engine finds a value invalid, since not all say which it was.
+    suspects: tuple[Field, ...]
+
+    def select(self: "Prepared[plans.Select]", session: Session, params: Params) -> Sequence[Row]:
+        return self.apply(session.select, params)
+
+    def apply(self, method: Callable[..., R], *arguments: Any) -> R:
+        """Call a session's method with the plan."""
+        try:
+            return method(self.plan, *arguments)
+        except InvalidValue as error:
+            labels = " or ".join(dict.fromkeys(f"`{field.label}`" for field in self.suspects))
+            raise InvalidValue(
+                self.suspects[0].name,
+                f"A value worked out for {labels} is out of range, too long, or None where one "
+                "is required. Guard the expression with a condition, `when` or `coalesce`.",
+            ) from (error.__cause__ or error)
+
+
+class Model:
+    def __init__(
+        self,
+        table: Table,
+        spec: TableSpec,
+        codec: Callable[[Column], Codec],
+        now: Callable[[], datetime],
+    ) -> None:
+        self.table = table
+        self.spec = spec
+        self.fields = table.fields
+        self.codec = codec
+        self.now = now
+        self.key = [table.fields[name] for name in table.key]
+        self.auto = [field for field in table.fields.values() if field.column.auto]
+        self.needs_time = any(field.column.kind is Kind.DATETIME for field in self.auto)
+        #: The tables that refer to this one.
+        self.referrers: list[tuple[Model, RefSpec]] = []
+        self.operations = {n: Operation(n, table.name, n in _WRITES) for n in _READS + _WRITES}
+        #: `planned(planner, *shapes)` is `planner(self, *shapes)`, remembered.
+        self.planned: Callable[..., Any] = lru_cache(_CACHED_PLANS)(
+            lambda planner, *shapes: planner(self, *shapes)
+        )
+
+    @cached_property
+    def encode(self) -> Callable[[Iterable[Any], datetime | None], list[Params]]:
+        return codegen.make_encoder(self.fields, self.spec, [*map(self.codec, self.spec.columns)])
+
+    @cached_property
+    def decode(self) -> Callable[[Iterable[Row]], list[Any]]:
+        return codegen.make_decoder(self.fields, [*map(self.codec, self.spec.columns)])
+
+    @cached_property
+    def fill(self) -> Callable[[Any, int | None, datetime | None], Any]:
+        return codegen.make_filler(self.fields)
+
+    def prepare(self, plan: P, binder: Binder) -> Prepared[P]:
+        suspects = binder.calculated or [slot.field for slot in binder.slots] or self.key
+        return Prepared(plan, codegen.make_binder(binder.slots, self.codec), tuple(suspects))
+
+    def key_parts(self, key: Any) -> tuple[Any, ...]:
+        if len(self.key) == 1:
+            return (key,)
+        if isinstance(key, tuple) and len(key) == len(self.key):
+            return key
+        names = ", ".join(self.table.key)
+        raise self.key[0].invalid(f"is part of a composite key. Give the tuple ({names})")
+
+    def key_among(self, index: int) -> plans.In:
+        """Whether the key is in the list of `encode_keys`, given as the parameter at `index`."""
+        key = self.spec.key
+        return plans.In(tuple(map(plans.Stored, key)), plans.Param(key[0], index))
+
+    def encode_keys(self, keys: Sequence[Any]) -> list[Any]:
+        parts = zip(*map(self.key_parts, keys), strict=True)
+        lists = [
+            f.operands(p, self.codec(f.column).encode) for f, p in zip(self.key, parts, strict=True)
+        ]
+        return lists[0] if len(lists) == 1 else list(zip(*lists, strict=True))
+
+    def by_key(self, rows: Sequence[Row]) -> dict[Any, Any]:
+        entities = self.decode(rows)
+        return dict(zip(map(attrgetter(*self.table.key), entities), entities, strict=True))
+
+    def read_values(self, columns: Sequence[Column], rows: Sequence[Row]) -> list[Any]:
+        """Rows of some columns as the entity's values: bare if there is one column, else tuples."""
+        lists = []
+        for position, column in enumerate(columns):
+            values = [row[position] for row in rows]
+            for step in filter(None, (self.codec(column).decode, self.fields[column.field].read)):
+                values = [None if value is None else step(value) for value in values]
+            lists.append(values)
+        return lists[0] if len(lists) == 1 else list(zip(*lists, strict=True))
+
+
+def make_models(
+    tables: Mapping[Placed, TableSpec], backend: Backend, now: Callable[[], datetime]
+) -> dict[type, Model]:
+    codec = cache(backend.codec)
+    models = {spec.name: Model(placed.table, spec, codec, now) for placed, spec in tables.items()}
+    for model in models.values():
+        for ref in model.spec.refs:
+            models[ref.target].referrers.append((model, ref))
+    return {model.table.entity: model for model in models.values()}

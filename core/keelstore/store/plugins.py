@@ -1,0 +1,161 @@
+"""Loading plugins, and asking them for what they offer."""
+
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+from keelstore import hooks
+from keelstore.errors import ConfigError, StoreError, suggest
+from keelstore.spi.backend import Backend, Session
+
+if TYPE_CHECKING:
+    from keelstore.schema.declarations import Schema
+    from keelstore.store.config import Config
+
+
+class MissingDriver(ConfigError):
+    """A backend's driver is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str, distribution: str = "keelstore") -> Iterator[None]:
+    """Put this round the import of a driver, so that its absence names the extra to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingDriver(
+            f"This backend's driver cannot be imported ({error}). "
+            f"Install the `{extra}` extra: {distribution}[{extra}]."
+        ) from error
+
+
+class Plugins:
+    """One store's plugins: the installed ones, and any others that it was given."""
+
+    def __init__(self, extra: Iterable[object] = ()) -> None:
+        self.manager = pluggy.PluginManager("keelstore")
+        self.manager.add_hookspecs(hooks)
+        #: The plugins that could not be loaded or asked, by name.
+        self.failures: dict[str, Exception] = {}
+        self._origins: dict[str, str] = {}
+        for entry in entry_points(group="keelstore"):
+            name = (
+                entry.name if entry.name not in self._origins else f"{entry.name} ({entry.value})"
+            )
+            self._origins[name] = f"{entry.dist.name} {entry.dist.version}" if entry.dist else ""
+            try:
+                self._register(entry.load(), name)
+            except Exception as error:
+                self.failures[name] = error
+        for plugin in extra:
+            name = getattr(plugin, "__name__", type(plugin).__name__)
+            try:
+                self._register(
+                    plugin, f"{name}#{id(plugin):x}" if self.manager.has_plugin(name) else name
+                )
+            except Exception as error:
+                raise ConfigError(f"The plugin `{name}` is not valid: {error}") from error
+
+    def _register(self, plugin: object, name: str) -> None:
+        if self.manager.is_registered(plugin):
+            return
+        try:
+            self.manager.register(plugin, name)
+            self.manager.check_pending()
+        except Exception:
+            self.manager.unregister(name=name)
+            raise
+
+    def answers(self, hook: str) -> Iterator[tuple[str, Any]]:
+        """Each plugin's name and answer. They are asked one by one, so that one can fail alone."""
+        for implementation in getattr(self.manager.hook, hook).get_hookimpls():
+            try:
+                answer = implementation.function()
+            except Exception as error:
+                self.failures[implementation.plugin_name] = error
+            else:
+                if answer:
+                    yield implementation.plugin_name, answer
+
+    def _offered(self, hook: str, what: str, name: str) -> tuple[str, Any]:
+        answers = list(self.answers(hook))
+        offers = [(plugin, answer[name]) for plugin, answer in answers if name in answer]
+        if len(offers) == 1:
+            return offers[0]
+        if offers:
+            rivals = " and ".join(self._describe(plugin) for plugin, _ in offers)
+            raise ConfigError(f"The {what} `{name}` is offered by {rivals}. Remove one.")
+        if failure := self.failures.get(plugin := name.partition("+")[0]):
+            raise self._broken(plugin, failure) from failure
+        hint = suggest(name, [offer for _, answer in answers for offer in answer])
+        for plugin, failure in self.failures.items():
+            hint += f" {self._broken(plugin, failure)}"
+        raise ConfigError(f"No plugin offers the {what} `{name}`. {hint}") from failure
+
+    def _describe(self, plugin: str) -> str:
+        origin = self._origins.get(plugin)
+        return f"`{plugin}` (from {origin})" if origin else f"`{plugin}`"
+
+    def _broken(self, plugin: str, error: Exception) -> ConfigError:
+        return ConfigError(f"The plugin {self._describe(plugin)} failed to load: {error!r}.")
+
+    def backend(self, config: "Config") -> Backend:
+        factory: Callable[[Config], Backend]
+        plugin, factory = self._offered("keelstore_backends", "URL scheme", config.url.scheme)
+        try:
+            backend = factory(config)
+        except StoreError:
+            raise
+        except Exception as error:
+            raise self._broken(plugin, error) from error
+        try:
+            self._require_protocol(plugin, backend, Backend)
+            session = backend.session()
+            getattr(session, "release", lambda: None)()
+            self._require_protocol(plugin, session, Session)
+        except BaseException:
+            getattr(backend, "close", lambda: None)()
+            raise
+        return backend
+
+    def _require_protocol(self, plugin: str, instance: object, protocol: type) -> None:
+        members = [
+            name for name in {**protocol.__annotations__, **vars(protocol)} if name[0] != "_"
+        ]
+        # A class that inherits from the protocol has every method, but only as an empty stub.
+        lacking = [
+            name
+            for name in members
+            if not hasattr(instance, name)
+            or getattr(type(instance), name, None) is vars(protocol).get(name, protocol)
+        ]
+        if lacking:
+            raise ConfigError(
+                f"The plugin {self._describe(plugin)} has a {protocol.__name__} that lacks "
+                f"{', '.join(f'`{name}`' for name in lacking)}. Implement the whole protocol."
+            )
+
+    def schema(self, wanted: "Schema | str") -> "Schema":
+        """A schema, given itself, by its registered name, or as `module:attribute`."""
+        from keelstore.schema.declarations import Schema
+
+        found: object = wanted
+        if isinstance(found, str) and ":" not in found:
+            _, found = self._offered("keelstore_schemas", "schema", found)
+        if isinstance(found, str):
+            try:
+                found = pkgutil.resolve_name(found)
+            except (ImportError, AttributeError, ValueError) as error:
+                raise ConfigError(
+                    f"The schema `{wanted}` cannot be imported: {error}. "
+                    "Write it as `module:attribute`, with the module on Python's path."
+                ) from error
+        if isinstance(found, Schema):
+            return found
+        raise ConfigError(
+            f"`schemas` takes `Schema` objects or their names, and {wanted!r} is not one."
+        )

@@ -1,0 +1,201 @@
+"""The one implementation of `Query`."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, Generic, NoReturn, TypeVar
+
+from keelstore.errors import UsageError
+from keelstore.protocols import Page
+from keelstore.query.expressions import (
+    Col,
+    Condition,
+    Expr,
+    Measure,
+    Ordering,
+    Subquery,
+    as_condition,
+    as_slot,
+    count,
+)
+from keelstore.spi import plans
+from keelstore.spi.backend import Mode, Row, Session
+from keelstore.store import deletes, paging, selects, updates
+from keelstore.store.aggregates import StoreGroups, whole_number
+from keelstore.store.model import Model, Prepared
+from keelstore.store.runner import Runner
+from keelstore.store.selects import Selection
+
+E = TypeVar("E")
+V = TypeVar("V")
+
+STREAM_BATCH = 1_000
+_EVERYTHING = Selection()
+
+
+class StoreQuery(Generic[E]):
+    __slots__ = ("_model", "_runner", "_selection", "_values")
+
+    def __init__(
+        self,
+        model: Model,
+        runner: Runner,
+        selection: Selection = _EVERYTHING,
+        values: tuple[Any, ...] = (),
+    ) -> None:
+        self._model = model
+        self._runner = runner
+        self._selection = selection
+        self._values = values
+
+    def __repr__(self) -> str:
+        return f"<Query of {self._model.table.name}>"
+
+    def __bool__(self) -> NoReturn:
+        raise UsageError("A query is not a bool. Ask `exists()`.")
+
+    def where(self, *conditions: Condition) -> "StoreQuery[E]":
+        (where, order, limit, offset), values = self._selection, self._values
+        for condition in map(as_condition, conditions):
+            where += (condition.shape,)
+            values += condition.values
+        return StoreQuery(self._model, self._runner, Selection(where, order, limit, offset), values)
+
+    def order_by(self, *terms: Col[Any] | Ordering) -> "StoreQuery[E]":
+        where, _, limit, offset = self._selection
+        order = tuple([t.shape if type(t) is Ordering else (as_slot(t), False) for t in terms])
+        return self._with(Selection(where, order, limit, offset))
+
+    def limit(self, count: int) -> "StoreQuery[E]":
+        where, order, _, offset = self._selection
+        return self._with(Selection(where, order, whole_number(count, "limit"), offset))
+
+    def offset(self, count: int) -> "StoreQuery[E]":
+        return self._with(self._selection._replace(offset=whole_number(count, "offset")))
+
+    def _with(self, selection: Selection) -> "StoreQuery[E]":
+        return StoreQuery(self._model, self._runner, selection, self._values)
+
+    def _read(self, operation: str, prepared: Prepared[plans.Select], *more: Any) -> Sequence[Row]:
+        params = prepared.bind(self._values) + more
+        return self._runner.run(self._model.operations[operation], prepared.select, params)
+
+    def _at_most_one(self) -> Selection:
+        where, order, limit, offset = self._selection
+        return Selection(where, order, 0 if limit == 0 else 1, offset)
+
+    def all(self) -> list[E]:
+        model = self._model
+        return model.decode(self._read("all", model.planned(selects.rows, self._selection)))
+
+    def first(self) -> E | None:
+        model = self._model
+        rows = self._read("first", model.planned(selects.rows, self._at_most_one()))
+        return model.decode(rows)[0] if rows else None
+
+    def exists(self) -> bool:
+        return bool(self._read("exists", self._model.planned(selects.any_row, self._at_most_one())))
+
+    def count(self) -> int:
+        return int(self._groups().aggregate(rows=count()).read("count")[0].rows)
+
+    def values(self, *columns: Col[Any]) -> list[Any]:
+        model = self._model
+        chosen = tuple(model.fields.in_slot(as_slot(column)).column for column in columns)
+        if not chosen:
+            raise UsageError("`values` needs at least one field, such as `col(Run.agent)`.")
+        rows = self._read("values", model.planned(selects.rows, self._selection, chosen))
+        return model.read_values(chosen, rows)
+
+    def select(self, column: Col[V]) -> Subquery[V]:
+        return Subquery((self._model, self._selection, as_slot(column)), self._values)
+
+    def _groups(self) -> StoreGroups:
+        return StoreGroups(self._model, self._runner, self._selection, self._values)
+
+    def aggregate(self, **named: Measure[Any]) -> Any:
+        return self._groups().aggregate(**named).all()[0]
+
+    def group_by(self, *columns: Col[Any], **named: Expr[Any]) -> StoreGroups:
+        return self._groups().by(columns, named)
+
+    def page(self, size: int, after: str | None = None) -> Page[E]:
+        if self._selection.is_cut:
+            raise UsageError("`page` takes the place of `limit` and `offset`. Remove them.")
+        model = self._model
+        selection = self._selection._replace(limit=whole_number(size, "size", lowest=1) + 1)
+        first: Prepared[plans.Select] = model.planned(selects.rows, selection)
+        if after is None:
+            items = model.decode(self._read("page", first))
+        else:
+            items = self._after("page", selection, paging.read_cursor(model, first.plan, after))
+        if len(items) <= size:
+            return Page(items, None)
+        position = paging.position_of(items[size - 1], first.plan.order)
+        return Page(items[:size], paging.write_cursor(model, first.plan, position))
+
+    def _after(self, operation: str, selection: Selection, position: paging.Position) -> list[E]:
+        model = self._model
+        ranges = model.planned(paging.ranges_after, selection, tuple(v is None for v in position))
+        if not ranges:
+            return []
+        params = ranges[0].bind((*self._values, *(v for v in position if v is not None)))
+        return model.decode(
+            self._runner.run(model.operations[operation], paging.read_ranges, (ranges, params))
+        )
+
+    def stream(self) -> Iterator[E]:
+        whole: Prepared[plans.Select] = self._model.planned(selects.rows, self._selection)
+        # Refuses a bad value now, not when the first row is drawn.
+        whole.bind(self._values)
+        batches = self._walk_index() if selects.serving_index(whole.plan) else self._walk_keys()
+        return islice(chain.from_iterable(batches), self._selection.limit)
+
+    def _walk_index(self) -> Iterator[list[E]]:
+        model, limit = self._model, self._selection.limit
+        selection = self._selection._replace(limit=min(STREAM_BATCH, limit or STREAM_BATCH))
+        first: Prepared[plans.Select] = model.planned(selects.rows, selection)
+        batch = model.decode(self._read("stream", first))
+        while len(batch) == selection.limit:
+            # Taken first, because the caller may change an entity that is not frozen.
+            position = paging.position_of(batch[-1], first.plan.order)
+            yield batch
+            batch = self._after("stream", selection._replace(offset=0), position)
+        yield batch
+
+    def _walk_keys(self) -> Iterator[list[E]]:
+        model, key = self._model, self._model.spec.key
+        rows = self._read("stream", model.planned(selects.rows, self._selection, key))
+        fetch = model.planned(selects.by_keys, Selection(self._selection.where))
+        for at in range(0, len(rows), STREAM_BATCH):
+            keys = model.read_values(key, rows[at : at + STREAM_BATCH])
+            yield self._arranged(keys, self._read("stream", fetch, model.encode_keys(keys)))
+
+    def _arranged(self, keys: Sequence[Any], rows: Sequence[Row]) -> list[E]:
+        found = self._model.by_key(rows)
+        return [found[key] for key in keys if key in found]
+
+    def update(self, /, **changes: Any) -> int:
+        def work(session: Session, model: Model) -> int:
+            return updates.update_matching(session, model, changes, self._selection, self._values)
+
+        return self._runner.run(self._model.operations["update"], work, self._model)
+
+    def delete(self) -> int:
+        def work(session: Session, model: Model) -> int:
+            return deletes.delete_matching(session, model, self._selection, self._values)
+
+        return self._runner.run(self._model.operations["delete"], work, self._model)
+
+    def claim(self, /, **changes: Any) -> list[E]:
+        def work(session: Session, model: Model) -> list[E]:
+            if (block := self._runner.joined()) and block.mode is Mode.SERIAL:
+                raise UsageError("`claim` cannot be serializable. Call it outside `store.run`.")
+            shape, constants = updates.split(model, changes)
+            free: Prepared[plans.Select] = model.planned(selects.keys_to_claim, self._selection)
+            keys = model.read_values(model.spec.key, free.select(session, free.bind(self._values)))
+            if not updates.update_keys(session, model, shape, constants, keys):
+                return []
+            fetch = model.planned(selects.by_keys, _EVERYTHING)
+            return self._arranged(keys, fetch.select(session, (model.encode_keys(keys),)))
+
+        return self._runner.run_together(self._model.operations["claim"], work, self._model)

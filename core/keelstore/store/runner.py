@@ -1,0 +1,224 @@
+"""Runs each call: in the block that is open, or else by itself, with retries."""
+
+import logging
+import os
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, NoReturn, TypeVar
+
+import pluggy
+
+from keelstore.errors import (
+    StoreError,
+    TransactionAborted,
+    TransactionConflict,
+    Unavailable,
+    UsageError,
+)
+from keelstore.hooks import Operation, hookimpl
+from keelstore.spi.backend import Backend, Mode, Session
+from keelstore.store.blocks import Block, Ended
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+RETRY_SECONDS = 30.0
+_STALE_RETRIES = 2
+_log = logging.getLogger("keelstore")
+#: Its own generator, so that a host's seeded one is neither used nor disturbed.
+_jitter = random.SystemRandom()
+
+
+class _Retries:
+    """Decides whether a failed call runs again, and waits before it does."""
+
+    def __init__(self) -> None:
+        self._deadline = time.monotonic() + RETRY_SECONDS
+        self._pause = 0.002
+        self._stale = 0
+
+    def allow(self, error: BaseException | None) -> bool:
+        if isinstance(error, TransactionAborted):
+            return self.allow(error.__cause__)
+        if isinstance(error, Unavailable):
+            self._stale += 1
+            return self._stale <= _STALE_RETRIES
+        if not isinstance(error, TransactionConflict) or time.monotonic() > self._deadline:
+            return False
+        time.sleep(_jitter.uniform(0, self._pause))
+        self._pause = min(2 * self._pause, 0.25)
+        return True
+
+
+class Link:
+    """What all the runners of one store share."""
+
+    def __init__(self, backend: Backend, patience: float) -> None:
+        self.session: Callable[[], Session] = backend.session
+        self.patience = patience
+        self.current: ContextVar[Block | None] = ContextVar("keelstore_block", default=None)
+        self.wrap: pluggy.HookCaller | None = None
+        self.listeners: list[pluggy.HookImpl] = []
+
+    def attach(self, manager: pluggy.PluginManager) -> None:
+        self.listeners = manager.hook.keelstore_committed.get_hookimpls()
+        if manager.hook.keelstore_operation.get_hookimpls():
+            manager.register(self, "keelstore")
+            self.wrap = manager.hook.keelstore_operation
+
+    @hookimpl(trylast=True)
+    def keelstore_operation(self, proceed: Callable[[], Any]) -> Any:
+        return proceed()
+
+    def announce(self, tables: frozenset[str]) -> None:
+        for listener in self.listeners:
+            try:
+                listener.function(*[tables for _ in listener.argnames])
+            except Exception:
+                _log.exception("The plugin `%s` failed after a commit", listener.plugin_name)
+
+    def close(self) -> None:
+        def refuse() -> NoReturn:
+            raise UsageError("This store is closed. Open it again.")
+
+        self.session = refuse
+
+
+class Runner:
+    """Runs calls for a store or, with a `bound` block, for that block's `tx`."""
+
+    __slots__ = ("_bound", "_link", "run", "run_together")
+
+    def __init__(self, link: Link, bound: Block | None = None) -> None:
+        self._link = link
+        self._bound = bound
+        self.run = self._run
+        self.run_together = self._run_together
+        if wrap := link.wrap:
+            self.run = _wrapped(wrap, self._run)
+            self.run_together = _wrapped(wrap, self._run_together)
+
+    def bound_to(self, block: Block) -> "Runner":
+        return Runner(self._link, block)
+
+    def joined(self) -> Block | None:
+        """The block that a call made here joins."""
+        current, bound = self._link.current, self._bound
+        block = current.get()
+        while block and not block.open and _leave(current, block):
+            block = current.get()
+        if bound:
+            inner = block
+            while inner and inner is not bound:
+                inner = inner.parent
+            block = block if inner else bound
+        while block and not block.open:
+            if not block.committed:
+                raise TransactionAborted from block.doom
+            block = block.parent
+        # A forked child must leave its parent's connection alone.
+        return block if block and block.process == os.getpid() else None
+
+    def _run(self, operation: Operation, work: Callable[[Session, A], R], argument: A) -> R:
+        """Run work that is atomic by itself."""
+        link, retries = self._link, None
+        while True:
+            if (self._bound or link.current.get()) and (block := self.joined()):
+                try:
+                    return block.run(operation, work, argument)
+                except Ended:
+                    continue
+            session = link.session()
+            try:
+                try:
+                    result = work(session, argument)
+                finally:
+                    session.release()
+            except (TransactionConflict, Unavailable) as error:
+                if not (retries := retries or _Retries()).allow(error):
+                    raise
+            else:
+                if link.listeners and operation.writes:
+                    link.announce(frozenset([operation.table]))
+                return result
+
+    def _run_together(
+        self,
+        operation: Operation,
+        work: Callable[[Session, A], R],
+        argument: A,
+        replayable: bool = True,
+    ) -> R:
+        """Run work that needs a transaction round it."""
+        while block := self.joined():
+            with suppress(Ended):
+                return block.run(operation, work, argument)
+        return self.repeat(Mode.WRITE, lambda own: own.run(operation, work, argument), replayable)
+
+    def repeat(self, mode: Mode, work: Callable[[Block], R], replayable: bool = True) -> R:
+        """Run work in a new block, and again after a conflict or a lost connection."""
+        retries, begun = _Retries(), False
+        while True:
+            try:
+                with self.block(mode) as block:
+                    begun = True
+                    return work(block)
+            except StoreError as error:
+                if not (begun and replayable and retries.allow(error)):
+                    raise
+                begun = False
+
+    @contextmanager
+    def block(self, mode: Mode) -> Iterator[Block]:
+        link, block = self._link, self._begin(mode)
+        block.token = link.current.set(block)
+        error = None
+        try:
+            yield block
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            _leave(link.current, block)
+            if block.process == os.getpid():
+                block.end(error)
+        if link.listeners and block.written and block.parent is None:
+            link.announce(frozenset(block.written))
+
+    def _begin(self, mode: Mode) -> Block:
+        while parent := self.joined():
+            with suppress(Ended):
+                return parent.nest(mode)
+        retries = _Retries()
+        while True:
+            session = self._link.session()
+            try:
+                session.begin(mode)
+            except BaseException as error:
+                session.release()
+                if not retries.allow(error):
+                    raise
+            else:
+                return Block(session, mode, None, self._link.patience)
+
+
+def _leave(current: ContextVar[Block | None], block: Block) -> bool:
+    """Take a block out of this context, if this is the context that opened it.
+
+    A framework may end a block from another context, and a task may inherit one.
+    """
+    try:
+        current.reset(block.token)  # type: ignore[arg-type]
+    except (ValueError, RuntimeError):
+        return False
+    return True
+
+
+def _wrapped(wrap: pluggy.HookCaller, run: Callable[..., Any]) -> Any:
+    def wrapped(operation: Operation, *arguments: Any) -> Any:
+        return wrap(operation=operation, proceed=lambda: run(operation, *arguments))
+
+    return wrapped

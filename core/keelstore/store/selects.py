@@ -1,0 +1,146 @@
+"""Plans for reading rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import attrs
+
+from keelstore.errors import UsageError
+from keelstore.query import logic
+from keelstore.query.bind import Binder
+from keelstore.query.expressions import Shape
+from keelstore.schema.fields import Field, Slot
+from keelstore.spi import plans
+from keelstore.spi.access import pinned, walk_direction
+from keelstore.spi.tables import MAX_SORTED_LENGTH, Column, IndexSpec
+from keelstore.store.model import Model, Prepared
+
+
+class Selection(NamedTuple):
+    """The shape of a query."""
+
+    where: tuple[Shape, ...] = ()
+    order: tuple[tuple[Shape, bool], ...] = ()
+    limit: int | None = None
+    offset: int = 0
+
+    @property
+    def is_cut(self) -> bool:
+        return self.limit is not None or self.offset > 0
+
+
+def binder_for(model: Model) -> Binder:
+    def subquery(shape: Shape, outer: Binder) -> tuple[plans.Select, Field]:
+        other, selection, slot = shape
+        if other.codec is not model.codec:
+            raise UsageError("A subquery must come from the same store. Pass its `values` instead.")
+        field = other.fields.in_slot(slot)
+        inner = attrs.evolve(outer, fields=other.fields)
+        return bind_select(
+            other, selection, (field.column,), inner, ordered=selection.is_cut
+        ), field
+
+    return Binder(model.fields, subquery=subquery)
+
+
+def bind_where(selection: Selection, binder: Binder) -> plans.Predicate:
+    return logic.all_of(*map(binder.condition, selection.where))
+
+
+def bind_select(
+    model: Model,
+    selection: Selection,
+    columns: Sequence[Column],
+    binder: Binder,
+    ordered: bool = True,
+) -> plans.Select:
+    where = bind_where(selection, binder)
+    order = _total_order(model, selection, binder, where) if ordered else ()
+    return plans.Select(model.spec, tuple(columns), where, order, selection.limit, selection.offset)
+
+
+def _total_order(
+    model: Model, selection: Selection, binder: Binder, where: plans.Predicate
+) -> tuple[plans.Order, ...]:
+    terms = [(binder.comparable(slot).column, descending) for slot, descending in selection.order]
+    terms += [(column, bool(terms) and terms[-1][1]) for column in model.spec.key]
+    deciding = [
+        set(i.columns) for i in model.spec.uniques if not any(c.nullable for c in i.columns)
+    ]
+    seen, order = set(pinned(where)), []
+    for column, descending in terms:
+        # A term that cannot decide anything would only keep an index from serving the order.
+        if column not in seen and not any(unique <= seen for unique in deciding):
+            value: plans.Value = plans.Stored(column)
+            if column.is_long:
+                value = plans.Prefix(column, value, MAX_SORTED_LENGTH)
+            order.append(plans.Order(value, descending))
+            seen.add(column)
+    return tuple(order)
+
+
+def serving_index(plan: plans.Select) -> IndexSpec | None:
+    """The index that yields the plan's rows in order, and passes over the fewest others."""
+    table, fixed = plan.table, pinned(plan.where)
+    serving = [
+        index
+        for index in (table.primary, *table.indexes)
+        if not any(term.prefix for term in index.terms)
+        and walk_direction(index.ending_with(table.key), plan.order, fixed)
+    ]
+    return max(
+        serving, key=lambda i: (i.columns[0] in fixed, len(fixed.keys() & i.columns)), default=None
+    )
+
+
+def equal_to_params(fields: Sequence[Field], binder: Binder) -> plans.Predicate:
+    params = [binder.param(Slot(field, field.operand)) for field in fields]
+    return logic.all_of(*(plans.Compare("==", plans.Stored(p.column), p) for p in params))
+
+
+# Planners, for `Model.planned`
+
+
+def rows(
+    model: Model, selection: Selection, columns: tuple[Column, ...] = ()
+) -> Prepared[plans.Select]:
+    binder = binder_for(model)
+    return model.prepare(
+        bind_select(model, selection, columns or model.spec.columns, binder), binder
+    )
+
+
+def any_row(model: Model, selection: Selection) -> Prepared[plans.Select]:
+    binder = binder_for(model)
+    return model.prepare(
+        bind_select(model, selection, model.spec.key, binder, ordered=False), binder
+    )
+
+
+def by_unique(model: Model, names: tuple[str, ...]) -> Prepared[plans.Select]:
+    binder = Binder(model.fields)
+    where = equal_to_params([model.fields[name] for name in names], binder)
+    return model.prepare(plans.Select(model.spec, model.spec.columns, where), binder)
+
+
+def by_keys(model: Model, selection: Selection) -> Prepared[plans.Select]:
+    """The rows that match and have one of the keys, which follow the bound parameters."""
+    binder = binder_for(model)
+    where = bind_where(selection, binder)
+    where = logic.all_of(model.key_among(len(binder.slots)), where)
+    return model.prepare(plans.Select(model.spec, model.spec.columns, where), binder)
+
+
+def keys_to_claim(model: Model, selection: Selection) -> Prepared[plans.Select]:
+    if selection.limit is None or selection.offset:
+        raise UsageError("`claim` needs a `limit`, and takes no `offset`.")
+    prepared = rows(model, selection, model.spec.key)
+    plan = prepared.plan
+    if index := serving_index(plan):
+        return attrs.evolve(prepared, plan=attrs.evolve(plan, claim_by=index))
+    names = [column.field for column in pinned(plan.where)]
+    names += ["-" * descending + slot.__name__ for slot, descending in selection.order]
+    raise UsageError(
+        "`claim` needs an index that serves its order, or workers would lock each other out. "
+        f"Add `Index({', '.join(map(repr, names))})`, with a `MaxLen` on any text in it."
+    )

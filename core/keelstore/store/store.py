@@ -1,0 +1,201 @@
+"""`open`, and the `Store` that it returns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Self, TypeVar, Unpack
+
+import attrs
+
+from keelstore.errors import ConfigError, UsageError
+from keelstore.migrate.install import Installer
+from keelstore.protocols import Repository
+from keelstore.schema.declarations import Schema
+from keelstore.schema.layout import lay_out
+from keelstore.spi.backend import Backend, Mode
+from keelstore.store.blocks import Block
+from keelstore.store.config import Config, Settings
+from keelstore.store.model import Model, make_models
+from keelstore.store.plugins import Plugins
+from keelstore.store.repository import StoreRepository
+from keelstore.store.runner import Link, Runner
+
+E = TypeVar("E")
+R = TypeVar("R")
+
+
+def open(
+    url: str | Config | None = None,
+    *,
+    plugins: Iterable[object] = (),
+    clock: Callable[[], datetime] | None = None,
+    **settings: Unpack[Settings],
+) -> "Store":
+    """Open a database, and create the schemas that it lacks.
+
+    With a URL or a `Config`, nothing else is read. With neither, see `Config.load`.
+    """
+    config = Config.of(url, settings)
+    loaded = Plugins(plugins)
+    # Before connecting, so that a bad schema leaves no new file behind.
+    lay_out([*map(loaded.schema, config.schemas)], config.prefix)
+    now = partial(datetime.now, UTC) if clock is None else partial(_read_clock, clock)
+    backend = loaded.backend(config)
+    try:
+        link = Link(backend, config.lock_timeout)
+        link.attach(loaded.manager)
+        return Store(_Shared.of(config, loaded, backend, link, now), Runner(link))
+    except BaseException:
+        backend.close()
+        raise
+
+
+def _read_clock(clock: Callable[[], datetime]) -> datetime:
+    time = clock()
+    if not isinstance(time, datetime) or time.utcoffset() is None:
+        raise ConfigError(f"`clock` must return an aware datetime, and returned {time!r}.")
+    return time.astimezone(UTC)
+
+
+@attrs.frozen
+class _Shared:
+    """What a store and its `tx` views have in common."""
+
+    config: Config
+    plugins: Plugins
+    backend: Backend
+    link: Link
+    now: Callable[[], datetime]
+    schemas: tuple[Schema, ...]
+    models: dict[type, Model]
+    installer: Installer
+
+    @classmethod
+    def of(
+        cls,
+        config: Config,
+        plugins: Plugins,
+        backend: Backend,
+        link: Link,
+        now: Callable[[], datetime],
+    ) -> Self:
+        schemas = tuple(map(plugins.schema, config.schemas))
+        tables = lay_out(schemas, config.prefix)
+        installer = Installer(backend, config, schemas, tables, now)
+        installer.install()
+        return cls(
+            config,
+            plugins,
+            backend,
+            link,
+            now,
+            schemas,
+            make_models(tables, backend, now),
+            installer,
+        )
+
+
+class Store:
+    """An open database. One store serves any number of threads."""
+
+    def __init__(self, shared: _Shared, runner: Runner) -> None:
+        self._shared = shared
+        self._runner = runner
+        self._repositories: dict[type, Repository[Any]] = {}
+
+    def __repr__(self) -> str:
+        return f"<Store {self.config.url}>"
+
+    @property
+    def config(self) -> Config:
+        return self._shared.config
+
+    @property
+    def schemas(self) -> tuple[Schema, ...]:
+        return self._shared.schemas
+
+    @property
+    def durable(self) -> bool:
+        """Whether the data outlives this store."""
+        return self._shared.backend.durable
+
+    @property
+    def shared(self) -> bool:
+        """Whether other processes that open the same URL see the same data."""
+        return self._shared.backend.shared
+
+    def now(self) -> datetime:
+        """The time by the store's clock, in UTC."""
+        return self._shared.now()
+
+    def repo(self, entity: type[E]) -> Repository[E]:
+        """The repository of an entity class."""
+        if not isinstance(entity, type) or entity not in self._shared.models:
+            name = getattr(entity, "__name__", f"a {type(entity).__name__} object")
+            raise UsageError(
+                f"No schema of this store has a table for `{name}`. Add it to `schemas`."
+            )
+        if entity not in self._repositories:
+            self._repositories[entity] = StoreRepository(self._shared.models[entity], self._runner)
+        return self._repositories[entity]
+
+    def transaction(self) -> AbstractContextManager["Store"]:
+        """A block whose writes are all kept or all undone, and which locks the rows that it reads.
+
+        Calls in this context join it. It yields a store that joins it from anywhere.
+        """
+        return self._block(Mode.WRITE)
+
+    def snapshot(self) -> AbstractContextManager["Store"]:
+        """A read-only block that sees the database as it was at its start."""
+        return self._block(Mode.SNAPSHOT)
+
+    @contextmanager
+    def _block(self, mode: Mode) -> Iterator["Store"]:
+        with self._runner.block(mode) as block:
+            yield self._bound_to(block)
+
+    def run(self, function: Callable[["Store"], R]) -> R:
+        """Call `function(tx)` serializably against other `run` calls, again if it conflicts."""
+        self._refuse_in_a_block("run")
+        return self._runner.repeat(Mode.SERIAL, lambda block: function(self._bound_to(block)))
+
+    def with_schemas(self, *schemas: Schema | str, migrate: bool | None = None) -> "Store":
+        """Open other schemas, or other versions, on this store's connections.
+
+        The two stores join each other's blocks, and closing one closes both.
+        """
+        self._refuse_in_a_block("with_schemas")
+        old = self._shared
+        config = attrs.evolve(
+            old.config, schemas=schemas, migrate=old.config.migrate if migrate is None else migrate
+        )
+        return Store(
+            _Shared.of(config, old.plugins, old.backend, old.link, old.now), Runner(old.link)
+        )
+
+    def drop_schemas(self, *schemas: Schema) -> None:
+        """Remove some schemas, or else this store's, with all their tables, rows and versions."""
+        self._refuse_in_a_block("drop_schemas")
+        self._shared.installer.uninstall(schemas or self.schemas)
+
+    def close(self) -> None:
+        """Close every connection. A block that is open keeps its own until it ends."""
+        self._shared.link.close()
+        self._shared.backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _bound_to(self, block: Block) -> "Store":
+        return Store(self._shared, self._runner.bound_to(block))
+
+    def _refuse_in_a_block(self, method: str) -> None:
+        if self._runner.joined():
+            raise UsageError(
+                f"`{method}` needs a transaction of its own. Call it outside the block."
+            )

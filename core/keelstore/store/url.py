@@ -1,0 +1,110 @@
+"""Database URLs. No message here quotes one, since a malformed URL hides its password anywhere."""
+
+import ipaddress
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from urllib.parse import quote, unquote, urlsplit
+
+import attrs
+
+from keelstore.errors import ConfigError, suggest
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Url:
+    """A URL's parts, each percent-decoded once."""
+
+    scheme: str
+    user: str | None = None
+    password: str | None = None
+    host: str | None = None
+    port: int | None = None
+    #: What follows the slash after the host: a database's name, or a file's path.
+    path: str = ""
+    options: Mapping[str, str] = attrs.Factory(dict)
+
+    @classmethod
+    def parse(cls, text: str) -> "Url":
+        text = text.strip()
+        if not (scheme := _SCHEME.match(text)):
+            raise ConfigError(
+                "The URL must start with a scheme, as in `sqlite:///app.db` or "
+                "`postgresql://user@host/app`."
+            )
+        with suppress(ValueError):
+            # Under a neutral scheme, because the library treats some specially.
+            parts = urlsplit("db://" + text[scheme.end() :], allow_fragments=False)
+            pairs = [pair.partition("=") for pair in parts.query.split("&") if pair]
+            options = {_decode(name): _decode(value) for name, _, value in pairs}
+            password = options.pop("password", parts.password and _decode(parts.password))
+            # Then a `/` or `?` in the password has cut the host short.
+            torn = ":" in parts.netloc and "@" in parts.path + parts.query
+            if not torn:
+                return cls(
+                    scheme=scheme[1].lower(),
+                    user=_decode(parts.username or "") or None,
+                    password=password or None,
+                    host=_decode(parts.hostname or "") or None,
+                    port=parts.port,
+                    path=_decode(parts.path[1:]),
+                    options=options,
+                )
+        raise ConfigError(
+            "The URL is malformed. Its form is `scheme://user:password@host:port/database`, the port "
+            "is a number up to 65535, and any `@ / ? # % [ ]` in a part must be percent-encoded. "
+            "A password can also go, as it is, in the `password` setting."
+        )
+
+    def __str__(self) -> str:
+        login = quote(self.user or "", safe="") + (":***" if self.password else "")
+        host = f"[{self.host}]" if ":" in (self.host or "") else quote(self.host or "", safe="")
+        options = "&".join(
+            f"{name}={'***' if 'password' in name else quote(value)}"
+            for name, value in self.options.items()
+        )
+        return "".join(
+            [
+                f"{self.scheme}://",
+                login and f"{login}@",
+                host,
+                f":{self.port}" if self.port else "",
+                self.path and f"/{quote(self.path, safe='/:')}",
+                options and f"?{options}",
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return f"Url({str(self)!r})"
+
+    def allow_options(self, names: Collection[str]) -> None:
+        for name in self.options:
+            if name not in names:
+                raise ConfigError(
+                    f"`{name}` is not an option of {self.scheme} URLs. {suggest(name, names)}"
+                )
+
+    def choice(self, name: str, valid: Collection[str], default: str) -> str:
+        """An option that takes one of a few words, in any case."""
+        value = self.options.get(name, default).lower()
+        if value not in valid:
+            raise ConfigError(
+                f"`{value}` is not a value of the option `{name}`. {suggest(value, valid)}"
+            )
+        return value
+
+    @staticmethod
+    def is_local(host: str | None) -> bool:
+        """Whether a host is this machine: none, a socket's path, `localhost` or a loopback address."""
+        with suppress(ValueError):
+            return ipaddress.ip_address(host or "").is_loopback
+        return not host or host == "localhost" or host.startswith("/")
+
+
+def _decode(part: str) -> str:
+    text = unquote(part, errors="strict")
+    if "\0" in text:
+        raise ValueError
+    return text

@@ -1,0 +1,89 @@
+"""The backends under test, and the servers that they need."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+import servers
+
+EMBEDDED = ["memory", "sqlite", "sqlite-stdlib", "sqlite-wal", "sqlite-memory"]
+BACKENDS = [*EMBEDDED, *servers.SERVERS]
+_not_installed = set()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backends",
+        default=",".join(name for name in BACKENDS if name != "mysql") + ",none",
+        help=f"from {', '.join(BACKENDS)}, and `none` for the tests that need no particular one",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "backends(*names): the backends that a test is about")
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("backends")
+        metafunc.parametrize("backend", marker.args if marker else BACKENDS)
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = set(config.getoption("backends").split(","))
+    if unknown := wanted - {*BACKENDS, "none"}:
+        raise pytest.UsageError(f"Unknown backends: {', '.join(unknown)}")
+    if "KEELSTORE_TEST_MYSQL_URL" in os.environ and "none" in wanted and "mariadb" in wanted:
+        wanted.add("mysql")
+
+    def is_wanted(item):
+        return (
+            getattr(getattr(item, "callspec", None), "params", {}).get("backend", "none") in wanted
+        )
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for message in sorted(_not_installed):
+        terminalreporter.write_line(message, yellow=True)
+
+
+@pytest.fixture(autouse=True)
+def no_settings_from_outside(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("KEELSTORE_") and not name.startswith("KEELSTORE_TEST_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def own_server():
+    """Gives the throwaway server of an engine, and starts it on first use."""
+    started = {}
+
+    def get(engine):
+        try:
+            if engine not in started:
+                started[engine] = stack.enter_context(servers.running(engine))
+        except servers.NotInstalled as error:
+            _not_installed.add(str(error))
+            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+        return started[engine]
+
+    with ExitStack() as stack:
+        yield get
+
+
+@pytest.fixture
+def url(backend, tmp_path, own_server):
+    if backend in servers.SERVERS:
+        return os.environ.get(servers.url_variable(backend)) or own_server(backend).url
+    return {
+        "memory": "memory://",
+        "sqlite": f"sqlite:///{tmp_path}/test.db",
+        "sqlite-stdlib": f"sqlite+stdlib:///{tmp_path}/test.db",
+        "sqlite-wal": f"sqlite:///{tmp_path}/test.db?journal_mode=wal",
+        "sqlite-memory": "sqlite:///:memory:",
+    }[backend]

@@ -1,0 +1,5 @@
+from keelstore_conformance import ConformanceSuite
+
+
+class TestBuiltInBackends(ConformanceSuite):
+    pass
