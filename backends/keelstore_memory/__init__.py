@@ -3,17 +3,9 @@
 To put another store under it, see `keelstore_memory.session`.
 """
 
-from collections.abc import Callable, Mapping
-
-from keelstore.spi import Backend, Config, hookimpl
+from keelstore.spi import hookimpl
 
 
 @hookimpl
-def keelstore_backends() -> Mapping[str, Callable[[Config], Backend]]:
-    return {"memory": _open}
-
-
-def _open(config: Config) -> Backend:
-    from keelstore_memory.backend import MemoryBackend
-
-    return MemoryBackend(config)
+def keelstore_backends() -> dict[str, str]:
+    return {"memory": "keelstore_memory.backend:MemoryBackend"}

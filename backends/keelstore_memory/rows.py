@@ -158,9 +158,11 @@ class Rows:
         self._store(old, new)
         for ref in spec.refs:
             values = values_of(new, ref.columns)
-            if differs(ref.columns) and None not in values:
-                if not self.catalog.table(ref.target).having(ref.target_columns, values):
-                    raise spi.ForeignKeyViolation(spec.label)
+            needs_parent = differs(ref.columns) and None not in values
+            if needs_parent and not self.catalog.table(ref.target).having(
+                ref.target_columns, values
+            ):
+                raise spi.ForeignKeyViolation(spec.label)
         if old is not None and any(differs(index.columns) for index in self._layout.uniques):
             for child, ref in self.catalog.referrers(spec.name):
                 columns = self._own(ref.target_columns)
@@ -189,9 +191,9 @@ class Rows:
             elif orphans:
                 raise spi.ForeignKeyViolation(origin)
 
-    def _own(self, columns: Sequence[Column]) -> list[Column]:
+    def _own(self, columns: Sequence[Column]) -> tuple[Column, ...]:
         by_name = {column.name: column for column in self.spec.columns}
-        return [by_name[column.name] for column in columns]
+        return tuple(by_name[column.name] for column in columns)
 
     def _entry(self, index: IndexSpec, row: Row) -> bytes:
         return self.prefix(

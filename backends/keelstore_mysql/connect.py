@@ -18,7 +18,7 @@ _CONVERSIONS: dict[Any, Any] = {
 }
 
 
-def connect(config: Config) -> "pymysql.Connection[Any]":
+def connect(config: Config) -> Any:
     url = config.url
     url.allow_options(_OPTIONS)
     if not url.path:
@@ -80,6 +80,6 @@ def session_settings(config: Config, collation: str) -> list[str]:
         "sql_safe_updates = 0, sql_auto_is_null = 0, sql_select_limit = 18446744073709551615, "
         "completion_type = 0, "
         # Shorter, and MariaDB would sort long text wrongly without a word.
-        "max_sort_length = 65536, sort_buffer_size = greatest(@@sort_buffer_size, 2097152), "
+        "max_sort_length = 65536, sort_buffer_size = 2097152, "
         f"innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}",
     ]

@@ -17,7 +17,7 @@ from keelstore.spi import (
     plans,
 )
 from keelstore_mysql import literals
-from keelstore_sql import Compiler, Dialect
+from keelstore_sql import Compiler, Dialect, Total
 
 _TYPES = {
     Kind.INT: "BIGINT",
@@ -84,6 +84,12 @@ class MysqlDialect(Dialect):
             return f"CAST({sql} AS DATE)"
         return f"CAST(DATE_FORMAT({sql}, '%Y-%m-%d %H:00:00') AS DATETIME(6))"
 
+    def total(self, sql: str, column: Column) -> Total:
+        if column.kind is not Kind.FLOAT:
+            return super().total(sql, column)
+        # An infinite sum would be sent as 0. Adding to it raises the overflow.
+        return Total(summed := f"coalesce(sum({sql}) + 0e0, 0)", [summed], float)
+
     def select_list(self, values: Sequence[str]) -> str:
         # PyMySQL parses each column in Python. One JSON column is parsed in C.
         return f"JSON_ARRAY({', '.join(values)})"
@@ -101,7 +107,10 @@ class MysqlDialect(Dialect):
         if not plan.changes:
             # Fails as a plain insert would, but with an exclusive lock on the row in the way.
             # The shared lock of a plain one makes rivals deadlock.
-            return f" ON DUPLICATE KEY UPDATE {self.names(plan.table.key[:1])} = (SELECT 1 UNION ALL SELECT 2)"
+            return (
+                f" ON DUPLICATE KEY UPDATE {self.names(plan.table.key[:1])} "
+                "= (SELECT 1 UNION ALL SELECT 2)"
+            )
         if plan.where == plans.TRUE:
             return f" ON DUPLICATE KEY UPDATE {compiler.assignments(plan.changes)}"
         # Each assignment sees those before it, so the first one works out the guard for all.
@@ -148,6 +157,10 @@ class MysqlDialect(Dialect):
                 yield f"{sql} LIKE '________-____-____-____-____________' AND {sql} = lower({sql})"
             case Kind.JSON:
                 yield self.is_json(sql)
+
+    def can_check(self, table: TableSpec, column: Column) -> bool:
+        # The reference itself holds such a column to values that have been checked.
+        return not any(ref.on_delete == "set_null" and column in ref.columns for ref in table.refs)
 
     def is_json(self, sql: str) -> str:
         return f"json_valid({sql})"

@@ -51,18 +51,18 @@ class MysqlWrites(SetSession):
         matched, key = batches.values_of(on.columns), plan.table.key
         stored = self._stored_keys(plan, on, rows)
         count = self._add_new(plan, on, [row for row in rows if matched(row) not in stored], stored)
-        if plan.changes:
+        found = [row for row in rows if matched(row) in stored] if plan.changes else []
+        if found and (update := self.statement(_as_update, plan, on)):
+            self.update_many(update, [row + extra for row in found])
+        elif found:
             # With the stored row's key, the clash is sure to be with that row.
-            found = [
-                _with(row, key, stored[matched(row)]) for row in rows if matched(row) in stored
-            ]
-            self._send(plan, found, extra)
+            self._send(plan, [_with(row, key, stored[matched(row)]) for row in found], extra)
         return count
 
     def _add_new(
         self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], stored: dict[Any, Params]
     ) -> int:
-        """Insert rows that were not there a moment ago. Any that a rival has added go in `stored`."""
+        """Insert rows that were missing just now. Any that a rival has added go in `stored`."""
         matched, count, start = batches.values_of(on.columns), 0, 0
         for size, values in pieces(_joined(rows), "),("):
             piece, start = rows[start : start + size], start + size
@@ -159,6 +159,14 @@ def _update_from_rows(dialect: Dialect, plan: plans.Update) -> Statement:
     return statements.update_from(
         dialect, plan, lambda compiler: f"({{{compiler.number(0)}}}) AS batch"
     )
+
+
+def _as_update(dialect: Dialect, plan: plans.Insert, on: IndexSpec) -> plans.Update | None:
+    """The overwrite as an update, if its guard must see the key that was offered."""
+    if {*map(plans.Incoming, plan.table.key)}.isdisjoint(plans.walk(plan.where)):
+        return None
+    same = [plans.Compare("==", plans.Stored(c), plans.Incoming(c)) for c in on.columns]
+    return plans.Update(plan.table, plan.changes, plans.And((*same, plan.where)))
 
 
 def _lookup(dialect: Dialect, plan: plans.Insert, index: IndexSpec) -> plans.Select:

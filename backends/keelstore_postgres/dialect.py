@@ -1,6 +1,7 @@
 """PostgreSQL's SQL."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from psycopg import sql as psycopg_sql
@@ -33,6 +34,10 @@ def array(number: int, column: Column) -> str:
     return f"${number + 1}::{TYPES[column.kind]}[]"
 
 
+def _part(position: int, rows: Sequence[Sequence[Any]]) -> list[Any]:
+    return [row[position] for row in rows]
+
+
 class PostgresDialect(Dialect):
     # Weaker than FOR UPDATE only in that others may still add rows that refer to these.
     lock = " FOR NO KEY UPDATE"
@@ -59,9 +64,7 @@ class PostgresDialect(Dialect):
         if len(values) == 1:
             return f"{row} = ANY({array(compiler.number(param.index), param.column)})"
         arrays = [
-            array(
-                compiler.number(param.index, lambda rows, n=n: [r[n] for r in rows]), value.column
-            )  # type: ignore[misc]
+            array(compiler.number(param.index, partial(_part, n)), value.column)
             for n, value in enumerate(values)
         ]
         return f"({row}) IN (SELECT * FROM unnest({', '.join(arrays)}))"
@@ -82,7 +85,7 @@ class PostgresDialect(Dialect):
             return sql
         # Postgres alone makes an error of a product too small to tell from zero.
         size = " + ".join(f"ln(abs(nullif({operand}, 0)))" for operand in (left, right))
-        return f"CASE WHEN {size} < {_UNDERFLOW} THEN 0 ELSE {sql} + 0 END"
+        return f"CASE WHEN {size} < {_UNDERFLOW} THEN 0 ELSE {sql} END"
 
     def index_hints(self, compiler: Compiler, node: plans.Compare | plans.In) -> Iterator[str]:
         # An index on a prefix is an index on an expression, which a query must repeat.
@@ -100,7 +103,10 @@ class PostgresDialect(Dialect):
                 yield f"{start} = substr({compiler.value(other)}, 1, {length})"
             elif len(node.values) == 1:
                 members = array(compiler.number(other.index), other.column)
-                yield f"{start} = ANY(ARRAY(SELECT substr(v, 1, {length}) FROM unnest({members}) AS v))"
+                yield (
+                    f"{start} = ANY(ARRAY(SELECT substr(v, 1, "
+                    f"{length}) FROM unnest({members}) AS v))"
+                )
 
     def extreme(self, function: str, sql: str, column: Column) -> str:
         match column.kind:

@@ -65,6 +65,7 @@ class PostgresSession(SetSession):
         self._cursor.format = psycopg.pq.Format.BINARY
         self.start(
             "SET TIME ZONE 'UTC'; SET default_transaction_isolation = 'read committed'; "
+            "SET standard_conforming_strings = on; "
             f"SET lock_timeout = {max(1, round(config.lock_timeout * 1000))}"
         )
         ((self._may_copy,),) = self.run(

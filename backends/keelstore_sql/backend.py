@@ -38,7 +38,8 @@ class SqlBackend:
 
     def exhausted(self) -> StoreError:
         return Unavailable(
-            f"All {self.config.pool_size} connections stayed busy for {self.config.pool_timeout:g} s. "
+            f"All {self.config.pool_size} connections stayed busy for "
+            f"{self.config.pool_timeout:g} s. "
             "Keep blocks short, or raise `pool_size` or `pool_timeout`."
         )
 

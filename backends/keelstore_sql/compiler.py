@@ -28,6 +28,7 @@ class Compiler:
         self.batch = ""
         #: Whether each subquery gets a LIMIT, which makes an engine read it before it writes.
         self.limits_subqueries = False
+        self.inserting = False
         self.sources: dict[Source, int] = {}
 
     @contextmanager
@@ -46,8 +47,10 @@ class Compiler:
         match node:
             case plans.Stored(column):
                 return self.qualifier + dialect.quote(column.name)
-            case plans.Incoming(column):
+            case plans.Incoming(column) if self.inserting:
                 return dialect.incoming(column)
+            case plans.Incoming(column):
+                return self.value(plans.Param(column, column.position))
             case plans.Param(column, index) if self.batch:
                 return dialect.typed(f"{self.batch}.p{index}", column)
             case plans.Param(column, index):
@@ -68,8 +71,8 @@ class Compiler:
                 return (
                     f"CASE WHEN {test} THEN {self._typed(then)} ELSE {self._typed(otherwise)} END"
                 )
-            case plans.Prefix(_, value, length):
-                return f"substr({self.value(value)}, 1, {length})"
+            case plans.Prefix(column, value, length):
+                return dialect.prefix(self.value(value), length, column)
             case plans.Bucket(_, value, unit):
                 return dialect.bucket(self.value(value), unit)
 
@@ -146,7 +149,10 @@ class Compiler:
         with self.reading(select.table, "inner_row"):
             values = [f"{self.stored(c)} AS v{n}" for n, c in enumerate(select.columns)]
             source = f"{self.dialect.quote(select.table.name)} AS inner_row"
-            inner = f"SELECT {', '.join(values)} FROM {source}{self.rows(select, self.limits_subqueries)}"
+            inner = (
+                f"SELECT {', '.join(values)} FROM {source}"
+                f"{self.rows(select, self.limits_subqueries)}"
+            )
         tests = " AND ".join(f"v{n} {test}" for n in range(len(values)))
         return f"SELECT * FROM ({inner}) AS found WHERE {tests}"
 

@@ -66,10 +66,8 @@ def type_check_name(table: TableSpec, column: Column) -> str:
 
 def checks(dialect: Dialect, table: TableSpec) -> Iterator[tuple[str, str]]:
     """The name and condition of each CHECK."""
-    # MySQL allows no check on these. Their values come from the engine, or match a checked one.
-    exempt = {c for ref in table.refs if ref.on_delete == "set_null" for c in ref.columns}
     for column in table.columns:
-        if column not in exempt and not column.generated:
+        if dialect.can_check(table, column):
             sql = dialect.quote(column.name)
             tests = list(dialect.type_checks(sql, column))
             if column.choices:

@@ -81,11 +81,15 @@ class Dialect(ABC):
     def position(self, text: str, needle: str) -> str:
         return f"position({needle} IN {text})"
 
+    def prefix(self, sql: str, length: int, column: Column) -> str:
+        return f"substr({sql}, 1, {length})"
+
     def length(self, sql: str, column: Column) -> str:
         return f"{'char' if column.kind is Kind.TEXT else 'octet'}_length({sql})"
 
     def arithmetic(self, operator: str, left: str, right: str, column: Column) -> str:
-        return f"({left} {operator} {right})"
+        # Adding zero turns a negative zero, which only some engines keep, into the plain one.
+        return f"({left} {operator} {right}{' + 0' * (column.kind is Kind.FLOAT)})"
 
     def no_overflow(self, sql: str, operands: Sequence[str], column: Column) -> str:
         """A whole calculation, made to fail if any step of it overflows."""
@@ -120,7 +124,10 @@ class Dialect(ABC):
         target = f" ON CONFLICT ({self.names(plan.on.columns)})"
         if not plan.changes:
             return f"{target} DO NOTHING"
-        return f"{target} DO UPDATE SET {compiler.assignments(plan.changes)}{compiler.where(plan.where)}"
+        return (
+            f"{target} DO UPDATE SET {compiler.assignments(plan.changes)}"
+            f"{compiler.where(plan.where)}"
+        )
 
     def incoming(self, column: Column) -> str:
         return f"excluded.{self.quote(column.name)}"
@@ -128,7 +135,10 @@ class Dialect(ABC):
     def update(self, compiler: "Compiler", plan: plans.Update, source: str = "") -> str:
         """An update, joined to a `source` of parameters if it has one."""
         assignments = compiler.assignments(plan.changes)
-        return f"UPDATE {compiler.name} SET {assignments}{source and ' FROM ' + source}{compiler.where(plan.where)}"
+        return (
+            f"UPDATE {compiler.name} SET {assignments}{source and ' FROM ' + source}"
+            f"{compiler.where(plan.where)}"
+        )
 
     def names(self, columns: Sequence[Column]) -> str:
         return ", ".join(self.quote(column.name) for column in columns)
@@ -142,6 +152,9 @@ class Dialect(ABC):
     def type_checks(self, sql: str, column: Column) -> Iterator[str]:
         """Conditions that hold other writers to the column's kind, where its type does not."""
         return iter(())
+
+    def can_check(self, table: TableSpec, column: Column) -> bool:
+        return True
 
     def primary_key(self, table: TableSpec) -> str | None:
         return f"CONSTRAINT {self.quote(table.primary.name)} PRIMARY KEY ({self.names(table.key)})"

@@ -58,7 +58,10 @@ def aggregate(dialect: Dialect, plan: plans.Aggregate) -> Statement:
         if measure.where != plans.TRUE:
             sql = f"CASE WHEN {compiler.predicate(measure.where)} THEN {sql} END"
         if measure.value is None or measure.function in ("count", "distinct"):
-            counted = f"count({'DISTINCT ' * (measure.function == 'distinct')}{'*' if sql == '1' else sql})"
+            counted = (
+                f"count({'DISTINCT ' * (measure.function == 'distinct')}"
+                f"{'*' if sql == '1' else sql})"
+            )
             return Total(counted, [counted])
         if measure.function == "sum":
             return dialect.total(sql, measure.value.column)
@@ -89,6 +92,7 @@ def insert(
 ) -> Statement:
     """An insert of one row, or of those that `source` gives the SQL for."""
     compiler, columns = Compiler(dialect, plan.table), inserted(dialect, plan)
+    compiler.inserting = True
     if source:
         rows = source(compiler)
     else:

@@ -5,7 +5,8 @@ from typing import Any
 
 import apsw
 
-from keelstore.spi import Row
+from keelstore.spi import Backend, Config, Row
+from keelstore_sqlite.backend import SqliteBackend
 from keelstore_sqlite.session import SqliteSession
 
 
@@ -43,3 +44,7 @@ class ApswSession(SqliteSession):
     def interrupted(self) -> None:
         self._cursor.close(force=True)
         self._cursor = self.connection.cursor()
+
+
+def open_backend(config: Config) -> Backend:
+    return SqliteBackend(config, ApswSession)

@@ -102,6 +102,10 @@ class SqliteDialect(Dialect):
     def position(self, text: str, needle: str) -> str:
         return f"instr({text}, {needle})"
 
+    def prefix(self, sql: str, length: int, column: Column) -> str:
+        # Older versions give NULL for a part of an empty blob.
+        return f"coalesce({super().prefix(sql, length, column)}, {sql})"
+
     def length(self, sql: str, column: Column) -> str:
         return f"length({sql})"
 
@@ -110,7 +114,10 @@ class SqliteDialect(Dialect):
         if column.kind is not Kind.FLOAT:
             return f"CASE typeof({sql}) WHEN 'real' THEN {_OVERFLOW} ELSE {sql} END"
         absent = " OR ".join(f"{operand} IS NULL" for operand in operands)
-        return f"CASE WHEN abs({sql}) < {_INFINITY} THEN {sql} + 0.0 WHEN {absent} THEN NULL ELSE {_OVERFLOW} END"
+        return (
+            f"CASE WHEN abs({sql}) < {_INFINITY} THEN {sql} WHEN {absent}"
+            f" THEN NULL ELSE {_OVERFLOW} END"
+        )
 
     def total(self, sql: str, column: Column) -> Total:
         if column.kind is Kind.FLOAT:
@@ -132,7 +139,10 @@ class SqliteDialect(Dialect):
         if len(table.uniques) == 1 or plan.generate or plan.on == table.primary:
             return sql
         # SQLite would test the key last. Naming it moves it first, and this fails if it is taken.
-        return f"{sql} ON CONFLICT ({self.names(table.key)}) DO UPDATE SET {self.names(table.key[:1])} = NULL"
+        return (
+            f"{sql} ON CONFLICT ({self.names(table.key)}) DO UPDATE SET "
+            f"{self.names(table.key[:1])} = NULL"
+        )
 
     def column_type(self, column: Column) -> str:
         return (

@@ -8,6 +8,8 @@ from keelstore.spi import Mode, Row, TableSpec
 from keelstore_sql import Fault, Frame, SqlSession, Statement
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 
+#: What NULL in an integer key gives.
+_MISMATCH = 20
 #: By extended result code, and then by primary one.
 _FAULTS = {
     275: Fault.CHECK,
@@ -17,6 +19,7 @@ _FAULTS = {
     1811: Fault.FOREIGN_KEY,
     2067: Fault.UNIQUE,
     3091: Fault.VALUE,
+    _MISMATCH: Fault.VALUE,
     5: Fault.LOCK_TIMEOUT,
     # Read-only, I/O error, corrupt, full, cannot open, not a database.
     **dict.fromkeys((8, 10, 11, 13, 14, 26), Fault.UNAVAILABLE),
@@ -74,7 +77,7 @@ class SqliteSession(SqlSession):
         named = message.rpartition("failed: ")[2]
         if table and fault in (Fault.UNIQUE, Fault.VALUE):
             columns = [part.rpartition(".")[2] for part in named.split(", ")]
-            if fault is Fault.VALUE and columns == [table.key[0].name]:
+            if code == _MISMATCH or (fault is Fault.VALUE and columns == [table.key[0].name]):
                 return Fault.UNIQUE, table.primary.name  # See `SqliteDialect.on_conflict`.
             named = next(
                 (i.name for i in table.uniques if [c.name for c in i.columns] == columns), named

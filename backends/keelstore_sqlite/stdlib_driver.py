@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from keelstore.spi import ConfigError, Row
+from keelstore.spi import Backend, Config, ConfigError, Row
+from keelstore_sqlite.backend import SqliteBackend
 from keelstore_sqlite.session import SqliteSession
 
 
@@ -42,3 +43,7 @@ class StdlibSession(SqliteSession):
     def interrupted(self) -> None:
         self._cursor.close()
         self._cursor = self.connection.cursor()
+
+
+def open_backend(config: Config) -> Backend:
+    return SqliteBackend(config, StdlibSession)

@@ -2,6 +2,7 @@
 
 import datetime
 import random
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from decimal import Decimal
 from typing import Annotated, Any
@@ -44,7 +45,13 @@ class _Side:
 
     def __init__(self, store: Store, names: dict[str, Any]) -> None:
         self._store = store
-        self._names = {**names, "repo": store.repo, "begin": self._begin, "end": self._end}
+        self._names = {
+            **names,
+            "repo": store.repo,
+            "begin": self._begin,
+            "end": self._end,
+            "undone": self._undone,
+        }
         self.blocks: list[AbstractContextManager[Store]] = []
 
     def _begin(self) -> None:
@@ -53,6 +60,13 @@ class _Side:
 
     def _end(self, keep: bool) -> None:
         self.blocks.pop().__exit__(*((None, None, None) if keep else (KeyError, KeyError(), None)))
+
+    def _undone(self, call: Callable[[], object]) -> object:
+        self._begin()
+        try:
+            return call()
+        finally:
+            self._end(keep=False)
 
     def unwind(self) -> None:
         while self.blocks:
@@ -111,7 +125,8 @@ class _Machine(stateful.RuleBasedStateMachine):
         for table in self._each_table(seed):
             self._send(self._writer.write(table))
         self._send(
-            f"[repo(entity).where().all() for entity in ({', '.join(t.entity for t in self._writer.tables)})]"
+            "[repo(entity).where().all() for entity in "
+            f"({', '.join(t.entity for t in self._writer.tables)})]"
         )
 
     @stateful.rule(seed=_SEEDS)
@@ -146,5 +161,5 @@ def compare_with_reference(target: Target) -> None:
         verbosity=hypothesis.Verbosity.quiet,
     )
     while made[0] < target.calls:
-        factory = hypothesis.seed(seeds.getrandbits(64))(lambda: _Machine(target, made))
-        stateful.run_state_machine_as_test(factory, settings=settings)  # type: ignore[no-untyped-call]
+        factory: Any = hypothesis.seed(seeds.getrandbits(64))(lambda: _Machine(target, made))
+        stateful.run_state_machine_as_test(factory, settings=settings)

@@ -9,7 +9,7 @@ import attrs
 from keelstore_conformance.tables import MAX_INT, ORDERED
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Type:
     hint: str
     values: Sequence[str]
@@ -66,6 +66,7 @@ class Layout:
     others: list[Field]
     uniques: list[list[Field]] = attrs.Factory(list)
     generated: bool = False
+    refers_to_itself: bool = False
 
     @property
     def fields(self) -> list[Field]:
@@ -135,7 +136,8 @@ class Writer(random.Random):
             f"class {entity}:",
             *(f"    {f.name}: {f.type.hint}{' | None' * f.optional}" for f in table.others),
             *(f"    {f.name}: {f.type.hint}{' = AUTO' * table.generated}" for f in table.key),
-            f"tables.append(Table({entity}, '{entity.lower()}', key={_names(table.key)}, touch={touch!r},",
+            f"tables.append(Table({entity}, '{entity.lower()}', key={_names(table.key)}, "
+            f"touch={touch!r},",
             f"    indexes=[{', '.join(indexes)}], refs=[{', '.join(refs)}],",
             f"    checks=dict({', '.join(f'{name}={check}' for name, check in checks.items())})))",
         ]
@@ -147,6 +149,7 @@ class Writer(random.Random):
         optional = on_delete == "set_null" or target is table or self.chance(0.7)
         fields = [Field(table.entity, f"r{number}_{n}", f.type, optional) for n, f in enumerate(to)]
         table.others += fields
+        table.refers_to_itself |= target is table
         return f"Ref({_names(fields)}, {target.entity}, to={_names(to)}, on_delete='{on_delete}')"
 
     # Expressions
@@ -173,7 +176,10 @@ class Writer(random.Random):
     def comparison(self, table: Layout) -> str:
         field = self.choice(table.comparable)
         symbol = self.choice(["==", "==", "!=", "<", "<=", ">", ">="])
-        return f"({field} {symbol} {self._like(table, field) if self.chance(0.2) else self.value(field)})"
+        return (
+            f"({field} {symbol} "
+            f"{self._like(table, field) if self.chance(0.2) else self.value(field)})"
+        )
 
     def condition(self, table: Layout, depth: int = 2, in_check: bool = False) -> str:
         field, kind = self.choice(table.comparable), self.randrange(10)
@@ -185,11 +191,20 @@ class Writer(random.Random):
                 else f"{'~' * self.chance(0.3)}({left} {self.choice('&|')} {right})"
             )
         if kind == 3:
-            return f"{'~' * self.chance(0.3)}{field}.in_([{', '.join(self.value(field) for _ in range(self.randint(0, 4)))}])"
+            return (
+                f"{'~' * self.chance(0.3)}{field}"
+                f".in_([{', '.join(self.value(field) for _ in range(self.randint(0, 4)))}])"
+            )
         if kind == 4 and "str" in field.type.hint:
-            return f"{field}.{self.choice(['startswith', 'contains'])}({self.choice(field.type.values)})"
+            return (
+                f"{field}.{self.choice(['startswith', 'contains'])}"
+                f"({self.choice(field.type.values)})"
+            )
         if kind == 5:
-            return f"({self.expression(table, field)} {self.choice(['==', '!=', '<'])} {self.value(field)})"
+            return (
+                f"({self.expression(table, field)} {self.choice(['==', '!=', '<'])}"
+                f" {self.value(field)})"
+            )
         if kind == 6 and not in_check:
             other, selected = self.choice(
                 [(t, f) for t in self.tables for f in t.fields if f.type is field.type]
@@ -208,15 +223,18 @@ class Writer(random.Random):
         ]
         limit = f".limit({self.randint(0, 4)})" * (cut and self.chance(0.3))
         offset = f".offset({self.randint(0, 2)})" * (cut and self.chance(0.1))
-        return f"repo({table.entity}).where({', '.join(conditions)}).order_by({', '.join(terms)}){limit}{offset}"
+        return (
+            f"repo({table.entity}).where({', '.join(conditions)}"
+            f").order_by({', '.join(terms)}){limit}{offset}"
+        )
 
     def key(self, table: Layout) -> str:
         return f"({', '.join(map(self.value, table.key))})"
 
-    def entity(self, table: Layout) -> str:
+    def entity(self, table: Layout, keyless: bool = False) -> str:
         values = [
             f"{f.name}={self.choice(_WRONG) if self.chance(0.003) else self.value(f)}"
-            for f in table.fields
+            for f in (table.others if keyless else table.fields)
         ]
         return f"{table.entity}({', '.join(values)})"
 
@@ -235,7 +253,9 @@ class Writer(random.Random):
 
     def write(self, table: Layout) -> str:
         repo, unique = f"repo({table.entity})", self.choice([table.key, *table.uniques])
-        batch = f"[{', '.join(self.entity(table) for _ in range(self.randint(1, 4)))}]"
+        keyless = table.generated and not table.refers_to_itself and self.chance(0.3)
+        size = self.randint(1, 4) if self.chance(0.98) else 120
+        batch = f"[{', '.join(self.entity(table, keyless) for _ in range(size))}]"
         free = [field for field in table.others if field not in unique]
         options = [f"on={_names(unique)}"]
         options += [f"only={_names(self.some(free, 2))}"] * self.chance(0.4)
@@ -246,6 +266,15 @@ class Writer(random.Random):
         options += [f"where={guarded} <= incoming({table.entity}.{guarded.name})"] * self.chance(
             0.3
         )
+        batches = [
+            f"{repo}.add_many({batch})",
+            *[f"{repo}.add_missing({batch}, {options[0]})"] * 2,
+            *[f"{repo}.upsert({batch}, {', '.join(options)})"] * 3,
+        ]
+        if keyless:
+            # Generated keys may differ, so the other fields are read and the write is undone.
+            rows = f"{repo}.where().values({', '.join(map(str, table.others))})"
+            return f"undone(lambda: ({self.choice(batches)}, {rows}))"
         same = self.changes(table)
         each = [
             f"{self.key(table)}: dict({same if self.chance(0.7) else self.changes(table)})"
@@ -254,9 +283,7 @@ class Writer(random.Random):
         return self.choice(
             [
                 *[f"{repo}.add({self.entity(table)})"] * 3,
-                f"{repo}.add_many({batch})",
-                *[f"{repo}.add_missing({batch}, {options[0]})"] * 2,
-                *[f"{repo}.upsert({batch}, {', '.join(options)})"] * 3,
+                *batches,
                 f"{repo}.get_or_add({self.entity(table)}, {options[0]})",
                 f"{repo}.update({self.key(table)}, {same})",
                 f"{repo}.update_many({{{', '.join(each)}}})",
@@ -289,6 +316,7 @@ class Writer(random.Random):
                 f"list({query}.stream())",
                 f"pages({self.query(table, cut=False)}, {self.randint(1, 3)})",
                 f"{query}.aggregate({measures})",
-                f"{query}.group_by(g={grouped}).aggregate({measures}).order_by({self.choice(['', repr('-m'), repr('n')])}).limit(3).all()",
+                f"{query}.group_by(g={grouped}).aggregate({measures}"
+                f").order_by({self.choice(['', repr('-m'), repr('n')])}).limit(3).all()",
             ]
         )

@@ -25,10 +25,11 @@ class Operation:
 
 
 @hookspec
-def keelstore_backends() -> "Mapping[str, Callable[[Config], Backend]] | None":
+def keelstore_backends() -> "Mapping[str, Callable[[Config], Backend] | str] | None":
     """Offer backends: for each URL scheme, a function that opens one.
 
-    Import the driver inside that function, so that other backends do not pay for it.
+    A `"module:attribute"` string is imported only when it is used, so that programs on other
+    backends do not pay for the driver.
     """
 
 

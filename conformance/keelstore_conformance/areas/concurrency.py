@@ -4,6 +4,7 @@ import random
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 from keelstore import Schema, Store, TransactionConflict, UniqueViolation, col
 from keelstore_conformance.lab import Lab, expect
@@ -19,16 +20,17 @@ from keelstore_conformance.tables import (
 _SCHEMA = Schema("lab", version=1, tables=[COUNTERS, RUNS])
 
 
-def _increment(store: Store, pause: float) -> None:
-    with store.transaction():
-        (counter,) = store.repo(Counter).where(col(Counter.id) == "a").all()
-        time.sleep(pause)
-        store.repo(Counter).update("a", n=counter.n + 1)
+def _increment(store: Store, pause: float, times: int = 1) -> None:
+    for _ in range(times):
+        with store.transaction():
+            (counter,) = store.repo(Counter).where(col(Counter.id) == "a").all()
+            time.sleep(pause)
+            store.repo(Counter).update("a", n=counter.n + 1)
 
 
 def read_change_write_in_a_block_loses_no_update(lab: Lab) -> None:
     repo = lab.repo(COUNTERS, Counter("a"))
-    lab.in_threads(4, lambda _: [_increment(lab.store, 0.002) for _ in range(10)])
+    lab.in_threads(4, lambda _: _increment(lab.store, 0.002, times=10))
     expect(repo.get("a"), Counter("a", 40))
 
 
@@ -84,12 +86,13 @@ def get_or_add_is_free_of_races_inside_blocks_too(lab: Lab) -> None:
 
 def racing_batches_count_each_row_as_new_once(lab: Lab) -> None:
     repo = lab.repo(ITEMS)
-    for start in range(0, 600, 150):
+
+    def add(start: int, number: int) -> int:
         batch = [Item(n, f"c{n}") for n in range(start, start + 150)]
-        counts = lab.in_threads(
-            4, lambda n: repo.add_missing(batch[:: 1 if n % 2 else -1], on="code")
-        )  # noqa: B023
-        expect(sum(counts), 150)
+        return repo.add_missing(batch if number % 2 else batch[::-1], on="code")
+
+    for start in range(0, 600, 150):
+        expect(sum(lab.in_threads(4, partial(add, start))), 150)
     expect(repo.where().count(), 600)
 
 

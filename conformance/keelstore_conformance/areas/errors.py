@@ -29,7 +29,7 @@ def an_error_pickles_with_its_fields_and_message(lab: Lab) -> None:
         (lambda: store.repo(Step).add(Step(404, 0)), "ForeignKeyViolation"),
     ):
         try:
-            write()  # type: ignore[no-untyped-call]
+            write()
         except StoreError as error:
             copy = pickle.loads(pickle.dumps(error))
             expect((type(copy).__name__, str(copy), vars(copy)), (name, str(error), vars(error)))

@@ -2,7 +2,7 @@
 
 import random
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 import attrs
 from annotated_types import MaxLen
@@ -37,7 +37,9 @@ def case_accents_and_trailing_spaces_count(lab: Lab) -> None:
 
 def every_type_can_be_a_key(lab: Lab) -> None:
     def keyed_by(name: str) -> Table:
-        hint = Annotated[Decimal, Digits(18, 2)] if name == "price" else SAMPLES.fields[name].hint
+        hint: Any = (
+            Annotated[Decimal, Digits(18, 2)] if name == "price" else SAMPLES.fields[name].hint
+        )
         entity = attrs.make_class(
             name, {"id": attrs.field(type=hint), "n": attrs.field(type=int)}, slots=True
         )

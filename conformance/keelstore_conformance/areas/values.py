@@ -11,7 +11,7 @@ from typing import Annotated, Any, cast
 import attrs
 from annotated_types import MaxLen
 
-from keelstore import AUTO, Digits, Doc, InvalidValue, Repository, Table, col
+from keelstore import AUTO, Digits, Doc, InvalidValue, Json, Repository, Table, col
 from keelstore_conformance.lab import Lab, expect, refused
 from keelstore_conformance.tables import (
     BATCH_SIZES,

@@ -211,7 +211,8 @@ def col(field: V | None) -> Col[V]:
     if type(field) is MemberDescriptorType:
         return Col(field)
     raise UsageError(
-        f"`col` takes a field of an entity's class, such as `Run.agent`, got {type(field).__name__}."
+        "`col` takes a field of an entity's class, such as `Run.agent`, "
+        f"got {type(field).__name__}."
     )
 
 

@@ -125,10 +125,11 @@ def _is_document(annotation: Annotation) -> bool:
 def _members(annotation: Annotation) -> dict[Any, Any]:
     """An enum's or a literal's members, by stored value."""
     hint = annotation.hint
+    members: tuple[Any, ...]
     if typing.get_origin(hint) is Literal:
         members = typing.get_args(hint)
     elif isinstance(hint, enum.EnumType) and not issubclass(hint, enum.Flag):
-        members = tuple(hint)
+        members = tuple(annotation.hint)
     else:
         return {}
     values = [m.value if isinstance(m, enum.Enum) else m for m in members]

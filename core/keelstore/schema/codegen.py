@@ -201,7 +201,8 @@ def make_filler(fields: Fields) -> Callable[[Any, int | None, datetime | None], 
     """`fill(old, key, now)` copies an entity, with values for the fields that are `AUTO`."""
     source = _builder(fields)
     values = [
-        f"{'now' if f.column.kind is Kind.DATETIME else 'key'} if old.{name} is AUTO else old.{name}"
+        f"{'now' if f.column.kind is Kind.DATETIME else 'key'} if "
+        f"old.{name} is AUTO else old.{name}"
         if f.column.auto
         else f"old.{name}"
         for name, f in fields.items()
@@ -217,7 +218,7 @@ def _builder(fields: Fields) -> _Source:
     entity = fields.entity
     plain = ("__init__", "__setattr__", "__delattr__")
     namespace = {"__slots__": (), **{name: getattr(object, name) for name in plain}}
-    thawed = type(entity)(f"Thawed{entity.__name__}", (entity,), namespace)
+    thawed = type(f"Thawed{entity.__name__}", (entity,), namespace)
     return _Source(entity.__name__, Entity=entity, Thawed=thawed, AUTO=AUTO)
 
 

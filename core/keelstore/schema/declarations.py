@@ -36,7 +36,7 @@ class Index:
     name: str | None
 
     def __init__(self, *fields: str, unique: bool = False, name: str | None = None) -> None:
-        self.__attrs_init__(names(fields), unique, name)  # type: ignore[attr-defined]
+        self.__attrs_init__(names(fields), unique, name)
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -65,7 +65,7 @@ class Ref:
             raise SchemaError(f"`{on_delete}` is not a value of `on_delete`. {hint}")
         if not isinstance(target, type):
             raise SchemaError(f"A `Ref` points at an entity class, not at {target!r}.")
-        self.__attrs_init__(names(field), target, on_delete, names(to))  # type: ignore[attr-defined]
+        self.__attrs_init__(names(field), target, on_delete, names(to))
 
 
 class Table:

@@ -83,7 +83,7 @@ def load(cls: type[E], data: Mapping[str, Any]) -> E:
     fields = attrs.fields_dict(attrs.resolve_types(cls))  # type: ignore[type-var, arg-type]
     for name in data.keys() - fields.keys():
         raise InvalidValue(name, f"`{cls.__name__}` has no field `{name}`. {suggest(name, fields)}")
-    arguments = {}
+    arguments: dict[Any, Any] = {}
     for name, field in fields.items():
         label = f"{cls.__name__}.{name}"
         if field.init and name in data:

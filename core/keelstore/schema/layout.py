@@ -1,7 +1,7 @@
 """From declarations to the tables that a backend sees: names, references and their order."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
@@ -59,9 +59,9 @@ def _refuse_repeats(what: str, items: Sequence[Any]) -> None:
 
 
 def _names(spec: TableSpec) -> Iterator[str]:
-    yield spec.name
-    for part in (spec.primary, *spec.indexes, *spec.refs, *spec.checks):
-        yield part.name
+    yield from (spec.name, spec.primary.name)
+    for parts in (spec.indexes, spec.refs, spec.checks):
+        yield from (part.name for part in parts)
 
 
 def _parents_first(by_entity: Mapping[type, Placed]) -> list[Placed]:
@@ -80,7 +80,7 @@ def _parents_first(by_entity: Mapping[type, Placed]) -> list[Placed]:
         raise SchemaError(f"References go round in a circle: {cycle}. Drop one `Ref`.") from None
 
 
-def _refuse_long_cascades(parents_first: Any) -> None:
+def _refuse_long_cascades(parents_first: Iterable[TableSpec]) -> None:
     depth: dict[str, int] = {}
     for spec in parents_first:
         followed = [r for r in spec.refs if r.on_delete != "restrict" and r.target != spec.name]
@@ -153,7 +153,8 @@ def _ref(placed: Placed, ref: "Ref", parent: Placed) -> RefSpec:
     types = [[(c.kind, c.digits, c.scale) for c in side] for side in (columns, target_columns)]
     if types[0] != types[1] or any(column.auto for column in columns):
         raise SchemaError(
-            f"{label} must have the same types as ({', '.join(to)}) of `{target.name}`, and no `AUTO`."
+            f"{label} must have the same types as ({', '.join(to)}) of `{target.name}`, "
+            "and no `AUTO`."
         )
     if target is table and ref.on_delete == "cascade":
         raise SchemaError(

@@ -61,7 +61,10 @@ def _column_problems(table: "Table") -> Iterator[str]:
             yield f"{label} shares the column `{column.name}` with another field. Rename one."
         taken.add(column.name)
         if generated and (field.hint is not int or table.key != (name,)):
-            yield f"{label} defaults to `AUTO`, which needs a `datetime`, or an `int` that is the key."
+            yield (
+                f"{label} defaults to `AUTO`, which needs a `datetime`, "
+                "or an `int` that is the key."
+            )
         if name in checked and (generated or name in cleared):
             yield (
                 f"{label} is generated, or cleared when a row is deleted, so MySQL allows no "
@@ -74,7 +77,10 @@ def _column_problems(table: "Table") -> Iterator[str]:
         if name == table.touch and (column.kind is not Kind.DATETIME or name in table.key):
             yield f"{label} cannot be `touch`, which needs a `datetime` outside the key."
         if column.doc and (len(column.doc) > _MAX_COMMENT_LENGTH or "\0" in column.doc):
-            yield f"The `Doc` of {label} must be at most {_MAX_COMMENT_LENGTH} characters, with no NUL."
+            yield (
+                f"The `Doc` of {label} must be at most {_MAX_COMMENT_LENGTH} characters, "
+                "with no NUL."
+            )
 
 
 def _index_problems(table: "Table") -> Iterator[str]:
@@ -92,7 +98,9 @@ def _index_problems(table: "Table") -> Iterator[str]:
         if not 1 <= len(set(fields)) == len(fields) <= MAX_INDEX_FIELDS:
             yield f"{label} must name 1 to {MAX_INDEX_FIELDS} different fields."
         elif any(column.kind is Kind.JSON for column in columns):
-            yield f"{label} includes a document, which cannot be indexed. Copy the value to a field."
+            yield (
+                f"{label} includes a document, which cannot be indexed. Copy the value to a field."
+            )
         elif fields in whole and not fits_an_index([IndexTerm(column) for column in columns]):
             yield (
                 f"{label} is too wide: a key, unique index or reference holds {MAX_SORTED_LENGTH} "
@@ -106,7 +114,8 @@ def _width_problems(table: "Table") -> Iterator[str]:
     if sum(12 if c.is_long else _declared_bytes(c) + 3 for c in columns) > 65_500:
         yield (
             f"The `MaxLen`s of `{table.entity.__name__}` add up to more than the 16,000 characters "
-            f"that MySQL holds. Remove some: text with none, or one above {MAX_SORTED_LENGTH}, is free."
+            f"that MySQL holds. Remove some: text with none, or one above {MAX_SORTED_LENGTH}, "
+            "is free."
         )
     if 41 * len(columns) + sum(map(_declared_bytes, table.columns(table.key))) > 7_900:
         yield f"`{table.entity.__name__}` has too many fields for MySQL. Move some into a document."

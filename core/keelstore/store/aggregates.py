@@ -122,8 +122,10 @@ def _bind_measure(
     shape: Shape, binder: Binder, position: int
 ) -> tuple[_Output, list[plans.Measure]]:
     function, subject, condition = shape
-    field = subject and (binder.typed if function == "count" else binder.comparable)(subject)
-    value = field and binder.value(subject, field)
+    value = None
+    if subject is not None:
+        field = binder.typed(subject) if function == "count" else binder.comparable(subject)
+        value = binder.value(subject, field)
     where = plans.TRUE if condition is None else binder.condition(condition)
     if function in ("count", "distinct"):
         return _Output(position, itemgetter(position)), [plans.Measure(function, value, where)]
@@ -179,7 +181,8 @@ class StoreGroups:
     def aggregate(self, **named: Measure[Any]) -> Self:
         if not named or not all(isinstance(measure, Measure) for measure in named.values()):
             raise UsageError(
-                "`aggregate` takes named aggregates, such as `n=count()` or `total=col(Run.items).sum()`."
+                "`aggregate` takes named aggregates, "
+                "such as `n=count()` or `total=col(Run.items).sum()`."
             )
         return attrs.evolve(self, measures=(*self._measures, *named.items()))
 

@@ -4,8 +4,9 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 import attrs
 
@@ -15,11 +16,13 @@ from keelstore.store.url import Url
 if TYPE_CHECKING:
     from keelstore.schema.declarations import Schema
 
+N = TypeVar("N", int, float)
+
 _VARIABLE_PREFIX = "KEELSTORE_"
 #: Variables that belong to test runs.
 _NOT_SETTINGS = "KEELSTORE_TEST_"
 _MAX_FILE_BYTES = 1_000_000
-_MAX_TIMEOUT = 86_400
+_MAX_NUMBER = 86_400
 _BOOLS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
@@ -58,19 +61,12 @@ def _flag(value: bool | str) -> bool:
     return flag
 
 
-def _number(cls: type[int | float]) -> Any:
-    def convert(value: Any, field: "attrs.Attribute[Any]") -> float:
-        try:
-            if 0 < (number := cls(str(value))) <= _MAX_TIMEOUT:
-                return number
-        except ValueError:
-            pass
-        kind = "a whole number" if cls is int else "a number of seconds"
-        raise ConfigError(
-            f"`{field.name}` takes {kind} above 0 and up to {_MAX_TIMEOUT}, got {value!r}."
-        )
-
-    return attrs.Converter(convert, takes_field=True)
+def _number(cls: type[N], value: object, name: str) -> N:
+    with suppress(ValueError):
+        if 0 < (number := cls(str(value))) <= _MAX_NUMBER:
+            return number
+    kind = "a whole number" if cls is int else "a number of seconds"
+    raise ConfigError(f"`{name}` takes {kind} above 0 and up to {_MAX_NUMBER}, got {value!r}.")
 
 
 @attrs.frozen(kw_only=True)
@@ -83,14 +79,17 @@ class Config:
     password_file: str | os.PathLike[str] | None = None
     prefix: str = ""
     migrate: bool = attrs.field(default=False, converter=_flag)
-    pool_size: int = attrs.field(default=10, converter=_number(int))
-    pool_timeout: float = attrs.field(default=30.0, converter=_number(float))
-    lock_timeout: float = attrs.field(default=30.0, converter=_number(float))
-    connect_timeout: float = attrs.field(default=10.0, converter=_number(float))
+    pool_size: int = 10
+    pool_timeout: float = 30.0
+    lock_timeout: float = 30.0
+    connect_timeout: float = 10.0
     #: What a relative path in `url` or `password_file` is relative to.
     directory: Path = attrs.field(factory=Path.cwd)
 
     def __attrs_post_init__(self) -> None:
+        object.__setattr__(self, "pool_size", _number(int, self.pool_size, "pool_size"))
+        for name in ("pool_timeout", "lock_timeout", "connect_timeout"):
+            object.__setattr__(self, name, _number(float, getattr(self, name), name))
         if not (isinstance(self.prefix, str) and re.fullmatch("([a-z][a-z0-9_]*)?", self.prefix)):
             raise ConfigError(
                 "`prefix` takes lower-case ASCII letters, digits and underscores, "

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
+from keelstore.errors import ForeignKeyViolation
 from keelstore.query import logic
 from keelstore.query.bind import Binder
 from keelstore.spi import plans
@@ -108,5 +109,9 @@ def _delete_keys(session: Session, model: Model, keys: Sequence[Any]) -> int:
         encode = model.codec(last.column).encode or (lambda time: time)
         touched = isinstance(last.value, plans.Param)
         session.update(clear, (encoded, encode(model.now())) if touched else (encoded,))
-    counts = [session.delete(plan, (encoded,)) for plan in deletes]
+    try:
+        counts = [session.delete(plan, (encoded,)) for plan in deletes]
+    except ForeignKeyViolation as error:
+        # As with the engine's own cascade, the error names the table that the caller did.
+        raise ForeignKeyViolation(model.spec.label) from error.__cause__
     return counts[-1]

@@ -1,11 +1,12 @@
 """Loading plugins, and asking them for what they offer."""
 
 import pkgutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+import attrs
 import pluggy
 
 from keelstore import hooks
@@ -31,6 +32,19 @@ def needs_extra(extra: str, distribution: str = "keelstore") -> Iterator[None]:
             f"This backend's driver cannot be imported ({error}). "
             f"Install the `{extra}` extra: {distribution}[{extra}]."
         ) from error
+
+
+def _imported(offer: Any) -> Any:
+    return pkgutil.resolve_name(offer) if isinstance(offer, str) else offer
+
+
+@attrs.frozen
+class BackendInfo:
+    scheme: str
+    #: The name and version of the distribution that offers it.
+    distribution: str
+    status: Literal["ready", "lacks its driver", "failed to load"]
+    problem: str = ""
 
 
 class Plugins:
@@ -70,7 +84,7 @@ class Plugins:
             self.manager.unregister(name=name)
             raise
 
-    def answers(self, hook: str) -> Iterator[tuple[str, Any]]:
+    def _answers(self, hook: str) -> Iterator[tuple[str, Any]]:
         """Each plugin's name and answer. They are asked one by one, so that one can fail alone."""
         for implementation in getattr(self.manager.hook, hook).get_hookimpls():
             try:
@@ -82,7 +96,7 @@ class Plugins:
                     yield implementation.plugin_name, answer
 
     def _offered(self, hook: str, what: str, name: str) -> tuple[str, Any]:
-        answers = list(self.answers(hook))
+        answers = list(self._answers(hook))
         offers = [(plugin, answer[name]) for plugin, answer in answers if name in answer]
         if len(offers) == 1:
             return offers[0]
@@ -103,11 +117,31 @@ class Plugins:
     def _broken(self, plugin: str, error: Exception) -> ConfigError:
         return ConfigError(f"The plugin {self._describe(plugin)} failed to load: {error!r}.")
 
+    def commands(self) -> list[Any]:
+        return [command for _, answer in self._answers("keelstore_commands") for command in answer]
+
+    def backends(self) -> list[BackendInfo]:
+        """Each scheme, then each plugin that failed to load. This imports every driver."""
+        found = []
+        for plugin, answer in self._answers("keelstore_backends"):
+            for scheme in answer:
+                info = BackendInfo(scheme, self._origins.get(plugin, ""), "ready")
+                try:
+                    _imported(self._offered("keelstore_backends", "URL scheme", scheme)[1])
+                except MissingDriver as error:
+                    info = attrs.evolve(info, status="lacks its driver", problem=str(error))
+                except Exception as error:
+                    info = attrs.evolve(info, status="failed to load", problem=str(error))
+                found.append(info)
+        return sorted(found, key=lambda info: info.scheme) + [
+            BackendInfo(plugin, self._origins.get(plugin, ""), "failed to load", repr(error))
+            for plugin, error in self.failures.items()
+        ]
+
     def backend(self, config: "Config") -> Backend:
-        factory: Callable[[Config], Backend]
         plugin, factory = self._offered("keelstore_backends", "URL scheme", config.url.scheme)
         try:
-            backend = factory(config)
+            backend: Backend = _imported(factory)(config)
         except StoreError:
             raise
         except Exception as error:
@@ -148,7 +182,7 @@ class Plugins:
             _, found = self._offered("keelstore_schemas", "schema", found)
         if isinstance(found, str):
             try:
-                found = pkgutil.resolve_name(found)
+                found = _imported(found)
             except (ImportError, AttributeError, ValueError) as error:
                 raise ConfigError(
                     f"The schema `{wanted}` cannot be imported: {error}. "

@@ -79,7 +79,8 @@ def by_condition(
 def _depends_on_order(plan: plans.Update) -> bool:
     """Whether one row may take a unique value, or a reference, that another gives up."""
     table = plan.table
-    shared = {c for part in (*table.uniques, *table.self_refs) for c in part.columns}
+    shared = {column for index in table.uniques for column in index.columns}
+    shared.update(*(ref.columns for ref in table.self_refs))
     return any(c.column in shared and not isinstance(c.value, plans.Param) for c in plan.changes)
 
 

@@ -53,7 +53,8 @@ class Url:
                     options=options,
                 )
         raise ConfigError(
-            "The URL is malformed. Its form is `scheme://user:password@host:port/database`, the port "
+            "The URL is malformed. Its form is `scheme://user:password@host:port/database`, "
+            "the port "
             "is a number up to 65535, and any `@ / ? # % [ ]` in a part must be percent-encoded. "
             "A password can also go, as it is, in the `password` setting."
         )
@@ -97,7 +98,7 @@ class Url:
 
     @staticmethod
     def is_local(host: str | None) -> bool:
-        """Whether a host is this machine: none, a socket's path, `localhost` or a loopback address."""
+        """Whether a host is missing, a socket's path, `localhost` or a loopback address."""
         with suppress(ValueError):
             return ipaddress.ip_address(host or "").is_loopback
         return not host or host == "localhost" or host.startswith("/")

@@ -1,0 +1,6 @@
+"""`python -m keelstore`."""
+
+from keelstore.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="keelstore")

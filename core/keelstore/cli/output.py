@@ -1,0 +1,39 @@
+"""Printing results, for people and for scripts."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+format_option = click.option(
+    "--format", "format_", type=click.Choice(["table", "json"]), default="table", show_default=True
+)
+
+
+def printable(text: str) -> str:
+    """Text with each character that a terminal would act on written as an escape."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def show(header: Sequence[str], rows: Iterable[Sequence[object]], format_: str = "table") -> None:
+    if format_ == "json":
+        show_json([dict(zip(header, row, strict=True)) for row in rows])
+        return
+    # Imported late, to keep `--help` quick.
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table(*(Column(name, overflow="fold") for name in header), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*("" if value is None else printable(str(value)) for value in row))
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        # One line for each row, whatever reads it.
+        console.width = 1_000_000
+    console.print(table)
+
+
+def show_json(data: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(data)).decode())
