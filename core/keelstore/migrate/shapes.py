@@ -6,7 +6,6 @@ from typing import Any
 import attrs
 import msgspec
 
-from keelstore.schema.values import TYPES
 from keelstore.spi import plans
 from keelstore.spi.tables import CheckSpec, Column, IndexSpec, IndexTerm, Kind, RefSpec, TableSpec
 
@@ -125,4 +124,4 @@ def _column(shape: Mapping[str, Any], position: int) -> Column:
 
 
 def _value(data: Any, kind: Kind) -> Any:
-    return None if data is None else msgspec.convert(data, TYPES.get(kind, str))
+    return None if data is None else msgspec.convert(data, kind.type)

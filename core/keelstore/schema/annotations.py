@@ -15,12 +15,12 @@ from keelstore.errors import InvalidValue, SchemaError
 from keelstore.schema.documents import document_reader, document_writer
 from keelstore.schema.fields import Field
 from keelstore.schema.markers import AUTO, AnyJson, Digits, Doc
-from keelstore.schema.values import MAX_DIGITS, TYPES, Refusal, neutral
+from keelstore.schema.values import MAX_DIGITS, Refusal, neutral
 from keelstore.spi.tables import Column, Kind
 
 #: The length of text or bytes in a key, unique index or reference that has no `MaxLen`.
 DEFAULT_KEY_LENGTH = 255
-_KINDS = {python: kind for kind, python in TYPES.items()}
+_KINDS = {kind.type: kind for kind in Kind if kind is not Kind.JSON}
 _BOUNDS = (annotated_types.Ge, annotated_types.Gt, annotated_types.Le, annotated_types.Lt)
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import attrs
 
@@ -16,6 +16,8 @@ from keelstore.schema.layout import lay_out
 from keelstore.spi.plans import Predicate
 from keelstore.spi.tables import Column, Kind, OnDelete
 
+T = TypeVar("T")
+
 
 def names(value: str | Iterable[str]) -> tuple[str, ...]:
     """One field name, or several, as a tuple."""
@@ -24,6 +26,13 @@ def names(value: str | Iterable[str]) -> tuple[str, ...]:
     )
     if not all(isinstance(name, str) for name in several):
         raise UsageError(f'Name fields by text here, such as "id" or ("a", "b"), not {value!r}.')
+    return several
+
+
+def _all(cls: type[T], items: Iterable[T], label: str) -> tuple[T, ...]:
+    several = tuple(items) if isinstance(items, Iterable) else None
+    if several is None or not all(isinstance(item, cls) for item in several):
+        raise SchemaError(f"{label} takes `{cls.__name__}` objects, in a list.")
     return several
 
 
@@ -86,8 +95,8 @@ class Table:
         self.entity = entity
         self.name = name
         self.key = names(key)
-        self.indexes = tuple(indexes)
-        self.refs = tuple(refs)
+        self.indexes = _all(Index, indexes, f"`indexes` of `{name}`")
+        self.refs = _all(Ref, refs, f"`refs` of `{name}`")
         self.touch = touch
         annotations = read_annotations(entity)
         self.fields = self._make_fields(annotations, columns or {})
@@ -159,13 +168,11 @@ class Schema:
     ) -> None:
         self.name = name
         self.version = version
-        self.tables = tuple(tables)
+        self.tables = _all(Table, tables, f"`tables` of `{name}`")
         self.prefix = prefix
         limits.check_name(name, "schema")
         if type(version) is not int or not 1 <= version < 2**31:
             raise SchemaError(f"The version of `{name}` must be a whole number from 1 up.")
-        if not all(isinstance(table, Table) for table in self.tables):
-            raise SchemaError(f"`tables` of `{name}` takes `Table(Entity, name, key=...)` objects.")
         lay_out([self], "", partial=True)
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from uuid import UUID
 
 import attrs
 import msgspec
@@ -35,9 +36,7 @@ _PLAIN: dict[Any, type] = {
 
 @cache
 def _converter() -> "cattrs.Converter":
-    # Imported late: most programs never need these, and they are slow to load.
-    from uuid import UUID
-
+    # Imported late: most programs never need it, and it is slow to load.
     import cattrs
     from cattrs.strategies import configure_union_passthrough
 
@@ -47,12 +46,9 @@ def _converter() -> "cattrs.Converter":
     configure_union_passthrough(str | bool | int | float | None, converter)
     for scalar in (str, int, float, bool, bytes, UUID, date, Decimal):
         # cattrs alone would call the type, which makes "None" of None and True of "no".
-        converter.register_structure_hook_func(
-            lambda hint, scalar=scalar: hint is scalar,  # type: ignore[misc]
-            msgspec.convert,
-        )
+        converter.register_structure_hook(scalar, msgspec.convert)
     converter.register_structure_hook(datetime, lambda v, _: msgspec.convert(v, _AwareDatetime))
-    for scalar in (bytes, UUID, date, Decimal):
+    for scalar in (bytes, UUID, date, datetime, Decimal):
         converter.register_unstructure_hook(scalar, msgspec.to_builtins)
     return converter
 

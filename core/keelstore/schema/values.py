@@ -12,18 +12,6 @@ from keelstore.spi.tables import EXACT, MAX_INT, Column, Kind
 MAX_DIGITS = 18
 MAX_ROW_BYTES = 7_000_000
 
-TYPES: dict[Kind, type] = {
-    Kind.TEXT: str,
-    Kind.INT: int,
-    Kind.FLOAT: float,
-    Kind.BOOL: bool,
-    Kind.BYTES: bytes,
-    Kind.UUID: UUID,
-    Kind.DATE: date,
-    Kind.DATETIME: datetime,
-    Kind.DECIMAL: Decimal,
-}
-
 
 class Refusal(Exception):
     """Why a value is refused, worded to follow the field's name."""
@@ -32,8 +20,8 @@ class Refusal(Exception):
 def neutral(value: Any, column: Column) -> Any:
     """The value as exactly the type of its kind. Raises `Refusal` if that would change it."""
     kind = column.kind
-    if type(value) is not TYPES[kind] and not _stands_for(value, kind):
-        raise Refusal(f"takes {TYPES[kind].__name__}, got {type(value).__name__}. Convert it first")
+    if type(value) is not kind.type and not _stands_for(value, kind):
+        raise Refusal(f"takes {kind.type.__name__}, got {type(value).__name__}. Convert it first")
     return _RULES[kind](value, column)
 
 
@@ -41,7 +29,7 @@ def _stands_for(value: Any, kind: Kind) -> bool:
     # To Python a bool is an int and a datetime a date, but neither would come back as itself.
     if isinstance(value, bool) or (kind is Kind.DATE and isinstance(value, datetime)):
         return False
-    return isinstance(value, TYPES[kind]) or (kind is Kind.FLOAT and isinstance(value, int))
+    return isinstance(value, kind.type) or (kind is Kind.FLOAT and isinstance(value, int))
 
 
 def _text(value: str, _: Column) -> str:

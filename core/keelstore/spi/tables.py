@@ -2,9 +2,11 @@
 
 import enum
 import hashlib
+from datetime import date, datetime
 from decimal import Context, Decimal
 from math import isfinite
 from typing import TYPE_CHECKING, Any, Literal
+from uuid import UUID
 
 import attrs
 
@@ -34,6 +36,16 @@ class Kind(enum.StrEnum):
     DATETIME = "datetime"
     DECIMAL = "decimal"
     JSON = "json"
+
+    @property
+    def type(self) -> Any:
+        """The class of this kind's values, before any codec."""
+        return _TYPES[self]
+
+
+_TYPES = dict(
+    zip(Kind, (str, int, float, bool, bytes, UUID, date, datetime, Decimal, str), strict=True)
+)
 
 
 @attrs.frozen(kw_only=True, cache_hash=True)

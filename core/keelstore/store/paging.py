@@ -11,7 +11,6 @@ import msgspec
 from keelstore.errors import InvalidValue
 from keelstore.query import logic
 from keelstore.schema.fields import Slot
-from keelstore.schema.values import TYPES
 from keelstore.spi import plans
 from keelstore.spi.backend import Params, Row, Session
 from keelstore.spi.tables import MAX_SORTED_LENGTH
@@ -88,7 +87,7 @@ def read_cursor(model: Model, plan: plans.Select, cursor: str) -> Position:
         for term, value in zip(plan.order, values, strict=True):
             field = model.fields[term.value.column.field]
             if value is not None:
-                value = msgspec.convert(value, TYPES[field.column.kind])
+                value = msgspec.convert(value, field.column.kind.type)
                 value = field.read(value) if field.read else value
             field.storable(value)
             position.append(value)

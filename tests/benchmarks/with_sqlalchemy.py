@@ -1,0 +1,150 @@
+"""The workloads on SQLAlchemy's ORM, and on its Core, which returns rows and not objects."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+from sqlalchemy import orm
+from sqlalchemy.dialects import mysql, postgresql, sqlite
+
+from benchmarks.workload import FIELDS, Status
+
+Time = sa.DateTime(timezone=True).with_variant(mysql.DATETIME(fsp=6), "mysql")
+#: Each engine's drivers. Every one is timed, and the best time counts.
+DRIVERS = {
+    "sqlite": ["sqlite"],
+    "postgresql": ["postgresql+psycopg", "postgresql+psycopg2"],
+    "mariadb": ["mysql+mysqldb"],
+}
+
+
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Run(Base):
+    __tablename__ = "sa_runs"
+    __table_args__ = (
+        sa.Index("sa_by_time", "started_at"),
+        sa.Index("sa_by_agent", "agent", "started_at"),
+        sa.CheckConstraint("items >= 0"),
+        sa.CheckConstraint("duration_ms >= 0"),
+        sa.CheckConstraint("status IN ('running', 'success', 'failure')"),
+        {"mysql_engine": "InnoDB", "mysql_collate": "utf8mb4_nopad_bin"},
+    )
+    id: orm.Mapped[str] = orm.mapped_column(sa.String(36), primary_key=True)
+    started_at: orm.Mapped[datetime] = orm.mapped_column(Time)
+    ended_at: orm.Mapped[datetime | None] = orm.mapped_column(Time)
+    agent: orm.Mapped[str] = orm.mapped_column(sa.String(64))
+    job_type: orm.Mapped[str] = orm.mapped_column(sa.String(64))
+    host: orm.Mapped[str] = orm.mapped_column(sa.String(64))
+    status: orm.Mapped[str] = orm.mapped_column(sa.String(7))
+    items: orm.Mapped[int] = orm.mapped_column(sa.BigInteger)
+    duration_ms: orm.Mapped[int] = orm.mapped_column(sa.BigInteger)
+    score: orm.Mapped[float] = orm.mapped_column(sa.Double)
+    posted: orm.Mapped[bool]
+    metrics: orm.Mapped[dict] = orm.mapped_column(sa.JSON)
+
+
+class SqlalchemyOrm:
+    name = "SQLAlchemy ORM"
+    target = Run
+
+    def __init__(self, url, driver):
+        self.engine = sa.create_engine(sa.make_url(url).set(drivername=driver))
+        self.kind = self.engine.dialect.name
+        if self.kind == "sqlite":
+            sa.event.listen(
+                self.engine, "connect", lambda c, _: c.execute("PRAGMA synchronous = EXTRA")
+            )
+        self.insert = {"sqlite": sqlite, "postgresql": postgresql, "mysql": mysql}[self.kind].insert
+
+    def connect(self, engine):
+        return orm.Session(engine, autoflush=False, expire_on_commit=False)
+
+    def create(self):
+        Base.metadata.create_all(self.engine)
+        # One long-lived reader in autocommit is quicker than a session and a transaction a call.
+        self.reader = self.connect(self.engine.execution_options(isolation_level="AUTOCOMMIT"))
+
+    def drop(self):
+        self.reader.close()
+        Base.metadata.drop_all(self.engine)
+
+    def close(self):
+        self.engine.dispose()
+
+    def make(self, row):
+        # Its bulk and upsert statements take dicts, which is quicker than objects.
+        return {**row, "status": row["status"].value}
+
+    def write(self, statement, rows):
+        with self.connect(self.engine) as session, session.begin():
+            session.execute(statement.execution_options(render_nulls=True), rows)
+
+    def add_missing(self, rows):
+        insert = self.insert(self.target)
+        if self.kind == "mysql":
+            self.write(insert.on_duplicate_key_update(id=insert.inserted.id), rows)
+        else:
+            self.write(insert.on_conflict_do_nothing(index_elements=["id"]), rows)
+
+    def upsert(self, rows):
+        insert = self.insert(self.target)
+        if self.kind == "mysql":
+            self.write(
+                insert.on_duplicate_key_update({n: insert.inserted[n] for n in FIELDS[1:]}), rows
+            )
+        else:
+            changes = {name: insert.excluded[name] for name in FIELDS[1:]}
+            self.write(insert.on_conflict_do_update(index_elements=["id"], set_=changes), rows)
+
+    def add_each(self, rows):
+        with self.connect(self.engine) as session, session.begin():
+            insert = sa.insert(self.target)
+            for row in rows:
+                session.execute(insert, row)
+
+    def update_each(self, changes):
+        with self.connect(self.engine) as session, session.begin():
+            for key, items in changes:
+                update = (
+                    sa.update(self.target)
+                    .where(Run.id == key)
+                    .values(items=items, status=Status.SUCCESS.value)
+                )
+                session.execute(update, execution_options={"synchronize_session": False})
+
+    def read(self, statement):
+        return self.reader.scalars(statement)
+
+    def get(self, key):
+        return self.reader.get(Run, key)
+
+    def latest(self, agent, before):
+        query = sa.select(self.target).where(Run.agent == agent, Run.started_at < before)
+        return self.read(query.order_by(Run.started_at.desc()).limit(10)).all()
+
+    def scan(self, low, high):
+        query = sa.select(self.target).where(Run.started_at.between(low, high))
+        return self.read(query.order_by(Run.started_at)).all()
+
+    def stream(self):
+        query = sa.select(self.target).order_by(Run.started_at).execution_options(yield_per=1_000)
+        with self.connect(self.engine) as session:
+            result = session.execute(query)
+            yield from result.scalars() if self.target is Run else result
+
+
+class SqlalchemyCore(SqlalchemyOrm):
+    name = "SQLAlchemy Core"
+    target = Run.__table__
+    by_key = sa.select(target).where(target.c.id == sa.bindparam("key"))
+
+    def connect(self, engine):
+        return engine.connect()
+
+    def read(self, statement):
+        return self.reader.execute(statement)
+
+    def get(self, key):
+        return self.reader.execute(self.by_key, {"key": key}).first()

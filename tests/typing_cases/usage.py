@@ -1,0 +1,33 @@
+"""Type checkers must reject exactly the lines marked `wrong`."""
+
+from datetime import datetime
+from typing import assert_type
+
+from lab import Run, Status
+
+from keelstore import Query, Repository, Store, coalesce, col, when
+
+
+def use(store: Store, now: datetime) -> None:
+    runs = store.repo(Run)
+    assert_type(runs, Repository[Run])
+    assert_type(runs.get(1), Run | None)
+    assert_type(runs.get_many([1]), dict[int, Run])
+    assert_type(runs.where().order_by(col(Run.items).desc()).limit(1), Query[Run])
+    assert_type(runs.where().page(5).items, list[Run])
+
+    runs.where(col(Run.agent) == "seo", col(Run.status).in_([Status.SUCCESS]))
+    runs.where((col(Run.ended_at) == None) | ~(col(Run.ended_at) >= col(Run.started_at)))  # noqa: E711
+    runs.where(coalesce(col(Run.ended_at), now).between(now, now), col(Run.agent).startswith("s"))
+    runs.where(when(col(Run.items) > 1, col(Run.items) * 2, 0) < 9)
+
+    runs.where(col(Run.agnet) == "seo")  # wrong
+    runs.where(col(Run.items) == "3")  # wrong
+    runs.where(col(Run.items) > "3")  # wrong
+    runs.where(col(Run.status) == "running")  # wrong
+    runs.where(col(Run.started_at).between(1, now))  # wrong
+    runs.where(col(Run.agent).in_([1, 2]))  # wrong
+    runs.where(col(Run.items).startswith("1"))  # wrong
+    runs.where(Run.items == 3)  # wrong
+    runs.update(1, items=col(Run.items) + "1")  # wrong
+    runs.add("a run")  # wrong
