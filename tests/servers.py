@@ -165,6 +165,9 @@ class Mariadb(Server):
     def admin(self, *statements):
         import pymysql
 
+        # PyMySQL leaks a socket that it fails to connect.
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.connect(f"{self.folder}/socket")
         with pymysql.connect(unix_socket=f"{self.folder}/socket", user="root") as connection:
             for statement in statements:
                 connection.cursor().execute(statement)

@@ -1,12 +1,22 @@
 """Inserting and updating many rows, on an engine that cannot say which index to match on."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import attrs
 
-from keelstore.spi import Column, ForeignKeyViolation, IndexSpec, Params, UniqueViolation, plans
+from keelstore.spi import (
+    Column,
+    ForeignKeyViolation,
+    IndexSpec,
+    Params,
+    UniqueViolation,
+    atomic,
+    plans,
+)
 from keelstore_sql import Dialect, SetSession, Statement, batches, statements
+
+R = TypeVar("R")
 
 #: In bytes, a little under the smallest packet limit that is accepted.
 MAX_STATEMENT = 16_000_000
@@ -24,11 +34,20 @@ def pieces(parts: Sequence[str], separator: str) -> Iterator[tuple[int, str]]:
 
 
 class MysqlWrites(SetSession):
-    def insert(self, plan: plans.Insert, params: Params) -> int | None:
+    def run(self, send: Callable[[str, Any], R], statement: Statement, params: Any = ()) -> R:
         try:
-            return super().insert(plan, params)
+            return super().run(send, statement, params)
         except ForeignKeyViolation:
-            self._refuse_repeat(plan, params)
+            # InnoDB may meet a broken reference before a repeated value, which others report
+            # first. A rehearsal without references, always undone, shows whether there is one.
+            if statement.table and len(statement.table.uniques) > 1:
+                with atomic(self):
+                    try:
+                        self.commands(["SET foreign_key_checks = 0"])
+                        super().run(send, statement, params)
+                    finally:
+                        self.commands(["SET foreign_key_checks = 1"])
+                    raise
             raise
 
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
@@ -36,14 +55,9 @@ class MysqlWrites(SetSession):
         if not (plan.generate or table.self_refs or batches.changes_unique(plan)):
             # InnoDB fills pages faster in key order, and rival batches then lock in one order.
             rows = sorted(rows, key=batches.values_of(table.key))
-        try:
-            if plan.on is None or (plan.changes and len(table.uniques) == 1):
-                return self._send(plan, rows, extra)
-            return self._merge(plan, plan.on, rows, extra)
-        except ForeignKeyViolation:
-            if len(rows) == 1 and not (plan.on and self._stored_keys(plan, plan.on, rows)):
-                self._refuse_repeat(plan, rows[0])
-            raise
+        if plan.on is None or (plan.changes and len(table.uniques) == 1):
+            return self._send(plan, rows, extra)
+        return self._merge(plan, plan.on, rows, extra)
 
     def _merge(
         self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], extra: Params
@@ -101,12 +115,6 @@ class MysqlWrites(SetSession):
         width = len(index.columns)
         values = columns[0] if width == 1 else zip(*columns[:width], strict=True)
         return dict(zip(values, zip(*columns[-len(plan.table.key) :], strict=True), strict=True))
-
-    def _refuse_repeat(self, plan: plans.Insert, row: Params) -> None:
-        """InnoDB may meet a broken reference before a repeated value. Others never do."""
-        for index in plan.table.uniques:
-            if self._stored_keys(plan, index, [row]):
-                raise UniqueViolation(plan.table.label, tuple(c.field for c in index.columns))
 
     def _send(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         statement, blanks = self.statement(_insert, plan), (None,) * (len(plan.table.columns) - 1)

@@ -112,10 +112,10 @@ class Compiler:
             case plans.In(values, plans.Select() as select, negated):
                 row = ", ".join(map(self.value, values))
                 test = f"({row}) IN ({self._subquery(select, 'IS NOT NULL')})"
-                # With no rows to look in, NOT IN would be true even of a None.
-                return (
-                    f"({self.value(values[0])} IS NOT NULL AND NOT ({test}))" if negated else test
-                )
+                if not negated:
+                    return test
+                # Not NOT IN: MySQL can find it unknown because of a NULL that was filtered out.
+                return f"({self.value(values[0])} IS NOT NULL AND ({test}) IS NOT TRUE)"
             case plans.HasNull(select, negated):
                 return f"{'NOT ' * negated}EXISTS ({self._subquery(select, 'IS NULL')})"
             case plans.And(parts):

@@ -84,6 +84,7 @@ def in_takes_a_subquery_with_the_same_rules(lab: Lab) -> None:
     matches(repo, number.in_(repo.where().select(other)), [1, 2])
     matches(repo, number.in_(repo.where(other > 0).select(other)), [1])
     matches(repo, number.in_(repo.where(other > 99).select(other)), [])
+    matches(repo, number.in_(repo.where().order_by(other).limit(2).select(other)), [1, 2])
     matches(repo, number.in_(repo.where().order_by(other).limit(1).select(other)), [2])
 
 

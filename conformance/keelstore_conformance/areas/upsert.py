@@ -114,6 +114,13 @@ def where_guards_the_whole_overwrite(lab: Lab) -> None:
     expect(items.where().values(col(Item.stock), col(Item.note)), [(5, "first"), (6, "same")])
 
 
+def the_guard_sees_the_offered_key_even_when_matching_on_another_field(lab: Lab) -> None:
+    repo = lab.repo(ITEMS, Item(5, "a"), Item(6, "b"))
+    offered = [Item(1, "a", stock=1), Item(9, "b", stock=1)]
+    repo.upsert(offered, on="code", where=col(Item.id) <= incoming(Item.id))
+    expect(repo.where().all(), [Item(5, "a"), Item(6, "b", stock=1)])
+
+
 @attrs.frozen
 class _Span:
     id: int
