@@ -142,6 +142,9 @@ class MysqlSession(MysqlWrites):
     def has_table(self, name: str) -> bool:
         return bool(self.run(self.query, _HAS_TABLE, [literals.text(name)]))
 
+    def compact(self, tables: Sequence[TableSpec]) -> None:
+        self.commands(f"OPTIMIZE TABLE {self.dialect.quote(table.name)}" for table in tables)
+
     def close(self) -> None:
         super().close()
         with suppress(pymysql.Error):

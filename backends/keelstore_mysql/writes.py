@@ -1,6 +1,7 @@
 """Inserting and updating many rows, on an engine that cannot say which index to match on."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import attrs
@@ -41,14 +42,21 @@ class MysqlWrites(SetSession):
             # InnoDB may meet a broken reference before a repeated value, which others report
             # first. A rehearsal without references, always undone, shows whether there is one.
             if statement.table and len(statement.table.uniques) > 1:
-                with atomic(self):
-                    try:
-                        self.commands(["SET foreign_key_checks = 0"])
-                        super().run(send, statement, params)
-                    finally:
-                        self.commands(["SET foreign_key_checks = 1"])
+                with atomic(self), self._without_references():
+                    super().run(send, statement, params)
                     raise
             raise
+
+    @contextmanager
+    def _without_references(self) -> Iterator[None]:
+        # Until the checks are surely back on, the pool must not lend this connection again.
+        self.broken = True
+        self.commands(["SET foreign_key_checks = 0"])
+        try:
+            yield
+        finally:
+            self.commands(["SET foreign_key_checks = 1"])
+            self.broken = False
 
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         table = plan.table

@@ -98,6 +98,9 @@ class PostgresSession(SetSession):
     def has_table(self, name: str) -> bool:
         return bool(self.run(self.query, _HAS_TABLE, [name]))
 
+    def compact(self, tables: Sequence[TableSpec]) -> None:
+        self.commands(f"VACUUM (ANALYZE) {self.dialect.quote(table.name)}" for table in tables)
+
     def close(self) -> None:
         super().close()
         self.connection.close()

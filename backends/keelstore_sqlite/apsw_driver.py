@@ -14,8 +14,9 @@ class ApswSession(SqliteSession):
     errors = (apsw.Error,)
     connection: apsw.Connection
 
-    def connect(self, path: str) -> None:
-        self.connection = apsw.Connection(path)
+    def connect(self, uri: str) -> None:
+        flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE | apsw.SQLITE_OPEN_URI
+        self.connection = apsw.Connection(uri, flags)
         self._cursor = self.connection.cursor()
 
     def define(self, name: str, function: Any) -> None:

@@ -31,17 +31,14 @@ class SqliteBackend(SqlBackend):
         self.driver = driver
         self.file = config.resolve(url.path).resolve() if self.durable else None
         if self.file:
+            if config.read_only and not self.file.exists():
+                raise Unavailable(f"There is no database at {self.file}. Check the URL.")
             self._claim(self.file)
         else:
             # Each connection would have a database of its own, so callers queue for one.
             config = attrs.evolve(config, pool_size=1, pool_timeout=config.lock_timeout)
         try:
-            super().__init__(
-                config,
-                lambda: driver(
-                    str(self.file or _MEMORY), config.lock_timeout, journal, synchronous
-                ),
-            )
+            super().__init__(config, lambda: driver(self.file, config, journal, synchronous))
         except BaseException:
             _in_use.discard(self)
             raise

@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from keelstore.spi import Mode, Row, TableSpec
+from keelstore.spi import Config, Mode, Row, TableSpec
 from keelstore_sql import Fault, Frame, SqlSession, Statement
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 
@@ -39,12 +40,15 @@ _SNAPSHOT = Frame(["BEGIN", "SELECT 1 FROM sqlite_master LIMIT 1"])
 class SqliteSession(SqlSession):
     connection: Any
 
-    def __init__(self, path: str, lock_timeout: float, journal_mode: str, synchronous: str) -> None:
+    def __init__(
+        self, file: Path | None, config: Config, journal_mode: str, synchronous: str
+    ) -> None:
         super().__init__(SqliteDialect())
-        self.run(lambda path, _: self.connect(path), Statement(path))
+        uri = f"{file.as_uri()}?mode={'ro' if config.read_only else 'rwc'}" if file else ":memory:"
+        self.run(lambda uri, _: self.connect(uri), Statement(uri))
         self.start(
-            f"PRAGMA busy_timeout = {round(lock_timeout * 1000)}",
-            f"PRAGMA journal_mode = {journal_mode}",
+            f"PRAGMA busy_timeout = {round(config.lock_timeout * 1000)}",
+            *[f"PRAGMA journal_mode = {journal_mode}"] * (not config.read_only),
             f"PRAGMA synchronous = {synchronous}",
             "PRAGMA foreign_keys = ON",
             # A big write may hold 64 MiB of pages, while a big read keeps the small cache.
@@ -54,7 +58,7 @@ class SqliteSession(SqlSession):
             self.define(f"keelstore_{kind}", cls.fromhex)
 
     @abstractmethod
-    def connect(self, path: str) -> None:
+    def connect(self, uri: str) -> None:
         """Set `connection`."""
 
     @abstractmethod
@@ -92,6 +96,9 @@ class SqliteSession(SqlSession):
     def has_table(self, name: str) -> bool:
         lookup = Statement("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE")
         return bool(self.run(self.query, lookup, [name]))
+
+    def compact(self, tables: Sequence[TableSpec]) -> None:
+        self.commands(["VACUUM"])
 
     def close(self) -> None:
         self.connection.close()

@@ -13,13 +13,15 @@ class StdlibSession(SqliteSession):
     errors = (sqlite3.Error,)
     connection: sqlite3.Connection
 
-    def connect(self, path: str) -> None:
+    def connect(self, uri: str) -> None:
         if sqlite3.sqlite_version_info < (3, 38):
             raise ConfigError(
                 f"This Python has SQLite {sqlite3.sqlite_version}, and keelstore needs 3.38. "
                 "Use `sqlite://`, which brings its own."
             )
-        self.connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self.connection = sqlite3.connect(
+            uri, uri=True, isolation_level=None, check_same_thread=False
+        )
         self._cursor = self.connection.cursor()
 
     def define(self, name: str, function: Any) -> None:

@@ -52,16 +52,21 @@ class Installer:
         now: Callable[[], datetime],
     ) -> None:
         self._schemas = {schema.full_name: schema for schema in schemas}
-        self._tables = tables
+        self._tables = {placed: spec for placed, spec in tables.items() if placed.table.managed}
+        self._read_only = config.read_only
         self._now = now
-        self._runner = Runner(Link(backend, config.lock_timeout))
+        self._runner = Runner(Link(backend, config))
         ledger = make_models(lay_out([_LEDGER], config.prefix), backend, now)[Record]
         self._ledger = ledger.spec
         self._records: StoreRepository[Record] = StoreRepository(ledger, self._runner)
 
     def install(self) -> None:
         # Most opens find everything in place, and need no lock or right to write.
-        if self._schemas and self._missing():
+        if self._schemas and (missing := self._missing()):
+            if self._read_only:
+                raise SchemaError(
+                    f"The database has no schema `{min(missing)}`. Check the URL and the prefix."
+                )
             self._runner.repeat(Mode.SCHEMA, lambda block: self._create(block.session))
 
     def uninstall(self, schemas: Sequence[Schema]) -> None:

@@ -91,6 +91,7 @@ class Table:
         checks: Mapping[str, Condition] | None = None,
         columns: Mapping[str, str] | None = None,
         touch: str | None = None,
+        managed: bool = True,
     ) -> None:
         self.entity = entity
         self.name = name
@@ -98,6 +99,8 @@ class Table:
         self.indexes = _all(Index, indexes, f"`indexes` of `{name}`")
         self.refs = _all(Ref, refs, f"`refs` of `{name}`")
         self.touch = touch
+        #: If false, the table is the host program's, and is only there to be referred to.
+        self.managed = managed
         annotations = read_annotations(entity)
         self.fields = self._make_fields(annotations, columns or {})
         self.checks = self._bind_checks(annotations, checks or {})

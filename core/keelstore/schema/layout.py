@@ -25,7 +25,7 @@ class Placed:
 
     @property
     def name(self) -> str:
-        return self.prefix + self.table.name
+        return self.prefix * self.table.managed + self.table.name
 
 
 def lay_out(

@@ -37,6 +37,7 @@ class Settings(TypedDict, total=False):
     password_file: str | os.PathLike[str] | None
     prefix: str
     migrate: bool
+    read_only: bool
     pool_size: int
     pool_timeout: float
     lock_timeout: float
@@ -55,9 +56,9 @@ def _schemas(value: "Sequence[Schema | str]") -> "tuple[Schema | str, ...]":
     return tuple(value) if isinstance(value, Sequence) else (value,)
 
 
-def _flag(value: bool | str) -> bool:
+def _flag(value: object, name: str) -> bool:
     if (flag := _BOOLS.get(str(value).strip().lower())) is None:
-        raise ConfigError("`migrate` takes true or false.")
+        raise ConfigError(f"`{name}` takes true or false, got {value!r}.")
     return flag
 
 
@@ -78,7 +79,8 @@ class Config:
     password: str | None = attrs.field(default=None, repr=False)
     password_file: str | os.PathLike[str] | None = None
     prefix: str = ""
-    migrate: bool = attrs.field(default=False, converter=_flag)
+    migrate: bool = False
+    read_only: bool = False
     pool_size: int = 10
     pool_timeout: float = 30.0
     lock_timeout: float = 30.0
@@ -87,6 +89,8 @@ class Config:
     directory: Path = attrs.field(factory=Path.cwd)
 
     def __attrs_post_init__(self) -> None:
+        for name in ("migrate", "read_only"):
+            object.__setattr__(self, name, _flag(getattr(self, name), name))
         object.__setattr__(self, "pool_size", _number(int, self.pool_size, "pool_size"))
         for name in ("pool_timeout", "lock_timeout", "connect_timeout"):
             object.__setattr__(self, name, _number(float, getattr(self, name), name))
@@ -104,7 +108,10 @@ class Config:
 
     @classmethod
     def load(
-        cls, file: str | os.PathLike[str] | None = None, **settings: Unpack[Settings]
+        cls,
+        file: str | os.PathLike[str] | None = None,
+        url: str | None = None,
+        **settings: Unpack[Settings],
     ) -> "Config":
         """Read `KEELSTORE_*` variables, over `keelstore.toml`, over `pyproject.toml`.
 
@@ -117,7 +124,7 @@ class Config:
         layers = [(str(path), path.parent, _read_toml(path)) for path in paths]
         layers += [
             (f"the {_VARIABLE_PREFIX}* variables", here, _read_variables()),
-            ("the call", here, {**settings}),
+            ("the call", here, {**settings, **({} if url is None else {"url": url})}),
         ]
         merged: dict[str, Any] = {}
         for source, directory, layer in layers:

@@ -21,6 +21,7 @@ from keelstore.errors import (
 from keelstore.hooks import Operation, hookimpl
 from keelstore.spi.backend import Backend, Mode, Session
 from keelstore.store.blocks import Block, Ended
+from keelstore.store.config import Config
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -56,9 +57,10 @@ class _Retries:
 class Link:
     """What all the runners of one store share."""
 
-    def __init__(self, backend: Backend, patience: float) -> None:
+    def __init__(self, backend: Backend, config: Config) -> None:
         self.session: Callable[[], Session] = backend.session
-        self.patience = patience
+        self.patience = config.lock_timeout
+        self.read_only = config.read_only
         self.current: ContextVar[Block | None] = ContextVar("keelstore_block", default=None)
         self.wrap: pluggy.HookCaller | None = None
         self.listeners: list[pluggy.HookImpl] = []
@@ -97,9 +99,13 @@ class Runner:
         self._bound = bound
         self.run = self._run
         self.run_together = self._run_together
+        if link.read_only:
+            self.run, self.run_together = map(_reading_only, (self.run, self.run_together))
         if wrap := link.wrap:
-            self.run = _wrapped(wrap, self._run)
-            self.run_together = _wrapped(wrap, self._run_together)
+            self.run, self.run_together = (
+                _wrapped(wrap, self.run),
+                _wrapped(wrap, self.run_together),
+            )
 
     def bound_to(self, block: Block) -> "Runner":
         return Runner(self._link, block)
@@ -189,6 +195,8 @@ class Runner:
             link.announce(frozenset(block.written))
 
     def _begin(self, mode: Mode) -> Block:
+        if self._link.read_only and mode is not Mode.SNAPSHOT:
+            raise UsageError("This store is `read_only`. Use `snapshot`, or open it for writing.")
         while parent := self.joined():
             with suppress(Ended):
                 return parent.nest(mode)
@@ -215,6 +223,15 @@ def _leave(current: ContextVar[Block | None], block: Block) -> bool:
     except (ValueError, RuntimeError):
         return False
     return True
+
+
+def _reading_only(run: Callable[..., Any]) -> Any:
+    def guarded(operation: Operation, *arguments: Any) -> Any:
+        if operation.writes:
+            raise UsageError(f"This store is `read_only`, so it cannot `{operation.name}`.")
+        return run(operation, *arguments)
+
+    return guarded
 
 
 def _wrapped(wrap: pluggy.HookCaller, run: Callable[..., Any]) -> Any:

@@ -9,11 +9,14 @@ from typing import Any, Self, TypeVar, Unpack
 import attrs
 
 from keelstore.errors import ConfigError, UsageError
+from keelstore.hooks import Operation
 from keelstore.migrate.install import Installer
 from keelstore.protocols import Repository
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import lay_out
-from keelstore.spi.backend import Backend, Mode
+from keelstore.spi.backend import Backend, Mode, Session
+from keelstore.spi.optional import Compacts
+from keelstore.spi.tables import TableSpec
 from keelstore.store.blocks import Block
 from keelstore.store.config import Config, Settings
 from keelstore.store.model import Model, make_models
@@ -43,7 +46,7 @@ def open(
     now = partial(datetime.now, UTC) if clock is None else partial(_read_clock, clock)
     backend = loaded.backend(config)
     try:
-        link = Link(backend, config.lock_timeout)
+        link = Link(backend, config)
         link.attach(loaded.manager)
         return Store(_Shared.of(config, loaded, backend, link, now), Runner(link))
     except BaseException:
@@ -137,6 +140,10 @@ class Store:
                 f"No schema of this store has a table for `{name}`. Add it to `schemas`."
             )
         if entity not in self._repositories:
+            if not self._shared.models[entity].table.managed:
+                raise UsageError(
+                    f"keelstore does not manage `{entity.__name__}`. It can only refer to it."
+                )
             self._repositories[entity] = StoreRepository(self._shared.models[entity], self._runner)
         return self._repositories[entity]
 
@@ -179,6 +186,17 @@ class Store:
         """Remove some schemas, or else this store's, with all their tables, rows and versions."""
         self._refuse_in_a_block("drop_schemas")
         self._shared.installer.uninstall(schemas or self.schemas)
+
+    def compact(self) -> None:
+        """Free the space that deleted rows took. On SQLite and MySQL this rewrites the data."""
+        self._refuse_in_a_block("compact")
+        tables = [model.spec for model in self._shared.models.values() if model.table.managed]
+
+        def work(session: Session, tables: list[TableSpec]) -> None:
+            if isinstance(session, Compacts):
+                session.compact(tables)
+
+        self._runner.run(Operation("compact", "", writes=True), work, tables)
 
     def close(self) -> None:
         """Close every connection. A block that is open keeps its own until it ends."""
