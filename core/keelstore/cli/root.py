@@ -1,26 +1,35 @@
 """The group that holds every command, the plugins' included."""
 
+import pkgutil
 from functools import cached_property
 from typing import Any
 
 import click
 
 from keelstore import Plugins, StoreError
-from keelstore.cli.backends import backends
-from keelstore.cli.demo import demo
+from keelstore.cli import commands
 from keelstore.cli.output import printable
 
 
 class _Root(click.Group):
+    """Imports only the command that runs."""
+
     @cached_property
-    def _all_commands(self) -> dict[str, click.Command]:
-        return {**{command.name: command for command in Plugins().commands()}, **self.commands}
+    def _built_in(self) -> dict[str, str]:
+        # A module whose name is a keyword has an underscore after it.
+        return {m.name.rstrip("_"): m.name for m in pkgutil.iter_modules(commands.__path__)}
+
+    @cached_property
+    def _from_plugins(self) -> dict[str, click.Command]:
+        return {command.name: command for command in Plugins().commands()}
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(self._all_commands)
+        return sorted({*self._built_in, *self._from_plugins})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return self.commands.get(cmd_name) or self._all_commands.get(cmd_name)
+        if name := self._built_in.get(cmd_name):
+            return pkgutil.resolve_name(f"{commands.__name__}.{name}:{name}")  # type: ignore[no-any-return]
+        return self._from_plugins.get(cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -29,9 +38,7 @@ class _Root(click.Group):
             raise click.ClickException(printable(" ".join(str(error).split()))) from error
 
 
-@click.group(
-    cls=_Root, commands=[backends, demo], context_settings={"help_option_names": ["-h", "--help"]}
-)
+@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="keelstore")
 def main() -> None:
     """Storage for runs, events and jobs, with one answer on every backend."""

@@ -1,0 +1,1 @@
+"""Ready-made schemas and repositories."""

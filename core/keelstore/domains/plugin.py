@@ -1,0 +1,1 @@
+"""Offers the domains by name, and their commands."""
