@@ -13,6 +13,7 @@ _not_installed = set()
 
 
 def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the long tests, and only those")
     parser.addoption(
         "--backends",
         default=",".join(name for name in BACKENDS if name != "mysql") + ",none",
@@ -22,6 +23,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "backends(*names): the backends that a test is about")
+    config.addinivalue_line("markers", "long: takes minutes, so it runs only with --long")
 
 
 def pytest_generate_tests(metafunc):
@@ -38,9 +40,8 @@ def pytest_collection_modifyitems(config, items):
         wanted.add("mysql")
 
     def is_wanted(item):
-        return (
-            getattr(getattr(item, "callspec", None), "params", {}).get("backend", "none") in wanted
-        )
+        backend = getattr(getattr(item, "callspec", None), "params", {}).get("backend", "none")
+        return backend in wanted and bool(item.get_closest_marker("long")) == config.option.long
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
