@@ -76,6 +76,33 @@ class Catalog:
         for ref in spec.refs:
             self.space.put(_path(_REFERRERS, ref.target, spec.name), spec.name.encode())
 
+    def names(self) -> list[str]:
+        start = _path(_TABLES)
+        return [
+            key[len(start) : -1].decode() for key, _ in self.space.scan(start, keys.after(start))
+        ]
+
+    def alter(self, change: spi.TableChange) -> None:
+        old = self.table(change.old.name)
+        rows, counter = old.all(), self.space.get(_path(_DATA, old.spec.name, _COUNTER))
+        positions = {column.name: column.position for column in old.spec.columns}
+        sources = [
+            positions.get(change.sources.get(column.name, "")) for column in change.new.columns
+        ]
+        self.drop(old.spec.name)
+        self.create(change.new)
+        new = self.table(change.new.name)
+        for row in rows:
+            new.store(
+                None,
+                [
+                    c.default if at is None else row[at]
+                    for c, at in zip(change.new.columns, sources, strict=True)
+                ],
+            )
+        if counter:
+            self.space.put(_path(_DATA, new.spec.name, _COUNTER), counter)
+
     def drop(self, name: str) -> None:
         start = _path(_DATA, name)
         doomed = [key for key, _ in self.space.scan(start, keys.after(start))]
@@ -111,6 +138,10 @@ class Rows:
         )
         for _, value in space.scan(start, stop, reverse):
             yield unpack(self.spec, value if is_primary else space.get(value))
+
+    def all(self) -> list[Row]:
+        start = self.prefix(self.spec.primary, ())
+        return list(self.scan(self.spec.primary, start, keys.after(start)))
 
     def matching(self, index: IndexSpec, values: Sequence[Any]) -> list[Row]:
         """The rows whose entries in an index start with these values. None matches nothing."""
@@ -155,7 +186,7 @@ class Rows:
         for index in self._layout.uniques:
             if differs(columns := index.columns) and self.matching(index, values_of(new, columns)):
                 raise spi.UniqueViolation(spec.label, tuple(column.field for column in columns))
-        self._store(old, new)
+        self.store(old, new)
         for ref in spec.refs:
             values = values_of(new, ref.columns)
             needs_parent = differs(ref.columns) and None not in values
@@ -172,7 +203,7 @@ class Rows:
     def remove(self, rows: Sequence[Row], origin: str) -> None:
         """Delete rows and follow their references. `origin` is the table that errors name."""
         for row in rows:
-            self._store(row, None)
+            self.store(row, None)
         for child, ref in self.catalog.referrers(self.spec.name) if rows else ():
             columns = self._own(ref.target_columns)
             orphans = [
@@ -185,9 +216,7 @@ class Rows:
             elif ref.on_delete == "set_null":
                 cleared = {column.position for column in ref.columns}
                 for orphan in orphans:
-                    child._store(
-                        orphan, [None if n in cleared else v for n, v in enumerate(orphan)]
-                    )
+                    child.store(orphan, [None if n in cleared else v for n, v in enumerate(orphan)])
             elif orphans:
                 raise spi.ForeignKeyViolation(origin)
 
@@ -200,7 +229,7 @@ class Rows:
             index, [row[term.column.position] for term in self._layout.terms[index.name]]
         )
 
-    def _store(self, old: Row | None, new: Row | None) -> None:
+    def store(self, old: Row | None, new: Row | None) -> None:
         space, key = self._space, self._entry(self.spec.primary, new or old or ())
         for index in self.spec.indexes:
             before, now = old and self._entry(index, old), new and self._entry(index, new)

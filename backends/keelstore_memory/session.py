@@ -1,10 +1,10 @@
 """A whole `Session` over an ordered key-value store. A subclass supplies only `open_space`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
-from keelstore.spi import Evaluator, Mode, Params, Row, TableSpec, plans
+from keelstore.spi import Evaluator, LiveTable, Mode, Params, Row, TableChange, TableSpec, plans
 from keelstore_memory.aggregates import aggregate
 from keelstore_memory.rows import Catalog, values_of
 from keelstore_memory.search import Search
@@ -128,8 +128,40 @@ class KeyValueSession(ABC):
     def create_table(self, table: TableSpec) -> None:
         self._within(Mode.WRITE, lambda catalog: catalog.create(table))
 
+    def alter_table(self, change: TableChange) -> None:
+        self._within(Mode.WRITE, lambda catalog: catalog.alter(change))
+
+    def live_tables(self, names: Sequence[str] | None) -> dict[str, LiveTable]:
+        def work(catalog: Catalog) -> dict[str, LiveTable]:
+            return {
+                n: _described(catalog.table(n).spec)
+                for n in catalog.names()
+                if names is None or n in names
+            }
+
+        return self._within(Mode.SNAPSHOT, work)
+
+    def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
+        return _described(table)
+
+    def read_live(
+        self, table: LiveTable, columns: Sequence[str]
+    ) -> Generator[Sequence[Row], None, None]:
+        positions = [[column.name for column in table.columns].index(name) for name in columns]
+        rows = self._within(Mode.SNAPSHOT, lambda catalog: catalog.table(table.name).all())
+        yield [[row[position] for position in positions] for row in rows]
+
     def drop_table(self, name: str) -> None:
         self._within(Mode.WRITE, lambda catalog: catalog.drop(name))
+
+
+def _described(table: TableSpec) -> LiveTable:
+    return LiveTable.of(
+        table,
+        lambda column: column.kind,
+        lambda index: [term.column.name + " desc" * term.descending for term in index.terms],
+        {check.name: check.label for check in table.checks},
+    )
 
 
 def _changer(changes: Sequence[plans.Change], evaluator: Evaluator) -> Callable[[Row], Row]:

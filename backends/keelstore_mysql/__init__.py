@@ -7,3 +7,8 @@ from keelstore.spi import hookimpl
 def keelstore_backends() -> dict[str, str]:
     schemes = ("mysql", "mariadb", "mysql+pymysql", "mariadb+pymysql")
     return dict.fromkeys(schemes, "keelstore_mysql.backend:open_backend")
+
+
+@hookimpl
+def keelstore_definitions() -> dict[str, str]:
+    return {name: f"keelstore_mysql.backend:define_for_{name}" for name in ("mysql", "mariadb")}

@@ -22,12 +22,10 @@ from keelstore_sql import Compiler, Dialect, Total
 _TYPES = {
     Kind.INT: "BIGINT",
     Kind.FLOAT: "DOUBLE",
-    Kind.BOOL: "BOOLEAN",
-    Kind.UUID: "CHAR(36) CHARACTER SET ascii COLLATE ascii_bin",
+    Kind.BOOL: "TINYINT(1)",
+    Kind.UUID: "CHAR(36) COLLATE ascii_bin",
     Kind.DATE: "DATE",
     Kind.DATETIME: "DATETIME(6)",
-    # The JSON type would reorder keys and change numbers.
-    Kind.JSON: "LONGTEXT",
 }
 
 
@@ -62,7 +60,7 @@ class MysqlDialect(Dialect):
         return str((self.codec(column).encode or str)(value))
 
     def quote(self, name: str) -> str:
-        return f"`{name}`"
+        return f"`{name.replace('`', '``')}`"
 
     def typed(self, sql: str, column: Column) -> str:
         if column.kind in (Kind.DATE, Kind.DATETIME):
@@ -141,8 +139,11 @@ class MysqlDialect(Dialect):
 
     def column_type(self, column: Column) -> str:
         match column.kind:
-            case Kind.TEXT:
-                return "LONGTEXT" if column.is_long else f"VARCHAR({declared_length(column)})"
+            case Kind.TEXT if not column.is_long:
+                return f"VARCHAR({declared_length(column)}) COLLATE {self.collation}"
+            # The JSON type would reorder keys and change numbers.
+            case Kind.TEXT | Kind.JSON:
+                return f"LONGTEXT COLLATE {self.collation}"
             case Kind.BYTES:
                 return "LONGBLOB" if column.is_long else f"VARBINARY({declared_length(column)})"
             case Kind.DECIMAL:
@@ -157,6 +158,11 @@ class MysqlDialect(Dialect):
                 yield f"{sql} LIKE '________-____-____-____-____________' AND {sql} = lower({sql})"
             case Kind.JSON:
                 yield self.is_json(sql)
+
+    def default(self, column: Column) -> str:
+        # Long types take only an expression, and adding a column with one copies the table.
+        literal = super().default(column)
+        return f"({literal})" if column.is_long or column.kind is Kind.JSON else literal
 
     def can_check(self, table: TableSpec, column: Column) -> bool:
         # The reference itself holds such a column to values that have been checked.

@@ -1,7 +1,7 @@
 """MySQL and MariaDB through PyMySQL."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from math import ceil
 from typing import Any
@@ -14,18 +14,22 @@ from keelstore.spi import (
     Column,
     Config,
     ConfigError,
+    LiveTable,
     LockTimeout,
     Mode,
     Params,
     Row,
+    StoreError,
+    TableChange,
     TableSpec,
     plans,
 )
-from keelstore_mysql import literals
+from keelstore_mysql import catalog, literals
 from keelstore_mysql.connect import connect, session_settings
 from keelstore_mysql.dialect import MariadbDialect, Members, MysqlDialect
 from keelstore_mysql.writes import MAX_STATEMENT, MysqlWrites, pieces
-from keelstore_sql import Fault, Frame, Statement, statements
+from keelstore_sql import Fault, Frame, InspectingSession, Statement, ddl, statements
+from keelstore_sql.catalog import BATCH_ROWS
 
 _FAULTS = {
     # The second is the trap in `MysqlDialect.on_conflict`.
@@ -57,14 +61,15 @@ _TRANSACTIONS = {
         [], [f"DO release_lock({_SCHEMA_LOCK})"], ["ROLLBACK", f"DO release_lock({_SCHEMA_LOCK})"]
     ),
 }
-_HAS_TABLE = Statement(
+_HAS_TABLE = (
     "SELECT 1 FROM information_schema.tables WHERE table_schema = database() AND table_name = {0}"
 )
 _MIN_PACKET = 16 * 2**20
 _decode_json = msgspec.json.Decoder().decode
 
 
-class MysqlSession(MysqlWrites):
+class MysqlSession(MysqlWrites, InspectingSession):
+    catalog = catalog.CATALOG
     errors = (pymysql.Error,)
 
     def __init__(self, config: Config) -> None:
@@ -140,7 +145,54 @@ class MysqlSession(MysqlWrites):
         return super().nested() if self.frames[-1].begin else _TRANSACTIONS[Mode.WRITE]
 
     def has_table(self, name: str) -> bool:
-        return bool(self.run(self.query, _HAS_TABLE, [literals.text(name)]))
+        return bool(self.about(_HAS_TABLE, name))
+
+    def about(self, sql: str, table: str) -> Sequence[Row]:
+        return super().about(sql, literals.text(table))
+
+    def alter_table(self, change: TableChange) -> None:
+        if sql := catalog.alter_table(self.dialect, change, self.live_checks(change.old.name)):
+            if not isinstance(self.dialect, MariadbDialect):
+                self.commands([sql])
+                return
+            # The rows have been tried. Testing them again would copy the table.
+            self.commands([f"SET STATEMENT check_constraint_checks = 0 FOR {sql}"])
+
+    def live_checks(self, name: str) -> dict[str, str]:
+        show = Statement("SHOW CREATE TABLE {0}")
+        return catalog.checks(self.run(self.query, show, [self.dialect.quote(name)])[0][1])
+
+    def spelled(
+        self, table: TableSpec, conditions: Mapping[str, str], live: LiveTable
+    ) -> Mapping[str, str]:
+        parts = [
+            ddl.column_definition(self.dialect, attrs.evolve(c, auto=False)) for c in table.columns
+        ]
+        parts += [check.sql for check in ddl.checks(self.dialect, table)]
+        try:
+            self.commands(
+                [
+                    f"CREATE TEMPORARY TABLE keelstore_twin ({', '.join(parts)}"
+                    f"){self.dialect.table_options}"
+                ]
+            )
+        except StoreError:
+            # Without the right to make a twin, only the names can be compared.
+            return {name: live.checks.get(name, sql) for name, sql in conditions.items()}
+        try:
+            return self.live_checks("keelstore_twin")
+        finally:
+            self.commands(["DROP TEMPORARY TABLE keelstore_twin"])
+
+    def batches(self, sql: str) -> Generator[Sequence[Row], None, None]:
+        ours, self.connection.decoders = self.connection.decoders, pymysql.converters.decoders
+        try:
+            with self.connection.cursor(pymysql.cursors.SSCursor) as cursor:
+                cursor.execute(sql)
+                while batch := cursor.fetchmany(BATCH_ROWS):
+                    yield batch
+        finally:
+            self.connection.decoders = ours
 
     def compact(self, tables: Sequence[TableSpec]) -> None:
         self.commands(f"OPTIMIZE TABLE {self.dialect.quote(table.name)}" for table in tables)

@@ -7,3 +7,8 @@ from keelstore.spi import hookimpl
 def keelstore_backends() -> dict[str, str]:
     schemes = ("postgresql", "postgres", "postgresql+psycopg", "postgres+psycopg")
     return dict.fromkeys(schemes, "keelstore_postgres.backend:open_backend")
+
+
+@hookimpl
+def keelstore_definitions() -> dict[str, str]:
+    return dict.fromkeys(("postgresql", "postgres"), "keelstore_postgres.backend:define")

@@ -12,12 +12,12 @@ from keelstore_sql import Compiler, Dialect
 TYPES = {
     Kind.TEXT: "text",
     Kind.INT: "bigint",
-    Kind.FLOAT: "float8",
+    Kind.FLOAT: "double precision",
     Kind.BOOL: "boolean",
     Kind.BYTES: "bytea",
     Kind.UUID: "uuid",
     Kind.DATE: "date",
-    Kind.DATETIME: "timestamptz",
+    Kind.DATETIME: "timestamp with time zone",
     Kind.DECIMAL: "numeric",
     # Unlike jsonb, it keeps key order and numbers as they were written.
     Kind.JSON: "json",
@@ -140,8 +140,10 @@ class PostgresDialect(Dialect):
         name = super().indexed(term)
         return f"substr({name}, 1, {term.prefix})" if term.prefix else name
 
-    def comments(self, table: TableSpec) -> Iterator[str]:
-        for column in table.columns:
-            if column.doc:
-                name = f"{self.quote(table.name)}.{self.quote(column.name)}"
-                yield f"COMMENT ON COLUMN {name} IS {psycopg_sql.quote(column.doc)}"
+    def default(self, column: Column) -> str:
+        return f"({super().default(column)})"
+
+    def comments(self, table: TableSpec, columns: Sequence[Column]) -> Iterator[str]:
+        for column in columns:
+            name = f"{self.quote(table.name)}.{self.quote(column.name)}"
+            yield f"COMMENT ON COLUMN {name} IS {psycopg_sql.quote(column.doc)}"

@@ -1,6 +1,6 @@
 """PostgreSQL through psycopg."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,18 +9,21 @@ import psycopg
 from keelstore.spi import (
     Column,
     Config,
+    LiveTable,
     Mode,
     Params,
     Row,
+    StoreError,
     TableSpec,
     UniqueViolation,
     atomic,
     plans,
 )
-from keelstore_postgres import bulk
+from keelstore_postgres import bulk, catalog
 from keelstore_postgres.connect import connect
 from keelstore_postgres.dialect import PostgresDialect
-from keelstore_sql import Fault, Frame, SetSession, Statement, statements
+from keelstore_sql import Fault, Frame, InspectingSession, SetSession, Statement, statements
+from keelstore_sql.catalog import BATCH_ROWS
 
 #: By SQLSTATE, and then by its class.
 _FAULTS = {
@@ -55,7 +58,8 @@ _ADVANCE_SEQUENCE = Statement(
 _COPY_ROWS = 100
 
 
-class PostgresSession(SetSession):
+class PostgresSession(SetSession, InspectingSession):
+    catalog = catalog.CATALOG
     errors = (psycopg.Error,)
 
     def __init__(self, config: Config) -> None:
@@ -85,7 +89,8 @@ class PostgresSession(SetSession):
         return self._cursor.execute(sql, prepare=False, binary=False)
 
     def diagnose(self, error: psycopg.Error, table: TableSpec | None) -> tuple[Fault, str]:
-        if self.connection.closed:
+        # The second is a prepared statement that an upgrade has outdated.
+        if self.connection.closed or error.diag.source_function == "RevalidateCachedQuery":
             return Fault.LOST, ""
         code = error.sqlstate or ""
         return _FAULTS.get(code) or _FAULTS.get(
@@ -97,6 +102,35 @@ class PostgresSession(SetSession):
 
     def has_table(self, name: str) -> bool:
         return bool(self.run(self.query, _HAS_TABLE, [name]))
+
+    def live_checks(self, name: str) -> dict[str, str]:
+        return {row[0]: row[1] for row in self.about(catalog.CHECKS, name)}
+
+    def spelled(
+        self, table: TableSpec, conditions: Mapping[str, str], live: LiveTable
+    ) -> Mapping[str, str]:
+        def same(one: str, other: str) -> bool:
+            # A plan prints both in one normal form, and needs no right to write.
+            sql = (
+                f"EXPLAIN (VERBOSE, FORMAT JSON) SELECT {one}, "
+                f"{other} FROM {self.dialect.quote(table.name)}"
+            )
+            with suppress(StoreError):
+                first, second = self.run(self.query, Statement(sql))[0][0][0]["Plan"]["Output"]
+                return bool(first == second)
+            return False
+
+        found = live.checks
+        return {
+            n: found[n] if n in found and same(sql, found[n]) else sql
+            for n, sql in conditions.items()
+        }
+
+    def batches(self, sql: Any) -> Generator[Sequence[Row], None, None]:
+        with psycopg.RawServerCursor(self.connection, "keelstore_live") as cursor:
+            cursor.execute(sql)
+            while batch := cursor.fetchmany(BATCH_ROWS):
+                yield batch
 
     def compact(self, tables: Sequence[TableSpec]) -> None:
         self.commands(f"VACUUM (ANALYZE) {self.dialect.quote(table.name)}" for table in tables)

@@ -1,7 +1,9 @@
 """The SQL toolkit. A SQL backend is a `Dialect` and a `SqlSession` on top of it."""
 
+from keelstore_sql.alter import Difference
 from keelstore_sql.backend import SqlBackend
 from keelstore_sql.batches import SetSession
+from keelstore_sql.catalog import Catalog, InspectingSession
 from keelstore_sql.compiler import Compiler
 from keelstore_sql.dialect import Dialect, Total
 from keelstore_sql.faults import Fault
@@ -9,10 +11,13 @@ from keelstore_sql.session import Frame, SqlSession
 from keelstore_sql.statements import Statement
 
 __all__ = [
+    "Catalog",
     "Compiler",
     "Dialect",
+    "Difference",
     "Fault",
     "Frame",
+    "InspectingSession",
     "SetSession",
     "SqlBackend",
     "SqlSession",

@@ -1,54 +1,68 @@
 """Tables as SQL definitions."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from keelstore.spi import Column, IndexSpec, Kind, RefSpec, TableSpec, fit_name
+from keelstore.spi import Column, IndexSpec, Kind, RefSpec, TableSpec, fit_name, plans
 from keelstore_sql.compiler import Compiler
 from keelstore_sql.dialect import Dialect
 
 _ON_DELETE = {"restrict": "", "cascade": " ON DELETE CASCADE", "set_null": " ON DELETE SET NULL"}
 
 
+class Part(NamedTuple):
+    """An index or a constraint, and the columns that it depends on."""
+
+    name: str
+    sql: str
+    columns: tuple[Column, ...]
+
+
 def create_table(dialect: Dialect, table: TableSpec) -> list[str]:
-    name, indexes = dialect.quote(table.name), dialect.index_order(table)
-    parts = [column_definition(dialect, column) for column in table.columns]
-    parts += filter(None, [dialect.primary_key(table)])
-    if dialect.inline_indexes:
-        parts += [" ".join(_index(dialect, table, index)) for index in indexes]
-    parts += [reference(dialect, ref) for ref in table.refs]
-    parts += [
-        f"CONSTRAINT {dialect.quote(n)} CHECK ({sql})" for n, sql in sorted(checks(dialect, table))
+    indexes = [index(dialect, table, each) for each in dialect.index_order(table)]
+    inline, separate = (indexes, []) if dialect.inline_indexes else ([], indexes)
+    parts = [
+        *(column_definition(dialect, column) for column in table.columns),
+        *filter(None, [dialect.primary_key(table)]),
+        *inline,
+        *(reference(dialect, ref) for ref in table.refs),
+        *(check.sql for check in checks(dialect, table)),
     ]
     body = ",\n    ".join(parts)
     return [
-        f"CREATE TABLE {name} (\n    {body}\n){dialect.table_options}",
-        *(create_index(dialect, table, index) for index in indexes if not dialect.inline_indexes),
-        *dialect.comments(table),
+        f"CREATE TABLE {dialect.quote(table.name)} (\n    {body}\n){dialect.table_options}",
+        *separate,
+        *dialect.comments(table, [column for column in table.columns if column.doc]),
     ]
 
 
 def column_definition(dialect: Dialect, column: Column) -> str:
-    sql = f"{dialect.quote(column.name)} {dialect.column_type(column)}"
-    if not column.nullable:
-        sql += " NOT NULL"
+    return (
+        f"{dialect.quote(column.name)} {dialect.column_type(column)}"
+        + " NOT NULL" * (not column.nullable)
+        + default(dialect, column)
+        + (dialect.inline_comment(column.doc) if column.doc else "")
+    )
+
+
+def default(dialect: Dialect, column: Column) -> str:
     if column.default is not None:
-        sql += f" DEFAULT ({dialect.literal(column.default, column)})"
-    elif column.auto and column.kind is Kind.DATETIME:
-        sql += f" DEFAULT ({dialect.now})"
-    return sql + (dialect.inline_comment(column.doc) if column.doc else "")
+        return f" DEFAULT {dialect.default(column)}"
+    return f" DEFAULT ({dialect.now})" if column.auto and column.kind is Kind.DATETIME else ""
 
 
-def create_index(dialect: Dialect, table: TableSpec, index: IndexSpec) -> str:
-    head, terms = _index(dialect, table, index)
-    return f"CREATE {head} ON {dialect.quote(table.name)} {terms}"
-
-
-def _index(dialect: Dialect, table: TableSpec, index: IndexSpec) -> tuple[str, str]:
-    terms = [
+def index(dialect: Dialect, table: TableSpec, spec: IndexSpec) -> str:
+    """A statement or, if the dialect's indexes are inline, a clause."""
+    terms = ", ".join(
         dialect.order(dialect.indexed(term), term.descending, term.column.nullable)
-        for term in dialect.index_terms(table, index)
-    ]
-    return f"{'UNIQUE ' * index.unique}INDEX {dialect.quote(index.name)}", f"({', '.join(terms)})"
+        for term in dialect.index_terms(table, spec)
+    )
+    head = f"{'UNIQUE ' * spec.unique}INDEX {dialect.quote(spec.name)}"
+    return (
+        f"{head} ({terms})"
+        if dialect.inline_indexes
+        else f"CREATE {head} ON {dialect.quote(table.name)} ({terms})"
+    )
 
 
 def reference(dialect: Dialect, ref: RefSpec) -> str:
@@ -64,21 +78,33 @@ def type_check_name(table: TableSpec, column: Column) -> str:
     return fit_name(f"{table.name}__{column.name}")
 
 
-def checks(dialect: Dialect, table: TableSpec) -> Iterator[tuple[str, str]]:
-    """The name and condition of each CHECK."""
-    for column in table.columns:
-        if dialect.can_check(table, column):
-            sql = dialect.quote(column.name)
-            tests = list(dialect.type_checks(sql, column))
-            if column.choices:
-                tests.append(
-                    f"{sql} IN ({', '.join(dialect.literal(v, column) for v in column.choices)})"
-                )
-            elif column.max_len:
-                tests.append(f"{dialect.length(sql, column)} <= {column.max_len}")
-            if tests:
-                yield type_check_name(table, column), " AND ".join(tests)
+def checks(dialect: Dialect, table: TableSpec) -> list[Part]:
+    return [
+        Part(name, f"CONSTRAINT {dialect.quote(name)} CHECK ({condition})", columns)
+        for name, condition, columns in conditions(dialect, table)
+    ]
+
+
+def conditions(dialect: Dialect, table: TableSpec) -> list[Part]:
+    """The condition of each CHECK, in name order."""
     compiler = Compiler(dialect, table)
     compiler.qualifier = ""
+    parts = [
+        Part(type_check_name(table, column), tests, (column,))
+        for column in table.columns
+        if dialect.can_check(table, column)
+        and (tests := " AND ".join(_type_tests(dialect, column)))
+    ]
     for check in table.checks:
-        yield check.name, compiler.predicate(check.condition)
+        used = tuple(n.column for n in plans.walk(check.condition) if isinstance(n, plans.Stored))
+        parts.append(Part(check.name, compiler.predicate(check.condition), used))
+    return sorted(parts)
+
+
+def _type_tests(dialect: Dialect, column: Column) -> Iterator[str]:
+    sql = dialect.quote(column.name)
+    yield from dialect.type_checks(sql, column)
+    if column.choices:
+        yield f"{sql} IN ({', '.join(dialect.literal(value, column) for value in column.choices)})"
+    elif column.max_len:
+        yield f"{dialect.length(sql, column)} <= {column.max_len}"

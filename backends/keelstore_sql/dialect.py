@@ -55,7 +55,7 @@ class Dialect(ABC):
         """A constant in a table's definition. It is not None, and has been through no codec."""
 
     def quote(self, name: str) -> str:
-        return f'"{name}"'
+        return '"' + name.replace('"', '""') + '"'
 
     def null(self, column: Column) -> str:
         return "NULL"
@@ -153,6 +153,9 @@ class Dialect(ABC):
         """Conditions that hold other writers to the column's kind, where its type does not."""
         return iter(())
 
+    def default(self, column: Column) -> str:
+        return self.literal(column.default, column)
+
     def can_check(self, table: TableSpec, column: Column) -> bool:
         return True
 
@@ -175,7 +178,7 @@ class Dialect(ABC):
     def inline_comment(self, text: str) -> str:
         return ""
 
-    def comments(self, table: TableSpec) -> Iterator[str]:
+    def comments(self, table: TableSpec, columns: Sequence[Column]) -> Iterator[str]:
         """Statements that comment on columns, if that cannot be done inline."""
         return iter(())
 

@@ -13,11 +13,12 @@ from keelstore.spi import (
     Params,
     Row,
     StoreError,
+    TableChange,
     TableSpec,
     Unavailable,
     plans,
 )
-from keelstore_sql import ddl, statements
+from keelstore_sql import alter, ddl, statements
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.faults import Fault, to_error
 from keelstore_sql.statements import Statement
@@ -49,7 +50,7 @@ class SqlSession(ABC):
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.broken = False
-        self.locking = False
+        self.locking = self._writing = False
         self.frames: list[Frame] = []
 
     # The driver. Its connection must commit each statement unless a transaction has begun.
@@ -146,7 +147,8 @@ class SqlSession(ABC):
 
     def begin(self, mode: Mode) -> None:
         if not self.frames:
-            self.locking = mode is not Mode.SNAPSHOT
+            self.locking = mode in (Mode.WRITE, Mode.SERIAL)
+            self._writing = mode is not Mode.SNAPSHOT
         frame = self.nested() if self.frames else self.transaction(mode)
         # Recorded first, so that `release` undoes a begin that gets only part of the way.
         self.frames.append(frame)
@@ -157,7 +159,7 @@ class SqlSession(ABC):
         return Frame([name], [f"RELEASE {name}"], [f"ROLLBACK TO {name}", f"RELEASE {name}"])
 
     def commit(self) -> None:
-        if len(self.frames) == 1 and self.locking:
+        if len(self.frames) == 1 and self._writing:
             for sql in self.frames[0].commit:
                 self._commit(self.command, Statement(sql))
         else:
@@ -230,6 +232,9 @@ class SqlSession(ABC):
 
     def create_table(self, table: TableSpec) -> None:
         self.commands(ddl.create_table(self.dialect, table))
+
+    def alter_table(self, change: TableChange) -> None:
+        self.commands(alter.alter_step_by_step(self.dialect, change))
 
     def drop_table(self, name: str) -> None:
         self.commands([f"DROP TABLE {self.dialect.quote(name)}"])

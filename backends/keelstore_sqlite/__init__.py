@@ -9,3 +9,8 @@ def keelstore_backends() -> dict[str, str]:
         "sqlite": "keelstore_sqlite.apsw_driver:open_backend",
         "sqlite+stdlib": "keelstore_sqlite.stdlib_driver:open_backend",
     }
+
+
+@hookimpl
+def keelstore_definitions() -> dict[str, str]:
+    return {"sqlite": "keelstore_sqlite.dialect:define"}

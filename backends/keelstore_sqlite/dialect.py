@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 import msgspec
 
 from keelstore.spi import EXACT, Codec, Column, IndexSpec, Kind, TableSpec, plans
-from keelstore_sql import Compiler, Dialect, Total
+from keelstore_sql import Compiler, Dialect, Total, ddl
 
 #: Kinds that go into a JSON list as hexadecimal text, and the functions that bring them out.
 HEX_KINDS: dict[Kind, Any] = {Kind.FLOAT: float, Kind.BYTES: bytes}
@@ -176,3 +177,6 @@ class SqliteDialect(Dialect):
 
     def inline_comment(self, text: str) -> str:
         return f" /* {text.replace('*/', '* /')} */"
+
+
+define = partial(ddl.create_table, SqliteDialect())

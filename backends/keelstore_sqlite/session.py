@@ -1,12 +1,24 @@
 """What the two SQLite drivers share."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from keelstore.spi import Config, Mode, Row, TableSpec
-from keelstore_sql import Fault, Frame, SqlSession, Statement
+from keelstore.spi import (
+    Config,
+    ForeignKeyViolation,
+    Mode,
+    Row,
+    SchemaError,
+    TableChange,
+    TableSpec,
+)
+from keelstore_sql import Fault, Frame, InspectingSession, Statement
+from keelstore_sql.catalog import BATCH_ROWS
+from keelstore_sqlite import alter, catalog
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 
 #: What NULL in an integer key gives.
@@ -32,12 +44,27 @@ _MESSAGES = {
     "has no column": Fault.SCHEMA,
     "already exists": Fault.SCHEMA,
 }
-_WRITE = Frame(["BEGIN IMMEDIATE"])
-# A plain BEGIN sees nothing, and so fixes nothing, until its first read.
-_SNAPSHOT = Frame(["BEGIN", "SELECT 1 FROM sqlite_master LIMIT 1"])
+_TRANSACTIONS = {
+    Mode.WRITE: Frame(["BEGIN IMMEDIATE"]),
+    Mode.SERIAL: Frame(["BEGIN IMMEDIATE"]),
+    # A plain BEGIN sees nothing, and so fixes nothing, until its first read.
+    Mode.SNAPSHOT: Frame(["BEGIN", "SELECT 1 FROM sqlite_master LIMIT 1"]),
+    # Inside a transaction this pragma does nothing.
+    Mode.SCHEMA: Frame(
+        ["PRAGMA foreign_keys = OFF", "BEGIN IMMEDIATE"],
+        ["COMMIT", "PRAGMA foreign_keys = ON"],
+        ["ROLLBACK", "PRAGMA foreign_keys = ON"],
+    ),
+}
+_DEFINITIONS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL"
+_REFERRERS = """
+    SELECT t.name FROM sqlite_master AS t, pragma_foreign_key_list(t.name) AS r
+    WHERE r."table" = ?1 COLLATE NOCASE AND t.name <> ?1
+"""
 
 
-class SqliteSession(SqlSession):
+class SqliteSession(InspectingSession):
+    catalog = catalog.CATALOG
     connection: Any
 
     def __init__(
@@ -54,6 +81,7 @@ class SqliteSession(SqlSession):
             # A big write may hold 64 MiB of pages, while a big read keeps the small cache.
             "PRAGMA cache_spill = 16383",
         )
+        self.define("keelstore_collation", catalog.collation)
         for kind, cls in HEX_KINDS.items():
             self.define(f"keelstore_{kind}", cls.fromhex)
 
@@ -91,11 +119,47 @@ class SqliteSession(SqlSession):
         ), named
 
     def transaction(self, mode: Mode) -> Frame:
-        return _SNAPSHOT if mode is Mode.SNAPSHOT else _WRITE
+        return _TRANSACTIONS[mode]
 
     def has_table(self, name: str) -> bool:
         lookup = Statement("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE")
         return bool(self.run(self.query, lookup, [name]))
+
+    def alter_table(self, change: TableChange) -> None:
+        old, name = change.old, self.dialect.quote(change.new.name)
+        if (script := alter.in_place(self.dialect, change)) is not None:
+            self.commands(script)
+            return
+        if old.name != change.new.name:
+            self.commands([f"ALTER TABLE {self.dialect.quote(old.name)} RENAME TO {name}"])
+        ours = {change.new.name, *(index.name for index in old.indexes)}
+        extras = [
+            sql for each, sql in self.about(_DEFINITIONS, change.new.name) if each not in ours
+        ]
+        # In legacy mode a rename does not look at views, which miss their table for a moment.
+        self.commands(["PRAGMA legacy_alter_table = ON"])
+        try:
+            self.commands(alter.rebuild(self.dialect, change, extras))
+        finally:
+            self.commands(["PRAGMA legacy_alter_table = OFF"])
+        if self.run(self.query, Statement(f"PRAGMA foreign_key_check({name})")):
+            raise ForeignKeyViolation(change.new.label)
+
+    def drop_table(self, name: str) -> None:
+        for (other,) in self.about(_REFERRERS, name):
+            raise SchemaError(f"`{other}` refers to `{name}`. Drop it first.")
+        super().drop_table(name)
+
+    def live_checks(self, name: str) -> dict[str, str]:
+        return catalog.checks(
+            next(sql for each, sql in self.about(_DEFINITIONS, name) if each == name)
+        )
+
+    def batches(self, sql: str) -> Generator[Sequence[Row], None, None]:
+        with closing(self.connection.cursor()) as cursor:
+            cursor.execute(sql)
+            while batch := list(islice(cursor, BATCH_ROWS)):
+                yield batch
 
     def compact(self, tables: Sequence[TableSpec]) -> None:
         self.commands(["VACUUM"])

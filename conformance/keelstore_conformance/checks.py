@@ -24,6 +24,7 @@ AREAS = (
     "claims",
     "errors",
     "schemas",
+    "upgrades",
     "random_calls",
 )
 

@@ -19,40 +19,59 @@ from keelstore.errors import (
     UsageError,
 )
 from keelstore.hooks import Operation, hookimpl
+from keelstore.migrate.render import schema_mermaid, schema_sql
+from keelstore.migrate.status import SchemaStatus
+from keelstore.migrate.steps import (
+    AddField,
+    ConvertField,
+    DropField,
+    DropTable,
+    RenameField,
+    RenameTable,
+)
 from keelstore.protocols import Groups, Page, Query, Repository
 from keelstore.query.expressions import Col, Condition, Expr, coalesce, col, count, incoming, when
 from keelstore.schema.declarations import Index, Ref, Schema, Table
 from keelstore.schema.documents import dump, load
 from keelstore.schema.markers import AUTO, Digits, Doc, Json
+from keelstore.spi.optional import LiveTable
 from keelstore.store.config import Config
 from keelstore.store.plugins import Plugins
 from keelstore.store.store import Store, open
 
 __all__ = [
     "AUTO",
+    "AddField",
     "CheckViolation",
     "Col",
     "CommitUnknown",
     "Condition",
     "Config",
     "ConfigError",
+    "ConvertField",
     "Digits",
     "Doc",
+    "DropField",
+    "DropTable",
     "Expr",
     "ForeignKeyViolation",
     "Groups",
     "Index",
     "InvalidValue",
     "Json",
+    "LiveTable",
     "LockTimeout",
     "Operation",
     "Page",
     "Plugins",
     "Query",
     "Ref",
+    "RenameField",
+    "RenameTable",
     "Repository",
     "Schema",
     "SchemaError",
+    "SchemaStatus",
     "SchemaVersionMismatch",
     "Store",
     "StoreError",
@@ -70,5 +89,7 @@ __all__ = [
     "incoming",
     "load",
     "open",
+    "schema_mermaid",
+    "schema_sql",
     "when",
 ]

@@ -119,10 +119,14 @@ class SchemaVersionMismatch(SchemaError):
     """The database holds another version of a schema than the program declares."""
 
     def __init__(self, schema: str, found: int, expected: int) -> None:
-        newer = "program" if found > expected else "database"
+        fix = (
+            "Use the newer program"
+            if found > expected
+            else "Run `keelstore migrate`, or open it with `migrate=True`"
+        )
         super().__init__(
             f"The database holds version {found} of the schema `{schema}`, "
-            f"and this program declares version {expected}. Upgrade the {newer}."
+            f"and this program declares version {expected}. {fix}."
         )
         self.schema = schema
         self.found = found

@@ -9,6 +9,7 @@ import pluggy
 if TYPE_CHECKING:
     from keelstore.schema.declarations import Schema
     from keelstore.spi.backend import Backend
+    from keelstore.spi.tables import TableSpec
     from keelstore.store.config import Config
 
 hookspec = pluggy.HookspecMarker("keelstore")
@@ -31,6 +32,11 @@ def keelstore_backends() -> "Mapping[str, Callable[[Config], Backend] | str] | N
     A `"module:attribute"` string is imported only when it is used, so that programs on other
     backends do not pay for the driver.
     """
+
+
+@hookspec
+def keelstore_definitions() -> "Mapping[str, Callable[[TableSpec], list[str]] | str] | None":
+    """Offer SQL export: for each backend's name, a function from a table to its statements."""
 
 
 @hookspec

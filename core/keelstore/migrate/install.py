@@ -1,146 +1,231 @@
-"""Creating and removing schemas, and the table that records them."""
+"""Creating, upgrading and removing schemas, under the database's schema lock."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime
-from graphlib import TopologicalSorter
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
-from annotated_types import MaxLen
 
 from keelstore.errors import SchemaError, SchemaVersionMismatch
-from keelstore.hooks import Operation
+from keelstore.migrate.actions import Action, Create, plan_actions
+from keelstore.migrate.ledger import FORMAT, Ledger, Record, applied
+from keelstore.migrate.lineage import Lineage, Tracer
+from keelstore.migrate.perform import Performer
 from keelstore.migrate.shapes import to_shape
+from keelstore.migrate.summary import summarise
+from keelstore.migrate.trial import try_on_rows
+from keelstore.migrate.uninstall import discard, refuse_broken_refs
 from keelstore.query.expressions import col
-from keelstore.schema.declarations import Schema, Table
-from keelstore.schema.layout import Placed, lay_out
-from keelstore.spi.backend import Backend, Mode, Session
-from keelstore.spi.tables import TableSpec
-from keelstore.store.config import Config
-from keelstore.store.model import make_models
-from keelstore.store.repository import StoreRepository
-from keelstore.store.runner import Link, Runner
-
-#: The version of keelstore's own stored forms.
-FORMAT = 1
+from keelstore.schema.declarations import Schema
+from keelstore.schema.layout import Placed
+from keelstore.spi.backend import Mode, Session
+from keelstore.spi.optional import Inspects
+from keelstore.spi.tables import TableChange, TableSpec
 
 
 @attrs.frozen
-class Record:
-    """One version of one schema, as `keelstore_migrations` holds it."""
-
-    name: Annotated[str, MaxLen(128)]
-    version: int
-    format: int
-    shape: list[Any]
-    #: None while the tables are being made or removed, which MySQL cannot do in a transaction.
-    applied_at: datetime | None
-
-
-_LEDGER = Schema(
-    "keelstore", version=1, tables=[Table(Record, "keelstore_migrations", key=("name", "version"))]
-)
+class Plan:
+    #: Every table that stays, in every schema of the database, by its new name.
+    lineages: dict[str, Lineage]
+    actions: list[Action]
+    dropped: list[TableSpec]
 
 
 class Installer:
+    """Brings a database in line with some schemas."""
+
     def __init__(
-        self,
-        backend: Backend,
-        config: Config,
-        schemas: Sequence[Schema],
-        tables: Mapping[Placed, TableSpec],
-        now: Callable[[], datetime],
+        self, ledger: Ledger, schemas: Sequence[Schema], tables: Mapping[Placed, TableSpec]
     ) -> None:
-        self._schemas = {schema.full_name: schema for schema in schemas}
-        self._tables = {placed: spec for placed, spec in tables.items() if placed.table.managed}
-        self._read_only = config.read_only
-        self._now = now
-        self._runner = Runner(Link(backend, config))
-        ledger = make_models(lay_out([_LEDGER], config.prefix), backend, now)[Record]
-        self._ledger = ledger.spec
-        self._records: StoreRepository[Record] = StoreRepository(ledger, self._runner)
+        self.ledger = ledger
+        self.schemas = {schema.full_name: schema for schema in schemas}
+        self._tables = tables
 
-    def install(self) -> None:
-        # Most opens find everything in place, and need no lock or right to write.
-        if self._schemas and (missing := self._missing()):
-            if self._read_only:
-                raise SchemaError(
-                    f"The database has no schema `{min(missing)}`. Check the URL and the prefix."
-                )
-            self._runner.repeat(Mode.SCHEMA, lambda block: self._create(block.session))
+    def tables_of(self, name: str) -> dict[Placed, TableSpec]:
+        return {
+            p: spec
+            for p, spec in self._tables.items()
+            if p.schema.full_name == name and p.table.managed
+        }
 
-    def uninstall(self, schemas: Sequence[Schema]) -> None:
-        names = [schema.full_name for schema in schemas]
-        self._runner.repeat(Mode.SCHEMA, lambda block: self._remove(block.session, names))
+    def _shape(self, name: str) -> list[Any]:
+        return sorted(map(to_shape, self.tables_of(name).values()), key=lambda table: table["name"])
 
-    def _shape(self, schema: Schema) -> list[Any]:
-        return [to_shape(spec) for placed, spec in self._tables.items() if placed.schema is schema]
-
-    def _latest(self, names: Iterable[str]) -> dict[str, Record]:
-        look = Operation("open", self._ledger.label, writes=False)
-        if not self._runner.run(
-            look, lambda session, name: session.has_table(name), self._ledger.name
-        ):
-            return {}
-        return {r.name: r for r in self._records.where(col(Record.name).in_(names)).all()}
-
-    def _missing(self) -> dict[str, Record | None]:
-        """The schemas to create, each with what an interrupted attempt recorded."""
-        latest = self._latest(self._schemas)
-        missing: dict[str, Record | None] = {}
-        for name, schema in self._schemas.items():
-            record = latest.get(name)
-            if record is None or record.applied_at is None:
-                missing[name] = record
-            elif record.version != schema.version:
+    def behind(self, records: Sequence[Record], migrate: bool) -> list[str]:
+        """The schemas to create or upgrade. Raises for one that may not be."""
+        latest = applied(records)
+        for name, schema in self.schemas.items():
+            if (record := latest.get(name)) is None:
+                continue
+            if record.version > schema.version or (record.version < schema.version and not migrate):
                 raise SchemaVersionMismatch(name, record.version, schema.version)
-            elif record.shape != self._shape(schema):
+            if record.version == schema.version and _unordered(record.shape) != _unordered(
+                self._shape(name)
+            ):
                 raise SchemaError(
-                    f"The tables of `{name}` have changed, but not its version. Raise it."
+                    f"The tables of `{name}` have changed, but not its version. Raise that, "
+                    "and migrate."
                 )
-        return missing
+        return [
+            n for n, s in self.schemas.items() if n not in latest or latest[n].version < s.version
+        ]
 
-    def _create(self, session: Session) -> None:
-        missing = self._missing()
-        self._discard(session, [record for record in missing.values() if record])
-        tables = [t for p, t in self._tables.items() if p.schema.full_name in missing]
-        for table in tables:
-            if session.has_table(table.name):
+    def open(self, migrate: bool, read_only: bool) -> None:
+        # Most opens find everything in place, and need no lock and no right to write.
+        records = self.ledger.read(self.schemas) if self.schemas else []
+        unfinished = any(record.applied_at is None for record in records)
+        if read_only:
+            self._interrupted(records, migrate=False)
+            for name in self.behind(records, migrate=False):
                 raise SchemaError(
-                    f"The database already has a `{table.name}` that this schema did not create. "
+                    f"The database has no schema `{name}`. Check the URL and the prefix."
+                )
+        elif unfinished or self.behind(records, migrate):
+            self.apply(migrate)
+
+    def rehearse(self) -> list[str]:
+        records = self.ledger.read()
+        progress = self._interrupted(records, migrate=True)
+        plan = self.plan(records, self.behind(records, migrate=True))
+        if progress is None:
+            self._try(plan, records)
+        return list(summarise(plan.actions))
+
+    def apply(self, migrate: bool) -> list[str]:
+        return self.ledger.runner.repeat(
+            Mode.SCHEMA, lambda block: self._apply(block.session, migrate)
+        )
+
+    def _apply(self, session: Session, migrate: bool) -> list[str]:
+        ledger = self.ledger
+        # Read again, since another process may have done the work while this one waited.
+        records = ledger.read()
+        progress = self._interrupted(records, migrate)
+        if not (names := self.behind(records, migrate)):
+            return []
+        plan = self.plan(records, names)
+        if progress is None:
+            self._try(plan, records)
+            discard(
+                ledger,
+                session,
+                {r.name for r in records if r.name in names} - applied(records).keys(),
+            )
+            if not session.has_table(ledger.spec.name):
+                session.create_table(ledger.spec)
+            upgrades = applied(records).keys() & names
+            progress = {"schemas": sorted(names), "action": 0} if upgrades else None
+            with ledger.runner.block(Mode.WRITE):
+                for name in names:
+                    ledger.records.add(
+                        Record(
+                            name,
+                            self.schemas[name].version,
+                            FORMAT,
+                            self._shape(name),
+                            None,
+                            progress,
+                        )
+                    )
+        unfinished = ledger.named(names).where(col(Record.applied_at) == None)  # noqa: E711
+        Performer(ledger, session, unfinished, progress).perform(plan.actions)
+        unfinished.update(applied_at=ledger.now(), progress=None)
+        return list(summarise(plan.actions))
+
+    def _interrupted(self, records: Sequence[Record], migrate: bool) -> dict[str, Any] | None:
+        """The progress of an upgrade that stopped half-way, if this program can finish it."""
+        begun = {record.name: record for record in records if record.progress}
+        for name in begun.keys() & self.schemas.keys():
+            progress: Any = begun[name].progress
+            wanted = {n: (begun[n].version, begun[n].shape) for n in progress["schemas"]}
+            behind = self.behind(records, migrate=True)
+            if migrate and wanted == {n: (self.schemas[n].version, self._shape(n)) for n in behind}:
+                return progress  # type: ignore[no-any-return]
+            versions = " and ".join(
+                f"version {version} of `{n}`" for n, (version, _) in wanted.items()
+            )
+            raise SchemaError(
+                "An upgrade stopped half-way. To finish it, "
+                f"run `keelstore migrate` with {versions}."
+            )
+        return None
+
+    def plan(self, records: Sequence[Record], names: Sequence[str], alone: bool = False) -> Plan:
+        """If `alone`, the plan is only for show, and leaves out other schemas' part in it."""
+        stay = [Lineage.unchanged(spec) for p, spec in self._tables.items() if not p.table.managed]
+        dropped: list[TableSpec] = []
+        for name, record in applied(records).items():
+            if name in names:
+                tables = {p.table.name: (p.table, spec) for p, spec in self.tables_of(name).items()}
+                kept, gone = Tracer(
+                    self.schemas[name], record.version, tables, self.ledger.now()
+                ).trace(record.tables)
+                stay, dropped = stay + kept, dropped + gone
+        declared = {spec.name: spec for name in names for spec in self.tables_of(name).values()}
+        upgraded = {lineage.new.name for lineage in stay}
+        created = [spec for name, spec in declared.items() if name not in upgraded]
+        others = [t for name, r in applied(records).items() if name not in names for t in r.tables]
+        refuse_broken_refs(
+            [] if alone else others, [lineage.old for lineage in stay] + dropped, stay
+        )
+        lineages = {
+            lineage.new.name: lineage for lineage in (*map(Lineage.unchanged, others), *stay)
+        }
+        return Plan(lineages, plan_actions(lineages, created, dropped), dropped)
+
+    def _try(self, plan: Plan, records: Sequence[Record]) -> None:
+        ours = {table.name for table in plan.dropped}
+        ours |= {
+            lineage.old.name for lineage in plan.lineages.values() if lineage.old is not lineage.new
+        }
+        ours |= {
+            t["name"]
+            for r in records
+            if r.name in self.schemas and not r.applied_at
+            for t in r.shape
+        }
+        changes = [action for action in plan.actions if isinstance(action, TableChange)]
+        for name in [a.table.name for a in plan.actions if isinstance(a, Create)] + [
+            c.new.name for c in changes if c.new.name != c.old.name
+        ]:
+            if name not in ours and self.ledger.has_table(name):
+                raise SchemaError(
+                    f"The database already has a `{name}` that this schema did not create. "
                     "Set a `prefix`, or give the table another name."
                 )
-        if not session.has_table(self._ledger.name):
-            session.create_table(self._ledger)
-        for name in missing:
-            schema = self._schemas[name]
-            self._records.add(Record(name, schema.version, FORMAT, self._shape(schema), None))
+        for placed in self._tables:
+            if not placed.table.managed and not self.ledger.has_table(placed.name):
+                raise SchemaError(
+                    f"The database has no `{placed.name}` to refer to. Create it first."
+                )
+        changed = {change.old.name for change in changes}
+        self.ledger.ask(
+            lambda s: _refuse_drift(
+                s, [x.old for x in plan.lineages.values() if x.old.name in changed]
+            )
+        )
+        try_on_rows(self.ledger, plan.lineages)
+
+
+def _unordered(shape: list[Any]) -> list[Any]:
+    """Moving a field within its class changes nothing that is stored."""
+    return [
+        {**table, "columns": {column["name"]: column for column in table["columns"]}}
+        for table in shape
+    ]
+
+
+def _refuse_drift(session: Session, tables: Sequence[TableSpec]) -> None:
+    """An engine that rebuilds a table would lose a column that someone else added."""
+    if tables and isinstance(session, Inspects):
+        live = session.live_tables([table.name for table in tables])
         for table in tables:
-            session.create_table(table)
-        self._records.where(col(Record.name).in_(missing)).update(applied_at=self._now())
-
-    def _remove(self, session: Session, names: Sequence[str]) -> None:
-        self._discard(session, list(self._latest(names).values()))
-        if session.has_table(self._ledger.name) and not self._records.where().exists():
-            session.drop_table(self._ledger.name)
-
-    def _discard(self, session: Session, records: Sequence[Record]) -> None:
-        if not records:
-            return
-        mine = col(Record.name).in_([record.name for record in records])
-        parents = _parents(records)
-        others = {record.name: record for record in self._records.where(~mine).all()}
-        for table, targets in _parents(others.values()).items():
-            for target in targets & parents.keys():
-                raise SchemaError(f"`{table}` refers to `{target}`. Drop its schema too, or first.")
-        self._records.where(mine).update(applied_at=None)
-        for name in reversed([*TopologicalSorter(parents).static_order()]):
-            if name in parents and session.has_table(name):
-                session.drop_table(name)
-        self._records.where(mine).delete()
-
-
-def _parents(records: Iterable[Record]) -> dict[str, set[str]]:
-    """Each recorded table, with the others that it refers to."""
-    tables = [table for record in records for table in record.shape]
-    return {t["name"]: {ref["target"] for ref in t["refs"]} - {t["name"]} for t in tables}
+            found = (
+                {column.name for column in live[table.name].columns}
+                if table.name in live
+                else set()
+            )
+            if odd := found ^ {column.name for column in table.columns}:
+                raise SchemaError(
+                    f"`{table.name}` is not as keelstore left it, so nothing was changed. "
+                    f"See `keelstore status` about: {', '.join(sorted(odd))}."
+                )

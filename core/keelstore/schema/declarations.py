@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 import attrs
 
 from keelstore.errors import InvalidValue, SchemaError, UsageError, suggest
+from keelstore.migrate.steps import Step
 from keelstore.query.bind import Binder
 from keelstore.query.expressions import Condition, col
 from keelstore.schema import limits
@@ -167,7 +168,13 @@ class Schema:
     """Tables that are created, and versioned, together."""
 
     def __init__(
-        self, name: str, *, version: int, tables: Iterable[Table], prefix: str = ""
+        self,
+        name: str,
+        *,
+        version: int,
+        tables: Iterable[Table],
+        prefix: str = "",
+        upgrades: Mapping[int, Iterable[Step]] | None = None,
     ) -> None:
         self.name = name
         self.version = version
@@ -176,6 +183,16 @@ class Schema:
         limits.check_name(name, "schema")
         if type(version) is not int or not 1 <= version < 2**31:
             raise SchemaError(f"The version of `{name}` must be a whole number from 1 up.")
+        self.upgrades = {
+            to: tuple(steps) if isinstance(steps, Iterable) else (steps,)
+            for to, steps in (upgrades or {}).items()
+        }
+        for to, steps in self.upgrades.items():
+            if to not in range(2, version + 1) or not all(isinstance(step, Step) for step in steps):
+                raise SchemaError(
+                    f"`upgrades` of `{name}` takes lists of steps such as `RenameField`, "
+                    f"each under the version that it leads to, from 2 up to {version}."
+                )
         lay_out([self], "", partial=True)
 
     def __repr__(self) -> str:
@@ -188,4 +205,10 @@ class Schema:
 
     def with_prefix(self, prefix: str) -> "Schema":
         """The same schema, with this prefix on its table, index and constraint names."""
-        return Schema(self.name, version=self.version, tables=self.tables, prefix=prefix)
+        return Schema(
+            self.name,
+            version=self.version,
+            tables=self.tables,
+            prefix=prefix,
+            upgrades=self.upgrades,
+        )

@@ -22,6 +22,7 @@ from keelstore.spi.access import conjuncts, pinned, walk_direction
 from keelstore.spi.attempts import atomic, in_order
 from keelstore.spi.backend import Backend, Codec, Mode, Params, Row, Session
 from keelstore.spi.evaluate import Evaluator, sort_rows
+from keelstore.spi.optional import Compacts, Inspects, LiveColumn, LiveIndex, LiveRef, LiveTable
 from keelstore.spi.tables import (
     EXACT,
     MAX_INT,
@@ -31,6 +32,7 @@ from keelstore.spi.tables import (
     IndexTerm,
     Kind,
     RefSpec,
+    TableChange,
     TableSpec,
     fit_name,
 )
@@ -47,14 +49,20 @@ __all__ = [
     "Codec",
     "Column",
     "CommitUnknown",
+    "Compacts",
     "Config",
     "ConfigError",
     "Evaluator",
     "ForeignKeyViolation",
     "IndexSpec",
     "IndexTerm",
+    "Inspects",
     "InvalidValue",
     "Kind",
+    "LiveColumn",
+    "LiveIndex",
+    "LiveRef",
+    "LiveTable",
     "LockTimeout",
     "Mode",
     "Params",
@@ -63,6 +71,7 @@ __all__ = [
     "SchemaError",
     "Session",
     "StoreError",
+    "TableChange",
     "TableSpec",
     "TransactionAborted",
     "TransactionConflict",

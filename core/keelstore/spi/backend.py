@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import attrs
 
 from keelstore.spi.plans import Aggregate, Delete, Insert, Select, Update
-from keelstore.spi.tables import Column, TableSpec
+from keelstore.spi.tables import Column, TableChange, TableSpec
 
 #: Values in the backend's own form: see `Codec`.
 Row: TypeAlias = Sequence[Any]
@@ -34,7 +34,8 @@ class Mode(enum.Enum):
     SERIAL = enum.auto()
     #: Reads the state at its start, and is never asked to write.
     SNAPSHOT = enum.auto()
-    #: Changes tables, and excludes others of its kind in every process.
+    #: Changes tables, and excludes others of its kind in every process. If the engine commits
+    #: each definition, this may be only a lock, and a `begin` inside it a transaction.
     SCHEMA = enum.auto()
 
 
@@ -86,6 +87,9 @@ class Session(Protocol):
 
     def create_table(self, table: TableSpec) -> None:
         """Create a table with its indexes and constraints, all or nothing."""
+
+    def alter_table(self, change: TableChange) -> None:
+        """Change a table, all or nothing, keeping every row and the mark for generated keys."""
 
     def drop_table(self, name: str) -> None:
         """Remove a table that none of keelstore's others refers to."""

@@ -1,12 +1,102 @@
 """What only some sessions can do. The core asks with `isinstance`."""
 
-from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Protocol, Self, runtime_checkable
 
-from keelstore.spi.tables import TableSpec
+import attrs
+
+from keelstore.errors import UsageError
+from keelstore.spi.backend import Row
+from keelstore.spi.tables import Column, IndexSpec, TableSpec
 
 
 @runtime_checkable
 class Compacts(Protocol):
     def compact(self, tables: Sequence[TableSpec]) -> None:
         """Free the space of deleted rows. Called outside any transaction."""
+
+
+@attrs.frozen
+class LiveColumn:
+    name: str
+    #: In the engine's words, with any collation.
+    type: str
+    nullable: bool
+
+
+@attrs.frozen
+class LiveIndex:
+    #: Each column or expression, then ` desc` if it descends.
+    terms: tuple[str, ...]
+    unique: bool
+
+
+@attrs.frozen
+class LiveRef:
+    columns: tuple[str, ...]
+    target: str
+    target_columns: tuple[str, ...]
+    on_delete: str
+
+
+@attrs.frozen
+class LiveTable:
+    """A table as the database itself describes it."""
+
+    name: str
+    columns: tuple[LiveColumn, ...]
+    key: tuple[str, ...]
+    indexes: Mapping[str, LiveIndex]
+    #: Each check's condition, by name.
+    checks: Mapping[str, str]
+    refs: tuple[LiveRef, ...]
+
+    @classmethod
+    def of(
+        cls,
+        table: TableSpec,
+        type_of: Callable[[Column], str],
+        terms_of: Callable[[IndexSpec], Sequence[str]],
+        checks: Mapping[str, str],
+    ) -> Self:
+        """A declared table, with the parts that each engine words in its own way."""
+
+        def names(columns: Sequence[Column]) -> tuple[str, ...]:
+            return tuple(column.name for column in columns)
+
+        return cls(
+            table.name,
+            tuple(LiveColumn(c.name, type_of(c), c.nullable) for c in table.columns),
+            names(table.key),
+            {
+                index.name: LiveIndex(tuple(terms_of(index)), index.unique)
+                for index in table.indexes
+            },
+            checks,
+            tuple(
+                LiveRef(names(r.columns), r.target, names(r.target_columns), r.on_delete)
+                for r in table.refs
+            ),
+        )
+
+
+@runtime_checkable
+class Inspects(Protocol):
+    """Needed for drift, for foreign sources, and wherever definitions commit one by one."""
+
+    def live_tables(self, names: Sequence[str] | None) -> dict[str, LiveTable]:
+        """Those of these tables that exist, or all tables."""
+
+    def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
+        """What `live` would be if the table were as declared."""
+
+    def read_live(
+        self, table: LiveTable, columns: Sequence[str]
+    ) -> Generator[Sequence[Row], None, None]:
+        """Batches of the driver's own values, in key order, inside a transaction."""
+
+
+def inspector(session: object) -> Inspects:
+    if isinstance(session, Inspects):
+        return session
+    raise UsageError("This backend cannot describe its live tables.")

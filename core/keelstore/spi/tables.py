@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Context, Decimal
 from math import isfinite
@@ -157,6 +158,32 @@ class TableSpec:
     @property
     def self_refs(self) -> tuple[RefSpec, ...]:
         return tuple(ref for ref in self.refs if ref.target == self.name)
+
+
+@attrs.frozen(eq=False)
+class TableChange:
+    """One table's next definition. The stored rows are known to satisfy it.
+
+    The key keeps its values, and a column that is kept keeps its kind.
+    """
+
+    old: TableSpec
+    new: TableSpec
+    #: By name, the old column whose values each new one keeps. The others get their defaults.
+    sources: Mapping[str, str]
+
+    @property
+    def kept(self) -> list[tuple[Column, Column]]:
+        old = {column.name: column for column in self.old.columns}
+        return [(old[self.sources[c.name]], c) for c in self.new.columns if c.name in self.sources]
+
+    @property
+    def added(self) -> list[Column]:
+        return [column for column in self.new.columns if column.name not in self.sources]
+
+    @property
+    def dropped(self) -> list[Column]:
+        return [column for column in self.old.columns if column.name not in self.sources.values()]
 
 
 def fit_name(name: str) -> str:

@@ -1,7 +1,7 @@
 """Loading plugins, and asking them for what they offer."""
 
 import pkgutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,6 +12,7 @@ import pluggy
 from keelstore import hooks
 from keelstore.errors import ConfigError, StoreError, suggest
 from keelstore.spi.backend import Backend, Session
+from keelstore.spi.tables import TableSpec
 
 if TYPE_CHECKING:
     from keelstore.schema.declarations import Schema
@@ -116,6 +117,9 @@ class Plugins:
 
     def _broken(self, plugin: str, error: Exception) -> ConfigError:
         return ConfigError(f"The plugin {self._describe(plugin)} failed to load: {error!r}.")
+
+    def definitions(self, backend: str) -> Callable[[TableSpec], list[str]]:
+        return _imported(self._offered("keelstore_definitions", "SQL of", backend)[1])  # type: ignore[no-any-return]
 
     def commands(self) -> list[Any]:
         return [command for _, answer in self._answers("keelstore_commands") for command in answer]

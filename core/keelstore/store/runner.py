@@ -194,6 +194,18 @@ class Runner:
         if link.listeners and block.written and block.parent is None:
             link.announce(frozenset(block.written))
 
+    @contextmanager
+    def detached(self, mode: Mode) -> Iterator[Block]:
+        """For a generator that only reads: the open block, or one that no other call joins."""
+        if block := self.joined():
+            yield block
+            return
+        block = self._begin(mode)
+        try:
+            yield block
+        finally:
+            block.end(GeneratorExit())
+
     def _begin(self, mode: Mode) -> Block:
         if self._link.read_only and mode is not Mode.SNAPSHOT:
             raise UsageError("This store is `read_only`. Use `snapshot`, or open it for writing.")

@@ -1,21 +1,24 @@
 """`open`, and the `Store` that it returns."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
 import attrs
 
-from keelstore.errors import ConfigError, UsageError
+from keelstore.errors import ConfigError, SchemaError, UsageError
 from keelstore.hooks import Operation
 from keelstore.migrate.install import Installer
+from keelstore.migrate.ledger import Ledger
+from keelstore.migrate.status import SchemaStatus, read_status
+from keelstore.migrate.uninstall import uninstall
 from keelstore.protocols import Repository
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import lay_out
 from keelstore.spi.backend import Backend, Mode, Session
-from keelstore.spi.optional import Compacts
+from keelstore.spi.optional import Compacts, LiveTable, inspector
 from keelstore.spi.tables import TableSpec
 from keelstore.store.blocks import Block
 from keelstore.store.config import Config, Settings
@@ -26,6 +29,8 @@ from keelstore.store.runner import Link, Runner
 
 E = TypeVar("E")
 R = TypeVar("R")
+
+_INSPECT = Operation("inspect", "", writes=False)
 
 
 def open(
@@ -72,7 +77,7 @@ class _Shared:
     now: Callable[[], datetime]
     schemas: tuple[Schema, ...]
     models: dict[type, Model]
-    installer: Installer
+    ledger: Ledger
 
     @classmethod
     def of(
@@ -83,19 +88,11 @@ class _Shared:
         link: Link,
         now: Callable[[], datetime],
     ) -> Self:
-        schemas = tuple(map(plugins.schema, config.schemas))
+        schemas, ledger = tuple(map(plugins.schema, config.schemas)), Ledger(backend, config, now)
         tables = lay_out(schemas, config.prefix)
-        installer = Installer(backend, config, schemas, tables, now)
-        installer.install()
+        Installer(ledger, schemas, tables).open(migrate=config.migrate, read_only=config.read_only)
         return cls(
-            config,
-            plugins,
-            backend,
-            link,
-            now,
-            schemas,
-            make_models(tables, backend, now),
-            installer,
+            config, plugins, backend, link, now, schemas, make_models(tables, backend, now), ledger
         )
 
 
@@ -185,7 +182,49 @@ class Store:
     def drop_schemas(self, *schemas: Schema) -> None:
         """Remove some schemas, or else this store's, with all their tables, rows and versions."""
         self._refuse_in_a_block("drop_schemas")
-        self._shared.installer.uninstall(schemas or self.schemas)
+        uninstall(self._shared.ledger, [schema.full_name for schema in schemas or self.schemas])
+
+    def migrate(self, *schemas: Schema | str, dry_run: bool = False) -> list[str]:
+        """Create or upgrade schemas, without opening them. Returns what was done, in words.
+
+        A dry run tries the upgrade on the stored rows, and changes nothing.
+        """
+        installer = self._installer("migrate", schemas)
+        return installer.rehearse() if dry_run else installer.apply(migrate=True)
+
+    def status(self, *schemas: Schema | str) -> list[SchemaStatus]:
+        """How the database stands with some schemas, or else with this store's."""
+        return read_status(self._installer("status", schemas))
+
+    def _installer(self, method: str, wanted: Sequence[Schema | str]) -> Installer:
+        self._refuse_in_a_block(method)
+        schemas = [*map(self._shared.plugins.schema, wanted)] or self.schemas
+        return Installer(self._shared.ledger, schemas, lay_out(schemas, self.config.prefix))
+
+    def live_tables(self) -> dict[str, LiveTable]:
+        """Every table in the database, keelstore's or not, as the engine describes it."""
+        return self._runner.run(
+            _INSPECT, lambda session, _: inspector(session).live_tables(None), None
+        )
+
+    def read_live(self, table: str, columns: Sequence[str]) -> Iterator[list[tuple[Any, ...]]]:
+        """Batches of any table's rows, as the driver gives them, in key order.
+
+        Outside a block it holds a snapshot of its own until it ends. Inside one, make no other
+        call on this store meanwhile.
+        """
+        live = self._runner.run(
+            _INSPECT, lambda s, name: inspector(s).live_tables([name]), table
+        ).get(table)
+        if live is None or not {column.name for column in live.columns}.issuperset(columns):
+            raise SchemaError(
+                f"The database has no table `{table}` with the columns {list(columns)}."
+            )
+        with self._runner.detached(Mode.SNAPSHOT) as block:
+            batches = inspector(block.session).read_live(live, columns)
+            with closing(batches):
+                while batch := block.run(_INSPECT, lambda _, rest: next(rest, None), batches):
+                    yield list(map(tuple, batch))
 
     def compact(self) -> None:
         """Free the space that deleted rows took. On SQLite and MySQL this rewrites the data."""

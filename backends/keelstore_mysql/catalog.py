@@ -1,0 +1,77 @@
+"""Reading and changing MySQL's table definitions."""
+
+import re
+from collections.abc import Collection
+
+from keelstore.spi import TableChange
+from keelstore_sql import Catalog, Dialect, Difference, ddl
+
+_HERE = "table_schema = database() AND table_name = {0}"
+
+CATALOG = Catalog(
+    tables="""
+        SELECT table_name FROM information_schema.tables
+        WHERE table_schema = database() AND table_type = 'BASE TABLE'
+    """,
+    columns=f"""
+        SELECT column_name,
+            concat(
+                replace(CAST(column_type AS CHAR), 'bigint(20)', 'bigint'),
+                coalesce(concat(' COLLATE ', collation_name), ''),
+                IF(extra LIKE '%auto_increment%', ' AUTO_INCREMENT', '')
+            ),
+            is_nullable = 'YES'
+        FROM information_schema.columns WHERE {_HERE} ORDER BY ordinal_position
+    """,
+    indexes=f"""
+        SELECT nullif(index_name, 'PRIMARY'), non_unique = 0,
+            concat_ws('', coalesce(column_name, 'an expression'), concat('(', sub_part, ')')),
+            collation <=> 'D'
+        FROM information_schema.statistics WHERE {_HERE} ORDER BY index_name, seq_in_index
+    """,
+    refs="""
+        SELECT k.constraint_name, column_name, k.referenced_table_name, referenced_column_name,
+            delete_rule
+        FROM information_schema.key_column_usage AS k, information_schema.referential_constraints r
+        WHERE k.table_schema = database() AND k.table_name = {0}
+            AND r.constraint_schema = database() AND r.table_name = {0}
+            AND r.constraint_name = k.constraint_name AND k.referenced_table_name IS NOT NULL
+        ORDER BY k.constraint_name, ordinal_position
+    """,
+)
+
+
+def checks(definition: str) -> dict[str, str]:
+    """The checks in the output of SHOW CREATE TABLE."""
+    found = re.findall(r"^  CONSTRAINT `(.+?)` CHECK (.*?),?$", definition, re.M)
+    # MySQL marks each text with the character set of the session that last changed the table.
+    return {
+        name: re.sub(r"\b_(utf8mb[34]|ascii|latin1)'", "'", condition) for name, condition in found
+    }
+
+
+def alter_table(dialect: Dialect, change: TableChange, live_checks: Collection[str]) -> str | None:
+    """One statement, because each commits."""
+    difference, quote = Difference(dialect, change), dialect.quote
+    clauses = [
+        *(f"DROP FOREIGN KEY {quote(name)}" for name in difference.old_refs),
+        *(
+            f"DROP CONSTRAINT {quote(name)}"
+            for name in difference.old_checks
+            if name in live_checks
+        ),
+        *(f"DROP INDEX {quote(name)}" for name in difference.old_indexes),
+        *(f"DROP COLUMN {quote(column.name)}" for column in change.dropped),
+        *(
+            f"CHANGE {quote(old.name)} {ddl.column_definition(dialect, new)}"
+            for old, new in difference.changed
+        ),
+        *(f"ADD COLUMN {ddl.column_definition(dialect, column)}" for column in change.added),
+        *(
+            f"ADD {sql}"
+            for part in (difference.new_indexes, difference.new_checks, difference.new_refs)
+            for sql in part.values()
+        ),
+        *[f"RENAME TO {quote(change.new.name)}"] * (change.old.name != change.new.name),
+    ]
+    return f"ALTER TABLE {quote(change.old.name)} {', '.join(clauses)}" if clauses else None

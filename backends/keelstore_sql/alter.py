@@ -1,0 +1,101 @@
+"""What a change of a table comes to in SQL."""
+
+from collections.abc import Iterable, Iterator
+
+from keelstore.spi import Column, TableChange, TableSpec
+from keelstore_sql import ddl
+from keelstore_sql.dialect import Dialect
+
+
+class Difference:
+    """The indexes, references and checks to drop and to add, each as its name and its SQL."""
+
+    def __init__(self, dialect: Dialect, change: TableChange) -> None:
+        self.dialect = dialect
+        self.change = change
+        old, new = change.old, change.new
+        self.old_indexes, self.new_indexes = self._compare(*map(self._indexes, (old, new)))
+        self.old_refs, self.new_refs = self._compare(*map(self._refs, (old, new)))
+        self.old_checks, self.new_checks = self._compare(
+            *(ddl.checks(dialect, t) for t in (old, new))
+        )
+        #: The kept columns whose definitions differ.
+        self.changed = [
+            (before, after)
+            for before, after in change.kept
+            if ddl.column_definition(dialect, before) != ddl.column_definition(dialect, after)
+        ]
+
+    def _indexes(self, table: TableSpec) -> Iterator[ddl.Part]:
+        for index in self.dialect.index_order(table):
+            sql = ddl.index(self.dialect, table, index)
+            yield ddl.Part(index.name, sql, index.columns + table.key)
+
+    def _refs(self, table: TableSpec) -> Iterator[ddl.Part]:
+        return (
+            ddl.Part(ref.name, ddl.reference(self.dialect, ref), ref.columns) for ref in table.refs
+        )
+
+    def _compare(
+        self, old: Iterable[ddl.Part], new: Iterable[ddl.Part]
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        before, after = {part.name: part for part in old}, {part.name: part for part in new}
+        same = {
+            name
+            for name, part in after.items()
+            if name in before and part.sql == before[name].sql
+            if all(self.change.sources.get(column.name) == column.name for column in part.columns)
+        }
+        gone, come = (
+            {n: p.sql for n, p in side.items() if n not in same} for side in (before, after)
+        )
+        return gone, come
+
+
+def alter_step_by_step(dialect: Dialect, change: TableChange) -> Iterator[str]:
+    """Standard SQL, for an engine that can roll definitions back."""
+    difference, quote = Difference(dialect, change), dialect.quote
+    old, new = change.old, change.new
+    alter = f"ALTER TABLE {quote(new.name)}"
+    if old.name != new.name:
+        yield f"ALTER TABLE {quote(old.name)} RENAME TO {quote(new.name)}"
+        yield f"{alter} RENAME CONSTRAINT {quote(old.primary.name)} TO {quote(new.primary.name)}"
+    for name in (*difference.old_refs, *difference.old_checks):
+        yield f"{alter} DROP CONSTRAINT IF EXISTS {quote(name)}"
+    yield from (f"DROP INDEX IF EXISTS {quote(name)}" for name in difference.old_indexes)
+    yield from (f"{alter} DROP COLUMN {quote(column.name)}" for column in change.dropped)
+    # In two moves, since columns may swap names.
+    moves = [
+        (a.name, f"keelstore_moving_{n}", b.name)
+        for n, (a, b) in enumerate(change.kept)
+        if a.name != b.name
+    ]
+    for step in (0, 1):
+        yield from (
+            f"{alter} RENAME COLUMN {quote(m[step])} TO {quote(m[step + 1])}" for m in moves
+        )
+    for before, after in difference.changed:
+        yield from (
+            f"{alter} ALTER COLUMN {quote(after.name)} {how}"
+            for how in _redefine(dialect, before, after)
+        )
+    yield from (
+        f"{alter} ADD COLUMN {ddl.column_definition(dialect, column)}" for column in change.added
+    )
+    yield from difference.new_indexes.values()
+    yield from (
+        f"{alter} ADD {sql}"
+        for sql in (*difference.new_checks.values(), *difference.new_refs.values())
+    )
+    yield from dialect.comments(
+        new, [b for a, b in change.kept if a.doc != b.doc] + [c for c in change.added if c.doc]
+    )
+
+
+def _redefine(dialect: Dialect, before: Column, after: Column) -> Iterator[str]:
+    if dialect.column_type(before) != dialect.column_type(after):
+        yield f"SET DATA TYPE {dialect.column_type(after)}"
+    if before.nullable != after.nullable:
+        yield f"{'DROP' if after.nullable else 'SET'} NOT NULL"
+    if (default := ddl.default(dialect, after)) != ddl.default(dialect, before):
+        yield f"SET{default}" if default else "DROP DEFAULT"

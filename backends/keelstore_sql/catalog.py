@@ -1,0 +1,130 @@
+"""Live tables, from an engine's catalogue."""
+
+import re
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import attrs
+
+from keelstore.spi import LiveColumn, LiveIndex, LiveRef, LiveTable, Row, TableSpec
+from keelstore_sql import ddl
+from keelstore_sql.session import SqlSession
+from keelstore_sql.statements import Statement
+
+BATCH_ROWS = 2_000
+
+
+@attrs.frozen
+class Catalog:
+    """Queries that each take one table's name, and give their rows in the order of its parts."""
+
+    #: Takes no name, and gives every table's.
+    tables: str
+    #: Name, type as the dialect would write it, whether nullable.
+    columns: str
+    #: Name (NULL for the key), whether unique, column or expression, whether descending.
+    indexes: str
+    #: Anything that tells references apart, column, target, target's column, ON DELETE rule.
+    refs: str
+
+
+class InspectingSession(SqlSession):
+    """Adds `spi.Inspects`."""
+
+    catalog: Catalog
+
+    @abstractmethod
+    def live_checks(self, name: str) -> dict[str, str]:
+        """The condition of each of a table's checks, in the engine's words."""
+
+    @abstractmethod
+    def batches(self, sql: str) -> Generator[Sequence[Row], None, None]:
+        """A query's rows, without holding them all."""
+
+    def spelled(
+        self, table: TableSpec, conditions: Mapping[str, str], live: LiveTable
+    ) -> Mapping[str, str]:
+        """Declared conditions as `live_checks` would give them."""
+        return conditions
+
+    def about(self, sql: str, table: str) -> Sequence[Row]:
+        return self.run(self.query, Statement(sql), [table])
+
+    def live_tables(self, names: Sequence[str] | None) -> dict[str, LiveTable]:
+        existing = [name for (name,) in self.run(self.query, Statement(self.catalog.tables))]
+        return {name: self._live_table(name) for name in existing if names is None or name in names}
+
+    def _live_table(self, name: str) -> LiveTable:
+        columns = [
+            LiveColumn(n, _tidy(type_), bool(null))
+            for n, type_, null in self.about(self.catalog.columns, name)
+        ]
+        indexes = _grouped(self.about(self.catalog.indexes, name))
+        key = tuple(column for _, column, _ in indexes.pop(None, []))
+        refs = [
+            LiveRef(
+                tuple(r[0] for r in rows), rows[0][1], tuple(r[2] for r in rows), _rule(rows[0][3])
+            )
+            for rows in _grouped(self.about(self.catalog.refs, name)).values()
+        ]
+        return LiveTable(
+            name,
+            tuple(columns),
+            key,
+            {
+                n: LiveIndex(tuple(_term(*r[1:]) for r in rows), bool(rows[0][0]))
+                for n, rows in sorted(indexes.items())
+            },
+            dict(sorted(self.live_checks(name).items())),
+            tuple(sorted(refs, key=repr)),
+        )
+
+    def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
+        dialect = self.dialect
+        return LiveTable.of(
+            table,
+            lambda column: _tidy(dialect.column_type(column)),
+            lambda i: [
+                _term(dialect.indexed(t), t.descending) for t in dialect.index_terms(table, i)
+            ],
+            self.spelled(
+                table, {part.name: part.sql for part in ddl.conditions(dialect, table)}, live
+            ),
+        )
+
+    def read_live(
+        self, table: LiveTable, columns: Sequence[str]
+    ) -> Generator[Sequence[Row], None, None]:
+        def listed(names: Sequence[str]) -> str:
+            return ", ".join(
+                f"{self.dialect.quote(table.name)}.{self.dialect.quote(name)}" for name in names
+            )
+
+        order = f" ORDER BY {listed(table.key)}" if table.key else ""
+        with closing(
+            self.batches(f"SELECT {listed(columns)} FROM {self.dialect.quote(table.name)}{order}")
+        ) as batches:
+            while batch := self.run(lambda *_: next(batches, None), Statement("")):
+                yield batch
+
+
+def _grouped(rows: Iterable[Row]) -> dict[Any, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[0]].append(row[1:])
+    return groups
+
+
+def _tidy(sql: str) -> str:
+    return re.sub(r'["`]', "", sql).replace(", ", ",").lower()
+
+
+def _term(sql: str, descending: bool) -> str:
+    return _tidy(sql) + " desc" * bool(descending)
+
+
+def _rule(rule: str) -> str:
+    return rule.lower().replace("no action", "restrict").replace(" ", "_")

@@ -1,0 +1,139 @@
+"""An upgrade as a list of actions, each of which an engine does whole or not at all."""
+
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeAlias, TypeVar
+
+import attrs
+
+from keelstore.errors import SchemaError
+from keelstore.migrate.lineage import Lineage
+from keelstore.migrate.shapes import to_shape
+from keelstore.spi.tables import Column, RefSpec, TableChange, TableSpec
+
+
+@attrs.frozen
+class Create:
+    table: TableSpec
+
+
+@attrs.frozen
+class Drop:
+    table: TableSpec
+
+
+@attrs.frozen
+class Fill:
+    """Write worked-out values to spare columns. The old ones stay, so this can be repeated."""
+
+    lineage: Lineage
+    table: TableSpec
+    #: The spare column for each computed one.
+    spares: Mapping[Column, Column]
+
+
+Action: TypeAlias = Create | Drop | Fill | TableChange
+A = TypeVar("A", bound=Create | TableChange)
+
+
+def plan_actions(
+    lineages: Mapping[str, Lineage], created: Sequence[TableSpec], dropped: Sequence[TableSpec]
+) -> list[Action]:
+    """`lineages` has every table that stays, by its new name. Equal inputs give equal lists."""
+    fills: list[Action] = []
+    unlinks: list[Action] = []
+    finals: dict[str, Create | TableChange] = {table.name: Create(table) for table in created}
+    for name, lineage in lineages.items():
+        table = lineage.old
+        sources = {
+            c.name: o.name for c in lineage.new.columns if (o := lineage.origins.get(c.field))
+        }
+        if spares := _spares(lineage):
+            staged = attrs.evolve(table, columns=(*table.columns, *spares.values()))
+            fills += [_keeping_columns(table, table := staged), Fill(lineage, staged, spares)]
+            sources |= {column.name: spare.name for column, spare in spares.items()}
+        refs = tuple(ref for ref in table.refs if _stays(ref, lineage, lineages))
+        if refs != table.refs:
+            unlinks.append(_keeping_columns(table, table := attrs.evolve(table, refs=refs)))
+        moved = any(new != old for new, old in sources.items()) or len(sources) < len(table.columns)
+        if moved or to_shape(table) != to_shape(lineage.new):
+            finals[name] = TableChange(table, lineage.new, sources)
+    drops = [Drop(table) for table in reversed(parents_first(dropped))]
+    return [*fills, *unlinks, *drops, *_ordered(finals)]
+
+
+def _spares(lineage: Lineage) -> dict[Column, Column]:
+    def spare(number: int, column: Column) -> Column:
+        name, position = f"keelstore_spare_{number}", len(lineage.old.columns) + number
+        return attrs.evolve(
+            column,
+            field=name,
+            name=name,
+            position=position,
+            nullable=True,
+            default=None,
+            auto=False,
+        )
+
+    return {column: spare(number, column) for number, column in enumerate(lineage.computed)}
+
+
+def _keeping_columns(old: TableSpec, new: TableSpec) -> TableChange:
+    return TableChange(old, new, {column.name: column.name for column in old.columns})
+
+
+def _stays(ref: RefSpec, child: Lineage, lineages: Mapping[str, Lineage]) -> bool:
+    """Whether a reference can stand throughout. Engines refuse changes at either end of one."""
+    parent = lineages.get(ref.target)
+    if parent is None or parent.old.name != ref.target:
+        return False
+
+    def summary(ref: RefSpec) -> object:
+        names = [[column.name for column in side] for side in (ref.columns, ref.target_columns)]
+        return ref.name, ref.target, names, ref.on_delete
+
+    def unique_index(table: TableSpec) -> object:
+        names = [column.name for column in ref.target_columns]
+        return [
+            (i.name, [t.descending for t in i.terms])
+            for i in table.uniques
+            if [c.name for c in i.columns] == names
+        ]
+
+    return (
+        summary(ref) in map(summary, child.new.refs)
+        and _are_untouched(child, ref.columns)
+        and _are_untouched(parent, ref.target_columns)
+        and unique_index(parent.old) == unique_index(parent.new)
+    )
+
+
+def _are_untouched(lineage: Lineage, columns: Sequence[Column]) -> bool:
+    untouched = {
+        new.name
+        for new in lineage.new.columns
+        if (old := lineage.origins.get(new.field))
+        and attrs.evolve(old, field=new.field, position=new.position) == new
+    }
+    return all(column.name in untouched for column in columns)
+
+
+def parents_first(tables: Sequence[TableSpec]) -> list[TableSpec]:
+    return [action.table for action in _ordered({table.name: Create(table) for table in tables})]
+
+
+def _ordered(actions: Mapping[str, A]) -> list[A]:
+    """Each after its table's parents, and after the table that gives up its name."""
+    vacates = {a.old.name: name for name, a in actions.items() if isinstance(a, TableChange)}
+    before = {}
+    for name, action in actions.items():
+        table = action.new if isinstance(action, TableChange) else action.table
+        needs = [*(ref.target for ref in table.refs), vacates.get(name, name)]
+        before[name] = [other for other in needs if other != name and other in actions]
+    try:
+        return [actions[name] for name in TopologicalSorter(before).static_order()]
+    except CycleError as error:
+        raise SchemaError(
+            f"The tables {', '.join(error.args[1][1:])} take each other's names. "
+            "Do it over two upgrades."
+        ) from None

@@ -1,0 +1,98 @@
+"""`keelstore_migrations`: every version that a database has had of each schema."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+import attrs
+from annotated_types import MaxLen
+
+from keelstore.errors import SchemaError
+from keelstore.hooks import Operation
+from keelstore.migrate.recorded import RecordedTable
+from keelstore.migrate.shapes import from_shape
+from keelstore.query.expressions import col
+from keelstore.schema.declarations import Schema, Table
+from keelstore.schema.layout import lay_out
+from keelstore.spi.backend import Backend, Session
+from keelstore.spi.tables import TableSpec
+from keelstore.store.config import Config
+from keelstore.store.model import Model
+from keelstore.store.query import StoreQuery
+from keelstore.store.repository import StoreRepository
+from keelstore.store.runner import Link, Runner
+
+R = TypeVar("R")
+
+#: The version of keelstore's own stored forms.
+FORMAT = 1
+
+
+@attrs.frozen
+class Record:
+    name: Annotated[str, MaxLen(128)]
+    version: int
+    format: int
+    shape: list[Any]
+    #: None while the work is under way, which shows only where definitions commit one by one.
+    applied_at: datetime | None
+    #: How far an upgrade has got. Without it, an unfinished record's tables hold nothing of worth.
+    progress: dict[str, Any] | None = None
+
+    @property
+    def tables(self) -> list[TableSpec]:
+        return [from_shape(table) for table in self.shape]
+
+
+_RECORDS = Table(Record, "keelstore_migrations", key=("name", "version"))
+_SCHEMA = Schema("keelstore", version=1, tables=[_RECORDS])
+
+
+class Ledger:
+    """The records, and access to any table by its shape. No plugin sees these calls."""
+
+    def __init__(self, backend: Backend, config: Config, now: Callable[[], datetime]) -> None:
+        self.now = now
+        self.runner = Runner(Link(backend, config))
+        self._codec = backend.codec
+        (self.spec,) = lay_out([_SCHEMA], config.prefix).values()
+        self.records: StoreRepository[Record] = self._repository(_RECORDS, self.spec)
+
+    def _repository(self, table: Table, spec: TableSpec) -> StoreRepository[Any]:
+        return StoreRepository(Model(table, spec, self._codec, self.now), self.runner)
+
+    def rows_of(self, spec: TableSpec) -> StoreQuery[Any]:
+        return self.repository_of(spec).where()
+
+    def repository_of(self, spec: TableSpec) -> StoreRepository[Any]:
+        """A table whose entity class may be long gone. Its values are the neutral ones."""
+        return self._repository(RecordedTable(spec), spec)
+
+    def ask(self, question: Callable[[Session], R]) -> R:
+        return self.runner.run(
+            Operation("inspect", "", writes=False), lambda s, _: question(s), None
+        )
+
+    def has_table(self, name: str) -> bool:
+        return self.ask(lambda session: session.has_table(name))
+
+    def named(self, names: Iterable[str]) -> StoreQuery[Record]:
+        return self.records.where(col(Record.name).in_(names))
+
+    def read(self, names: Iterable[str] | None = None) -> list[Record]:
+        """Some schemas' records, or all, oldest version first."""
+        if not self.has_table(self.spec.name):
+            return []
+        records = (self.records.where() if names is None else self.named(names)).all()
+        for record in records:
+            if record.format > FORMAT:
+                raise SchemaError(
+                    f"A newer keelstore wrote `{record.name}`, in format {record.format}. "
+                    "Upgrade keelstore."
+                )
+        return records
+
+
+def applied(records: Iterable[Record]) -> dict[str, Record]:
+    """Each schema's latest finished version."""
+    return {record.name: record for record in records if record.applied_at}

@@ -1,0 +1,247 @@
+"""Where each declared table and field comes from, given the recorded shape and the steps."""
+
+import enum
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import attrs
+import msgspec
+
+from keelstore.errors import InvalidValue, SchemaError, suggest
+from keelstore.migrate.steps import (
+    AddField,
+    ConvertField,
+    DropField,
+    DropTable,
+    RenameField,
+    RenameTable,
+    Step,
+)
+from keelstore.schema.declarations import Schema, Table
+from keelstore.schema.documents import dump
+from keelstore.schema.fields import Field
+from keelstore.spi.tables import Column, Kind, TableSpec
+
+
+@attrs.define(eq=False)
+class Lineage:
+    """One table, before and after."""
+
+    old: TableSpec
+    new: TableSpec
+    #: By field, the stored column whose values it keeps, or None if `steps` work them out.
+    #: A field that is not here is new, and gets its default.
+    origins: dict[str, Column | None]
+    steps: list[Step] = attrs.Factory(list)
+    fields: Mapping[str, Field] = attrs.Factory(dict)
+
+    @classmethod
+    def unchanged(cls, spec: TableSpec) -> "Lineage":
+        return cls(spec, spec, {column.field: column for column in spec.columns})
+
+    @property
+    def computed(self) -> list[Column]:
+        return [c for c in self.new.columns if self.origins.get(c.field, c) is None]
+
+    def key_of(self, stored: object) -> Any:
+        key = tuple(getattr(stored, column.field) for column in self.old.key)
+        return key if len(key) > 1 else key[0]
+
+    def upgrade(self, stored: object) -> list[Any]:
+        """A stored row as neutral values of the new shape. The user's functions may raise."""
+        worked_out = self._apply_steps(stored) if None in self.origins.values() else {}
+        return [
+            getattr(stored, origin.field)
+            if (origin := self.origins.get(column.field))
+            else _storable(self.fields[column.field], worked_out[column.field])
+            if column.field in self.origins
+            else column.default
+            for column in self.new.columns
+        ]
+
+    def _apply_steps(self, stored: object) -> dict[str, Any]:
+        row = {
+            c.field: _parsed(c, c.default) for c in self.new.columns if c.field not in self.origins
+        }
+        row |= {c.field: _parsed(c, getattr(stored, c.field)) for c in self.old.columns}
+        for step in self.steps:
+            match step:
+                case RenameField(_, field, to):
+                    row[to] = row.pop(field)
+                case AddField(_, field, fill):
+                    row[field] = _plain(fill(row.copy()))
+                case ConvertField(_, field, convert):
+                    row[field] = _plain(convert(row[field]))
+        return row
+
+
+def _parsed(column: Column, value: Any) -> Any:
+    return msgspec.json.decode(value) if column.kind is Kind.JSON and value is not None else value
+
+
+def _plain(value: Any) -> Any:
+    """A result as the next step would find it, had the upgrade stopped in between."""
+    return (
+        value.value
+        if isinstance(value, enum.Enum)
+        else dump(value)
+        if attrs.has(type(value))
+        else value
+    )
+
+
+def _storable(field: Field, value: Any) -> Any:
+    if field.column.choices:
+        known = field.read and value in field.column.choices
+        value = field.read(value) if known and field.read else value
+    elif field.read and value is not None:
+        # A document may come as plain data, or already as its declared type.
+        with suppress(InvalidValue):
+            return field.storable(value)
+        if msgspec.json.decode(text := msgspec.json.encode(value)) == value:
+            value = field.read(text)
+    return field.storable(value)
+
+
+@attrs.frozen
+class Tracer:
+    """Follows one schema from its recorded version to the declared one."""
+
+    schema: Schema
+    found: int
+    #: The declared tables, by their declared names.
+    tables: Mapping[str, tuple[Table, TableSpec]]
+    now: datetime
+
+    def trace(self, recorded: Sequence[TableSpec]) -> tuple[list[Lineage], list[TableSpec]]:
+        """The tables that stay, and those that go."""
+        upgrades = self.schema.upgrades
+        steps = [
+            step
+            for version in sorted(upgrades)
+            if version > self.found
+            for step in upgrades[version]
+        ]
+        lineages = {spec.label: Lineage.unchanged(spec) for spec in recorded}
+        problems: list[str] = []
+        for number, step in enumerate(steps):
+            problems += self._dead_ends(step, steps[number + 1 :])
+            # A table or field that a skipped version added has no stored values to act on.
+            if step.table in lineages:
+                problems += _follow(step, lineages)
+        for name, lineage in lineages.items():
+            if name in self.tables:
+                problems += self._finish(lineage, *self.tables[name])
+            else:
+                problems.append(
+                    f'The table `{name}` is gone: list `DropTable("{name}")`, '
+                    f'or `RenameTable("{name}", "new_name")`.'
+                )
+        if problems:
+            raise SchemaError(
+                f"The schema `{self.schema.name}` cannot go from version "
+                f"{self.found} to {self.schema.version} "
+                "by itself, and nothing was changed. "
+                f"In `upgrades={{{self.schema.version}: [...]}}`:\n" + "\n".join(problems)
+            )
+        kept = [lineage.old for lineage in lineages.values()]
+        return list(lineages.values()), [spec for spec in recorded if spec not in kept]
+
+    def _dead_ends(self, step: Step, later: Sequence[Step]) -> Iterator[str]:
+        """A step whose result no table declares is a typo, which must not pass for a no-op."""
+        if isinstance(step, DropTable | DropField):
+            return
+        table = step.to if isinstance(step, RenameTable) else step.table
+        field = step.to if isinstance(step, RenameField) else getattr(step, "field", None)
+        for other in later:
+            if other.table != table or getattr(other, "field", field) != field:
+                continue
+            if isinstance(other, DropTable | DropField):
+                return
+            table = other.to if isinstance(other, RenameTable) else table
+            field = other.to if isinstance(other, RenameField) else field
+        if table not in self.tables:
+            yield (
+                f"A `{type(step).__name__}` names `{table}`, which is no table. "
+                f"{suggest(table, self.tables)}"
+            )
+        elif field and field not in (fields := self.tables[table][0].fields):
+            yield f"A `{type(step).__name__}` is wrong: {fields.no_such(field)}"
+
+    def _finish(self, lineage: Lineage, table: Table, new: TableSpec) -> Iterator[str]:
+        lineage.new, lineage.fields = new, table.fields
+        name, origins = new.label, lineage.origins
+        unclaimed = {
+            column.name: column.field for column in new.columns if column.field not in origins
+        }
+        for field in [field for field in origins if field not in table.fields]:
+            if (origin := origins.pop(field)) and origin.name in unclaimed:
+                # Only Python's name for the column has changed.
+                origins[unclaimed[origin.name]] = origin
+            else:
+                yield (
+                    f'`{name}.{field}` is gone: list `DropField("{name}", "{field}")`, '
+                    f'or `RenameField("{name}", "{field}", "new_name")`.'
+                )
+        for column, attribute in zip(new.columns, attrs.fields(table.entity), strict=True):
+            field, default = column.field, attribute.default
+            if origin := origins.get(field):
+                if (origin.kind, origin.scale) != (column.kind, column.scale):
+                    yield (
+                        f'`{name}.{field}` has another type: list `ConvertField("{name}", '
+                        f'"{field}", function)`.'
+                    )
+            elif field not in origins:
+                yield from self._add(lineage, column, default)
+        old_key = [(column, column.generated) for column in lineage.old.key]
+        if [(origins.get(column.field), column.generated) for column in new.key] != old_key:
+            yield (
+                f"The key of `{name}` has changed, and keys never do: declare a new table, "
+                "and copy the rows."
+            )
+
+    def _add(self, lineage: Lineage, column: Column, default: Any) -> Iterator[str]:
+        name, field = lineage.new.label, column.field
+        if getattr(default, "takes_self", None) is False:
+            step = AddField(name, field, lambda _: default.factory())
+        elif column.default is not None or column.nullable:
+            return
+        elif column.auto:
+            step = AddField(name, field, lambda _: self.now)
+        else:
+            yield (
+                f"`{name}.{field}` is new and required: give it a default, "
+                f'or list `AddField("{name}", "{field}", fill)`.'
+            )
+            return
+        lineage.origins[field] = None
+        lineage.steps.insert(0, step)
+
+
+def _follow(step: Step, lineages: dict[str, Lineage]) -> Iterator[str]:
+    lineage = lineages[step.table]
+    origins = lineage.origins
+    match step:
+        case RenameTable(_, to) if to in lineages:
+            yield f"A `RenameTable` would overwrite `{to}`: drop or rename that first."
+        case RenameField(_, _, taken) | AddField(_, taken) if taken in origins:
+            yield (
+                f"A `{type(step).__name__}` would overwrite `{step.table}.{taken}`: "
+                "drop or rename that first."
+            )
+        case RenameTable(table, to):
+            lineages[to] = lineages.pop(table)
+        case DropTable(table):
+            del lineages[table]
+        case DropField(_, field):
+            origins.pop(field, None)
+        case RenameField(_, field, to) if field in origins:
+            origins[to] = origins.pop(field)
+            lineage.steps.append(step)
+        case AddField(_, field) | ConvertField(_, field) if field in origins or isinstance(
+            step, AddField
+        ):
+            origins[field] = None
+            lineage.steps.append(step)

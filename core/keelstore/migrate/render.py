@@ -1,0 +1,35 @@
+"""Schemas as SQL and as a diagram, with no database."""
+
+from collections.abc import Iterable
+
+from keelstore.schema.declarations import Schema
+from keelstore.schema.layout import lay_out
+from keelstore.store.plugins import Plugins
+
+
+def schema_sql(schemas: Iterable[Schema | str], backend: str, prefix: str = "") -> str:
+    """The statements that create the schemas' tables on `sqlite`, `postgresql`, `mysql`, ..."""
+    plugins = Plugins()
+    define = plugins.definitions(backend.partition("+")[0])
+    tables = lay_out([*map(plugins.schema, schemas)], prefix)
+    return "\n".join(
+        "".join(f"{sql};\n" for sql in define(t)) for p, t in tables.items() if p.table.managed
+    )
+
+
+def schema_mermaid(schemas: Iterable[Schema | str], prefix: str = "") -> str:
+    """A Mermaid entity-relationship diagram."""
+    lines = ["erDiagram"]
+    for table in lay_out([*map(Plugins().schema, schemas)], prefix).values():
+        lines.append(f'    "{table.name}" {{')
+        for column in table.columns:
+            marks = ["PK"] * (column in table.key)
+            marks += ["FK"] * any(column in ref.columns for ref in table.refs)
+            marks += ["UK"] * any(index.columns == (column,) for index in table.uniques[1:])
+            parts = [column.kind, column.name, ", ".join(marks), '"optional"' * column.nullable]
+            lines.append(f"        {' '.join(filter(None, parts))}")
+        lines.append("    }")
+        for ref in table.refs:
+            parent = "|o" if any(column.nullable for column in ref.columns) else "||"
+            lines.append(f'    "{ref.target}" {parent}--o{{ "{table.name}" : "{ref.on_delete}"')
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,105 @@
+"""How a database stands with its schemas, and how its live tables have drifted."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+import attrs
+
+from keelstore.errors import SchemaError
+from keelstore.migrate.install import Installer
+from keelstore.migrate.ledger import applied
+from keelstore.migrate.summary import summarise
+from keelstore.spi.backend import Session
+from keelstore.spi.optional import Inspects, LiveTable
+from keelstore.spi.tables import TableSpec
+
+
+@attrs.frozen
+class SchemaStatus:
+    name: str
+    declared: int
+    #: The version in the database, if it has one.
+    found: int | None
+    #: When each version was reached.
+    history: dict[int, datetime]
+    #: What `migrate` would do.
+    pending: list[str]
+    rows: dict[str, int]
+    #: How the live tables differ from the version that the database has.
+    drift: list[str]
+    #: Why `migrate` would refuse, or that an upgrade stopped half-way.
+    problem: str | None
+
+    @property
+    def ok(self) -> bool:
+        return self.found == self.declared and not self.drift and not self.problem
+
+
+def read_status(installer: Installer) -> list[SchemaStatus]:
+    ledger = installer.ledger
+    records = ledger.read()
+    statuses = []
+    for name, schema in installer.schemas.items():
+        own = [record for record in records if record.name == name]
+        record, pending, problem = applied(own).get(name), [], None
+        halfway = any(record.progress for record in own)
+        try:
+            if name in installer.behind(own, migrate=True):
+                pending = list(summarise(installer.plan(records, [name], alone=True).actions))
+        except SchemaError as error:
+            problem = str(error)
+        tables, rows = record.tables if record and not halfway else [], {}
+        for table in tables:
+            # A missing table is reported as drift.
+            with suppress(SchemaError):
+                rows[table.name] = ledger.rows_of(table).count()
+        statuses.append(
+            SchemaStatus(
+                name,
+                schema.version,
+                record.version if record else None,
+                {record.version: record.applied_at for record in own if record.applied_at},
+                pending,
+                rows,
+                ledger.ask(partial(_drift, tables)),
+                "An upgrade stopped half-way. Run `keelstore migrate`." if halfway else problem,
+            )
+        )
+    return statuses
+
+
+def _drift(tables: Sequence[TableSpec], session: Session) -> list[str]:
+    if not isinstance(session, Inspects):
+        return []
+    live, drift = session.live_tables([table.name for table in tables]), []
+    for table in tables:
+        if table.name not in live:
+            drift.append(f"{table.name}: the table is missing")
+            continue
+        found, wanted = (
+            dict(_parts(live[table.name])),
+            dict(_parts(session.as_live(table, live[table.name]))),
+        )
+        for part in {**wanted, **found}:
+            if part not in found:
+                drift.append(f"{table.name}: {part} is missing")
+            elif part not in wanted:
+                drift.append(f"{table.name}: {part} is not declared")
+            elif found[part] != wanted[part]:
+                drift.append(f"{table.name}: {part} is `{found[part]}`, not `{wanted[part]}`")
+    return drift
+
+
+def _parts(table: LiveTable) -> Iterator[tuple[str, str]]:
+    for column in table.columns:
+        yield f"column {column.name}", column.type + " not null" * (not column.nullable)
+    yield "the key", ", ".join(table.key)
+    for name, index in table.indexes.items():
+        yield f"index {name}", f"{'unique ' * index.unique}({', '.join(index.terms)})"
+    for name, condition in table.checks.items():
+        yield f"check {name}", condition
+    for ref in table.refs:
+        target = f"{ref.target} ({', '.join(ref.target_columns)})"
+        yield f"the reference ({', '.join(ref.columns)}) to {target}", f"on delete {ref.on_delete}"

@@ -1,0 +1,167 @@
+"""Trying an upgrade on the stored rows, before anything changes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import attrs
+
+from keelstore.errors import SchemaError
+from keelstore.migrate.ledger import Ledger
+from keelstore.migrate.lineage import Lineage
+from keelstore.migrate.shapes import to_shape
+from keelstore.spi import plans
+from keelstore.spi.backend import Row
+from keelstore.spi.evaluate import Evaluator
+from keelstore.spi.tables import Column, RefSpec
+
+_SAMPLES = 5
+
+
+@attrs.frozen
+class _Test:
+    #: What the rows that fail it do.
+    failing: str
+    holds: Callable[[Row], bool]
+
+
+def try_on_rows(ledger: Ledger, lineages: Mapping[str, Lineage]) -> None:
+    """Raise if a stored row could not be converted, or would break a new constraint."""
+    problems = [
+        problem
+        for lineage in lineages.values()
+        for problem in _failures(ledger, lineage, list(_tests(ledger, lineage, lineages)))
+    ]
+    if problems:
+        raise SchemaError(
+            "The stored rows do not allow this upgrade, and nothing was changed. "
+            "Correct them, or list a `ConvertField` that does:\n" + "\n".join(problems)
+        )
+
+
+def _failures(ledger: Ledger, lineage: Lineage, tests: Sequence[_Test]) -> Iterator[str]:
+    if not tests and not lineage.computed:
+        return
+    counts: dict[str, int] = defaultdict(int)
+    samples: dict[str, list[str]] = defaultdict(list)
+    for stored in ledger.rows_of(lineage.old).stream():
+        try:
+            row = lineage.upgrade(stored)
+            failed = [(test.failing, "") for test in tests if not test.holds(row)]
+        except Exception as error:
+            failed = [("cannot be converted", f" ({type(error).__name__}: {error})")]
+        for failing, detail in failed:
+            counts[failing] += 1
+            if counts[failing] <= _SAMPLES:
+                samples[failing].append(
+                    f"{lineage.key_of(stored)!r}{detail * (counts[failing] == 1)}"
+                )
+    for failing, count in counts.items():
+        rows = "1 row" if count == 1 else f"{count:,} rows"
+        yield (
+            f"{rows} of `{lineage.new.label}` {failing}. Keys: "
+            f"{', '.join(samples[failing])}{', ...' * (count > _SAMPLES)}"
+        )
+
+
+def _tests(ledger: Ledger, lineage: Lineage, lineages: Mapping[str, Lineage]) -> Iterator[_Test]:
+    old, new, origins = lineage.old, lineage.new, lineage.origins
+    defaults = [column.default for column in new.columns]
+
+    def stay_none(columns: Sequence[Column]) -> bool:
+        return any(c.field not in origins and c.default is None for c in columns)
+
+    for column in new.columns:
+        if (origin := origins.get(column.field)) and _is_narrower(column, origin):
+            yield _Test(f"would not fit `{column.field}`", _fits(column))
+    old_checks = to_shape(old)["checks"]
+    for check, shape in zip(new.checks, to_shape(new)["checks"], strict=True):
+        used = [
+            node.column for node in plans.walk(check.condition) if isinstance(node, plans.Stored)
+        ]
+        holds = Evaluator().predicate(check.condition)
+        proven = shape in old_checks and all(
+            getattr(origins.get(c.field), "name", "") == c.name for c in used
+        )
+        if not (proven or (all(c.field not in origins for c in used) and holds(defaults))):
+            yield _Test(f"would fail the check `{check.label}`", holds)
+    for index in new.uniques:
+        kept = {origins.get(column.field) for column in index.columns}
+        if not stay_none(index.columns) and not any(kept >= set(i.columns) for i in old.uniques):
+            yield _Test(
+                f"would repeat another's {_listed(index.columns)}",
+                _first_of_its_kind(index.columns),
+            )
+    for ref in new.refs:
+        parent = lineages.get(ref.target)
+        if not stay_none(ref.columns) and not (parent and _is_proven(ref, lineage, parent)):
+            yield _Test(
+                f"would refer to no row by {_listed(ref.columns)}", _has_parent(ledger, ref, parent)
+            )
+
+
+def _listed(columns: Sequence[Column]) -> str:
+    return ", ".join(f"`{column.field}`" for column in columns)
+
+
+def _is_narrower(new: Column, old: Column) -> bool:
+    return (
+        old.nullable > new.nullable
+        or old.digits > new.digits
+        or (new.max_len is not None and (old.max_len is None or old.max_len > new.max_len))
+        or bool(new.choices and not (old.choices and set(old.choices) <= set(new.choices)))
+    )
+
+
+def _fits(column: Column) -> Callable[[Row], bool]:
+    def fits(row: Row) -> bool:
+        value = row[column.position]
+        return column.admits(value) and (
+            value is None or not column.choices or value in column.choices
+        )
+
+    return fits
+
+
+def _values(row: Row, columns: Sequence[Column]) -> tuple[Any, ...]:
+    return tuple([row[column.position] for column in columns])
+
+
+def _first_of_its_kind(columns: Sequence[Column]) -> Callable[[Row], bool]:
+    seen = set()
+
+    def is_first(row: Row) -> bool:
+        repeated = (values := _values(row, columns)) in seen
+        seen.add(values)
+        return None in values or not repeated
+
+    return is_first
+
+
+def _is_proven(ref: RefSpec, child: Lineage, parent: Lineage) -> bool:
+    def stored_names(lineage: Lineage, columns: Sequence[Column]) -> list[str | None]:
+        by_name = {column.name: lineage.origins.get(column.field) for column in lineage.new.columns}
+        return [getattr(by_name[column.name], "name", None) for column in columns]
+
+    wanted = (
+        parent.old.name,
+        stored_names(child, ref.columns),
+        stored_names(parent, ref.target_columns),
+    )
+    return any(
+        (old.target, [c.name for c in old.columns], [c.name for c in old.target_columns]) == wanted
+        for old in child.old.refs
+    )
+
+
+def _has_parent(ledger: Ledger, ref: RefSpec, parent: Lineage | None) -> Callable[[Row], bool]:
+    known = set()
+    if parent:
+        by_name = {column.name: column for column in parent.new.columns}
+        columns = [by_name[column.name] for column in ref.target_columns]
+        for stored in ledger.rows_of(parent.old).stream():
+            # A parent that cannot be converted is reported with its own table.
+            with suppress(Exception):
+                known.add(_values(parent.upgrade(stored), columns))
+    return lambda row: None in (values := _values(row, ref.columns)) or values in known

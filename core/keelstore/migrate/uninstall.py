@@ -1,0 +1,64 @@
+"""Removing schemas."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import attrs
+
+from keelstore.errors import SchemaError
+from keelstore.migrate.actions import parents_first
+from keelstore.migrate.ledger import Ledger, applied
+from keelstore.migrate.lineage import Lineage
+from keelstore.spi.backend import Mode, Session
+from keelstore.spi.tables import TableSpec
+
+
+def refuse_broken_refs(
+    others: Iterable[TableSpec], before: Sequence[TableSpec], after: Sequence[Lineage]
+) -> None:
+    """The tables of schemas that are not changing must still find what they refer to."""
+    targets = {
+        (lineage.new.name, tuple((column.name, column.kind) for column in index.columns))
+        for lineage in after
+        if lineage.old.name == lineage.new.name
+        for index in lineage.new.uniques
+    }
+    changing = {table.name for table in before}
+    for table in others:
+        for ref in table.refs:
+            if (
+                ref.target in changing
+                and (ref.target, tuple((c.name, c.kind) for c in ref.target_columns)) not in targets
+            ):
+                raise SchemaError(
+                    f"`{table.name}` refers to `{ref.target}`. Change or drop its schema too, "
+                    "or first."
+                )
+
+
+def uninstall(ledger: Ledger, names: Sequence[str]) -> None:
+    def remove(session: Session) -> None:
+        discard(ledger, session, names)
+        if session.has_table(ledger.spec.name) and not ledger.records.where().exists():
+            session.drop_table(ledger.spec.name)
+
+    ledger.runner.repeat(Mode.SCHEMA, lambda block: remove(block.session))
+
+
+def discard(ledger: Ledger, session: Session, names: Collection[str]) -> None:
+    records = ledger.read() if names else []
+    # Earlier versions may have had tables whose names are now someone else's.
+    latest = [*applied(records).values(), *(record for record in records if not record.applied_at)]
+    if not (doomed := [record for record in latest if record.name in names]):
+        return
+    tables = list({table.name: table for record in doomed for table in record.tables}.values())
+    refuse_broken_refs(
+        [t for r in applied(records).values() if r.name not in names for t in r.tables], tables, []
+    )
+    with ledger.runner.block(Mode.WRITE):
+        ledger.named(names).delete()
+        for record in doomed:
+            ledger.records.add(attrs.evolve(record, applied_at=None, progress=None))
+    for table in reversed(parents_first(tables)):
+        if session.has_table(table.name):
+            session.drop_table(table.name)
+    ledger.named(names).delete()
