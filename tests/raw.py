@@ -47,3 +47,7 @@ def table_names(url):
         here = "current_schema()" if url.startswith("postgres") else "database()"
         query = f"SELECT table_name FROM information_schema.tables WHERE table_schema = {here}"
     return sorted(name for (name,) in execute(url, query))
+
+
+def innodb(url):
+    return "ENGINE=InnoDB" if url.startswith("m") else ""

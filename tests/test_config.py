@@ -4,10 +4,12 @@ import traceback
 from urllib.parse import quote
 
 import pytest
+from click.testing import CliRunner
 from lab import Run, lab
 
 import keelstore
 from keelstore import Config, ConfigError
+from keelstore.cli import main
 from servers import PASSWORD
 
 CANARY = "CANARY-tulip-41"
@@ -186,3 +188,13 @@ def test_a_repr_hides_the_password_wherever_it_was_given():
     ]
     assert [config.read_password() for config in configs] == [CANARY] * 3
     assert CANARY not in f"{configs} {[str(config.url) for config in configs]}"
+
+
+@pytest.mark.parametrize("command", [[], ["demo"], ["status", "--format"]])
+def test_a_url_in_the_wrong_place_on_the_command_line_does_not_leak_its_password(command):
+    result = CliRunner().invoke(main, [*command, f"mysql://me:{CANARY}@127.0.0.1/db"])
+    assert (result.exit_code, CANARY in result.output, "mysql://***@" in result.output) == (
+        2,
+        False,
+        True,
+    )

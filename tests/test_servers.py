@@ -2,6 +2,7 @@
 
 import contextvars
 import logging
+import socket
 import time
 from urllib.parse import quote
 
@@ -113,3 +114,11 @@ def test_an_exhausted_pool_says_what_to_raise_and_recovers(server):
         with store.transaction(), pytest.raises(Unavailable, match="pool_size"):
             contextvars.Context().run(store.transaction().__enter__)
         assert store.run(lambda _: "works") == "works"
+
+
+@pytest.mark.backends("postgres", "mariadb")
+def test_a_server_that_never_answers_is_given_up_on(backend):
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(Unavailable):
+        keelstore.open(
+            f"{backend}://me@127.0.0.1:{silent.getsockname()[1]}/db", connect_timeout=0.5
+        )

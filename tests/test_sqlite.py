@@ -45,3 +45,9 @@ def test_a_file_that_is_no_database_is_left_alone(url, tmp_path):
 def test_a_missing_folder_is_named(url):
     with pytest.raises(Unavailable, match=r"nowhere/test\.db"):
         keelstore.open(url.replace("test.db", "nowhere/test.db"))
+
+
+def test_a_file_in_wal_mode_stays_so_unless_the_url_says_otherwise(url):
+    assert [
+        pragmas(url + query)[0] for query in ("?journal_mode=wal", "", "?journal_mode=delete")
+    ] == ["wal", "wal", "delete"]

@@ -134,3 +134,20 @@ def test_neither_the_clients_zone_nor_the_servers_shifts_a_time(in_halifax, url)
         store.drop_schemas()
     assert repr(given) == repr(at(7))
     assert before - 1 <= stamped.timestamp() <= time.time()
+
+
+def test_a_schema_that_a_hosts_table_refers_to_is_not_dropped_even_in_part(url, store):
+    store.repo(Sample).add(Sample(1))
+    store.repo(Item).add(Item(1, "a"))
+    for table in ("items", "samples"):
+        raw.execute(
+            url,
+            "CREATE TABLE hosts (x BIGINT, "
+            f"FOREIGN KEY (x) REFERENCES {table} (id)) {raw.innodb(url)}",
+        )
+        try:
+            with pytest.raises(SchemaError, match="`hosts` refers"):
+                store.drop_schemas()
+        finally:
+            raw.execute(url, "DROP TABLE hosts")
+    assert [sorted(status.rows.values()) for status in store.status()] == [[1, 1]]

@@ -141,6 +141,11 @@ class KeyValueSession(ABC):
 
         return self._within(Mode.SNAPSHOT, work)
 
+    def referrers(self, name: str) -> list[str]:
+        return self._within(
+            Mode.SNAPSHOT, lambda c: [rows.spec.name for rows, _ in c.referrers(name)]
+        )
+
     def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
         return _described(table)
 

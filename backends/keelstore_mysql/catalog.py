@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from keelstore.spi import TableChange
+from keelstore.spi import TableChange, fit_name
 from keelstore_sql import Catalog, Dialect, Difference, ddl
 
 _HERE = "table_schema = database() AND table_name = {0}"
@@ -38,12 +38,18 @@ CATALOG = Catalog(
             AND r.constraint_name = k.constraint_name AND k.referenced_table_name IS NOT NULL
         ORDER BY k.constraint_name, ordinal_position
     """,
+    referrers="""
+        SELECT table_name FROM information_schema.referential_constraints
+        WHERE constraint_schema = database() AND referenced_table_name = {0}
+    """,
 )
 
 
-def checks(definition: str) -> dict[str, str]:
+def checks(table: str, definition: str) -> dict[str, str]:
     """The checks in the output of SHOW CREATE TABLE."""
     found = re.findall(r"^  CONSTRAINT `(.+?)` CHECK (.*?),?$", definition, re.M)
+    inline = re.findall(r"^  `(.+?)` (?:[^'\n]|'[^'\n]*')*? CHECK (.*?),?$", definition, re.M)
+    found += [(fit_name(f"{table}__{column}"), condition) for column, condition in inline]
     # MySQL marks each text with the character set of the session that last changed the table.
     return {
         name: re.sub(r"\b_(utf8mb[34]|ascii|latin1)'", "'", condition) for name, condition in found
@@ -63,10 +69,13 @@ def alter_table(dialect: Dialect, change: TableChange, live_checks: Collection[s
         *(f"DROP INDEX {quote(name)}" for name in difference.old_indexes),
         *(f"DROP COLUMN {quote(column.name)}" for column in change.dropped),
         *(
-            f"CHANGE {quote(old.name)} {ddl.column_definition(dialect, new)}"
+            f"CHANGE {quote(old.name)} {ddl.column_definition(dialect, change.new, new)}"
             for old, new in difference.changed
         ),
-        *(f"ADD COLUMN {ddl.column_definition(dialect, column)}" for column in change.added),
+        *(
+            f"ADD COLUMN {ddl.column_definition(dialect, change.new, column)}"
+            for column in change.added
+        ),
         *(
             f"ADD {sql}"
             for part in (difference.new_indexes, difference.new_checks, difference.new_refs)

@@ -25,7 +25,7 @@ def connect(config: Config) -> Any:
         raise ConfigError(f"The URL names no database. Add one: {url.scheme}://user@host/database.")
     context = _tls(config)
     try:
-        return pymysql.connect(
+        connection: Any = pymysql.connect(
             host=url.host or "localhost",
             port=url.port or 3306,
             unix_socket=url.options.get("unix_socket"),
@@ -38,11 +38,15 @@ def connect(config: Config) -> Any:
             client_flag=CLIENT.FOUND_ROWS,
             conv=_CONVERSIONS,
             connect_timeout=config.connect_timeout,
+            # `connect_timeout` alone does not cover a server that accepts and then says nothing.
+            read_timeout=config.connect_timeout,
             ssl=context,
             ssl_disabled=context is None,
         )
     except pymysql.Error as error:
         raise Unavailable(f"Cannot connect to {url}: {error}") from error
+    connection._read_timeout = None
+    return connection
 
 
 def _tls(config: Config) -> ssl.SSLContext | None:

@@ -6,6 +6,8 @@ from typing import Any
 import attrs
 
 from keelstore.spi import (
+    EXACT,
+    MAX_INT,
     Codec,
     Column,
     IndexSpec,
@@ -81,6 +83,20 @@ class MysqlDialect(Dialect):
         if unit == "day":
             return f"CAST({sql} AS DATE)"
         return f"CAST(DATE_FORMAT({sql}, '%Y-%m-%d %H:00:00') AS DATETIME(6))"
+
+    def arithmetic(self, operator: str, left: str, right: str, column: Column) -> str:
+        sql = super().arithmetic(operator, left, right, column)
+        return self.no_overflow(sql, (), column) if operator == "*" else sql
+
+    def within_64_bits(self, sql: str, scale: int) -> str:
+        return sql
+
+    def no_overflow(self, sql: str, operands: Sequence[str], column: Column) -> str:
+        if column.kind is not Kind.DECIMAL:
+            return sql
+        # A cast would only warn. This repeats its operand, so it is kept for products and results.
+        too_big = f"abs({sql}) > {EXACT.scaleb(MAX_INT, -column.scale):f}"
+        return f"({sql} + 0 * ({MAX_INT} + ({too_big})))"
 
     def total(self, sql: str, column: Column) -> Total:
         if column.kind is not Kind.FLOAT:
@@ -186,6 +202,8 @@ class MysqlDialect(Dialect):
 
 class MariadbDialect(MysqlDialect):
     collation = "utf8mb4_nopad_bin"
+    # Adding any other kind of check copies the table.
+    inline_type_checks = True
 
     def is_json(self, sql: str) -> str:
         # Its parser gives up at 32 levels, so a text with that many brackets passes unread.

@@ -45,7 +45,7 @@ _FAULTS = {
 }
 #: The last quoted name in a message, which MySQL but not MariaDB puts its table before.
 _UNIQUE_NAME = re.compile(r"(\w*)'$")
-_CHECK_NAME = re.compile(r"[`'](\w+)[`']")
+_CHECK_NAME = re.compile(r"[`']([^`']+)[`']")
 _SCHEMA_LOCK = "concat('keelstore.', left(sha2(database(), 256), 40))"
 _TRANSACTIONS = {
     Mode.WRITE: Frame(["BEGIN"]),
@@ -132,6 +132,9 @@ class MysqlSession(MysqlWrites, InspectingSession):
         fault = _FAULTS.get(error.args[0], Fault.OTHER)
         found = (_UNIQUE_NAME if fault is Fault.UNIQUE else _CHECK_NAME).search(str(error.args[-1]))
         name = found[1] if found else ""
+        if fault is Fault.CHECK and "." in name:
+            # MariaDB's name for the check inside a column's definition.
+            return Fault.VALUE, name
         return fault, table.primary.name if table and name == "PRIMARY" else name
 
     def transaction(self, mode: Mode) -> Frame:
@@ -152,21 +155,20 @@ class MysqlSession(MysqlWrites, InspectingSession):
 
     def alter_table(self, change: TableChange) -> None:
         if sql := catalog.alter_table(self.dialect, change, self.live_checks(change.old.name)):
-            if not isinstance(self.dialect, MariadbDialect):
-                self.commands([sql])
-                return
-            # The rows have been tried. Testing them again would copy the table.
-            self.commands([f"SET STATEMENT check_constraint_checks = 0 FOR {sql}"])
+            self.commands([sql])
 
-    def live_checks(self, name: str) -> dict[str, str]:
+    def live_checks(self, name: str, stand_in: str | None = None) -> dict[str, str]:
         show = Statement("SHOW CREATE TABLE {0}")
-        return catalog.checks(self.run(self.query, show, [self.dialect.quote(name)])[0][1])
+        return catalog.checks(
+            name, self.run(self.query, show, [self.dialect.quote(stand_in or name)])[0][1]
+        )
 
     def spelled(
         self, table: TableSpec, conditions: Mapping[str, str], live: LiveTable
     ) -> Mapping[str, str]:
         parts = [
-            ddl.column_definition(self.dialect, attrs.evolve(c, auto=False)) for c in table.columns
+            ddl.column_definition(self.dialect, table, attrs.evolve(c, auto=False))
+            for c in table.columns
         ]
         parts += [check.sql for check in ddl.checks(self.dialect, table)]
         try:
@@ -180,7 +182,7 @@ class MysqlSession(MysqlWrites, InspectingSession):
             # Without the right to make a twin, only the names can be compared.
             return {name: live.checks.get(name, sql) for name, sql in conditions.items()}
         try:
-            return self.live_checks("keelstore_twin")
+            return self.live_checks(table.name, "keelstore_twin")
         finally:
             self.commands(["DROP TEMPORARY TABLE keelstore_twin"])
 

@@ -178,8 +178,11 @@ def _update_from_rows(dialect: Dialect, plan: plans.Update) -> Statement:
 
 
 def _as_update(dialect: Dialect, plan: plans.Insert, on: IndexSpec) -> plans.Update | None:
-    """The overwrite as an update, if its guard must see the key that was offered."""
-    if {*map(plans.Incoming, plan.table.key)}.isdisjoint(plans.walk(plan.where)):
+    """The overwrite as an update, if the offered row must keep its own key."""
+    table = plan.table
+    read = plans.walk((plan.where, *(check.condition for check in table.checks)))
+    key = {node(column) for column in table.key for node in (plans.Incoming, plans.Stored)}
+    if on == table.primary or key.isdisjoint(read):
         return None
     same = [plans.Compare("==", plans.Stored(c), plans.Incoming(c)) for c in on.columns]
     return plans.Update(plan.table, plan.changes, plans.And((*same, plan.where)))

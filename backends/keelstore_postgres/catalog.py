@@ -38,6 +38,10 @@ CATALOG = Catalog(
             JOIN pg_attribute AS b ON b.attrelid = confrelid AND b.attnum = confkey[n]
         WHERE conrelid = {_TABLE} AND contype = 'f' ORDER BY conname, n
     """,
+    referrers=f"""
+        SELECT relname::text FROM pg_constraint JOIN pg_class AS c ON c.oid = conrelid
+        WHERE confrelid = {_TABLE}
+    """,
 )
 CHECKS = f"""
     SELECT conname::text, pg_get_expr(conbin, conrelid) FROM pg_constraint

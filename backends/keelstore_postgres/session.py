@@ -148,7 +148,11 @@ class PostgresSession(SetSession, InspectingSession):
         return super().insert(plan, params)
 
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        count = self._insert_set(plan, rows, extra)
         self._keep_sequence_ahead(plan, rows)
+        return count
+
+    def _insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         if len(rows) == 1 or not statements.inserted(self.dialect, plan):
             return sum(self._insert_row(plan, row + extra) for row in rows)
         if len(rows) < _COPY_ROWS or not self._may_copy:

@@ -23,7 +23,8 @@ class Difference:
         self.changed = [
             (before, after)
             for before, after in change.kept
-            if ddl.column_definition(dialect, before) != ddl.column_definition(dialect, after)
+            if ddl.column_definition(dialect, old, before)
+            != ddl.column_definition(dialect, new, after)
         ]
 
     def _indexes(self, table: TableSpec) -> Iterator[ddl.Part]:
@@ -80,7 +81,8 @@ def alter_step_by_step(dialect: Dialect, change: TableChange) -> Iterator[str]:
             for how in _redefine(dialect, before, after)
         )
     yield from (
-        f"{alter} ADD COLUMN {ddl.column_definition(dialect, column)}" for column in change.added
+        f"{alter} ADD COLUMN {ddl.column_definition(dialect, new, column)}"
+        for column in change.added
     )
     yield from difference.new_indexes.values()
     yield from (

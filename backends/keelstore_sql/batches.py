@@ -54,7 +54,7 @@ class SetSession(SqlSession):
     def update_many(self, plan: plans.Update, rows: Sequence[Params]) -> int:
         has_lists = any(isinstance(node, plans.In) for node in plans.walk(plan.changes))
         if has_lists or changes_unique(plan):
-            return super().update_many(plan, rows)
+            return sum(self.update(plan, params) for params in rows)
 
         def apply(rows: Sequence[Params]) -> int:
             return self.update_set(plan, rows) if len(rows) > 1 else self.update(plan, rows[0])

@@ -29,6 +29,8 @@ class Catalog:
     indexes: str
     #: Anything that tells references apart, column, target, target's column, ON DELETE rule.
     refs: str
+    #: The name of each table that refers to this one.
+    referrers: str
 
 
 class InspectingSession(SqlSession):
@@ -56,6 +58,9 @@ class InspectingSession(SqlSession):
     def live_tables(self, names: Sequence[str] | None) -> dict[str, LiveTable]:
         existing = [name for (name,) in self.run(self.query, Statement(self.catalog.tables))]
         return {name: self._live_table(name) for name in existing if names is None or name in names}
+
+    def referrers(self, name: str) -> list[str]:
+        return [other for (other,) in self.about(self.catalog.referrers, name)]
 
     def _live_table(self, name: str) -> LiveTable:
         columns = [

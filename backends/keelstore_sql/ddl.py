@@ -1,6 +1,5 @@
 """Tables as SQL definitions."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from keelstore.spi import Column, IndexSpec, Kind, RefSpec, TableSpec, fit_name, plans
@@ -22,7 +21,7 @@ def create_table(dialect: Dialect, table: TableSpec) -> list[str]:
     indexes = [index(dialect, table, each) for each in dialect.index_order(table)]
     inline, separate = (indexes, []) if dialect.inline_indexes else ([], indexes)
     parts = [
-        *(column_definition(dialect, column) for column in table.columns),
+        *(column_definition(dialect, table, column) for column in table.columns),
         *filter(None, [dialect.primary_key(table)]),
         *inline,
         *(reference(dialect, ref) for ref in table.refs),
@@ -36,12 +35,14 @@ def create_table(dialect: Dialect, table: TableSpec) -> list[str]:
     ]
 
 
-def column_definition(dialect: Dialect, column: Column) -> str:
+def column_definition(dialect: Dialect, table: TableSpec, column: Column) -> str:
+    tests = dialect.inline_type_checks and _type_check(dialect, table, column)
     return (
         f"{dialect.quote(column.name)} {dialect.column_type(column)}"
         + " NOT NULL" * (not column.nullable)
         + default(dialect, column)
         + (dialect.inline_comment(column.doc) if column.doc else "")
+        + (f" CHECK ({tests})" if tests else "")
     )
 
 
@@ -79,9 +80,14 @@ def type_check_name(table: TableSpec, column: Column) -> str:
 
 
 def checks(dialect: Dialect, table: TableSpec) -> list[Part]:
+    """The CHECK constraints that stand apart from any column's definition."""
+    inline = {
+        type_check_name(table, column) for column in table.columns if dialect.inline_type_checks
+    }
     return [
         Part(name, f"CONSTRAINT {dialect.quote(name)} CHECK ({condition})", columns)
         for name, condition, columns in conditions(dialect, table)
+        if name not in inline
     ]
 
 
@@ -92,8 +98,7 @@ def conditions(dialect: Dialect, table: TableSpec) -> list[Part]:
     parts = [
         Part(type_check_name(table, column), tests, (column,))
         for column in table.columns
-        if dialect.can_check(table, column)
-        and (tests := " AND ".join(_type_tests(dialect, column)))
+        if (tests := _type_check(dialect, table, column))
     ]
     for check in table.checks:
         used = tuple(n.column for n in plans.walk(check.condition) if isinstance(n, plans.Stored))
@@ -101,10 +106,11 @@ def conditions(dialect: Dialect, table: TableSpec) -> list[Part]:
     return sorted(parts)
 
 
-def _type_tests(dialect: Dialect, column: Column) -> Iterator[str]:
+def _type_check(dialect: Dialect, table: TableSpec, column: Column) -> str:
     sql = dialect.quote(column.name)
-    yield from dialect.type_checks(sql, column)
+    tests = list(dialect.type_checks(sql, column))
     if column.choices:
-        yield f"{sql} IN ({', '.join(dialect.literal(value, column) for value in column.choices)})"
+        tests.append(f"{sql} IN ({', '.join(dialect.literal(v, column) for v in column.choices)})")
     elif column.max_len:
-        yield f"{dialect.length(sql, column)} <= {column.max_len}"
+        tests.append(f"{dialect.length(sql, column)} <= {column.max_len}")
+    return " AND ".join(tests) if dialect.can_check(table, column) else ""

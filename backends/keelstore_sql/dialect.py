@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from keelstore.spi import Codec, Column, IndexSpec, IndexTerm, Kind, TableSpec, plans
+from keelstore.spi import EXACT, Codec, Column, IndexSpec, IndexTerm, Kind, TableSpec, plans
 
 if TYPE_CHECKING:
     from keelstore_sql.compiler import Compiler
@@ -33,6 +33,8 @@ class Dialect(ABC):
     table_options = ""
     #: Whether indexes go inside CREATE TABLE.
     inline_indexes = False
+    #: Whether the check of a column's type goes, unnamed, in that column's definition.
+    inline_type_checks = False
     #: Whether a write's subqueries must be read whole before it starts.
     reads_subqueries_first = False
     #: Whether inserting NULL generates a key. If not, the column is left out.
@@ -88,8 +90,15 @@ class Dialect(ABC):
         return f"{'char' if column.kind is Kind.TEXT else 'octet'}_length({sql})"
 
     def arithmetic(self, operator: str, left: str, right: str, column: Column) -> str:
+        sql = f"({left} {operator} {right})"
+        if column.kind is Kind.DECIMAL:
+            return self.within_64_bits(sql, column.scale)
         # Adding zero turns a negative zero, which only some engines keep, into the plain one.
-        return f"({left} {operator} {right}{' + 0' * (column.kind is Kind.FLOAT)})"
+        return f"({sql} + 0)" if column.kind is Kind.FLOAT else sql
+
+    def within_64_bits(self, sql: str, scale: int) -> str:
+        """A decimal, made to fail if its digits would not fit a 64-bit integer."""
+        return f"(CAST({sql} * {10**scale} AS BIGINT) * {EXACT.scaleb(1, -scale):f})"
 
     def no_overflow(self, sql: str, operands: Sequence[str], column: Column) -> str:
         """A whole calculation, made to fail if any step of it overflows."""

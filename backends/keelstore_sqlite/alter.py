@@ -21,7 +21,7 @@ def in_place(dialect: Dialect, change: TableChange) -> list[str] | None:
         return None
     # A constraint can come only with a column: the last new one that it needs.
     clauses: dict[Column, list[str]] = {
-        column: [ddl.column_definition(dialect, column)] for column in added
+        column: [ddl.column_definition(dialect, change.new, column)] for column in added
     }
     for check in ddl.checks(dialect, change.new):
         if check.name in difference.new_checks:

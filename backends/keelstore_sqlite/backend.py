@@ -26,14 +26,17 @@ class SqliteBackend(SqlBackend):
             )
         url.allow_options(("journal_mode", "synchronous"))
         journal = url.choice("journal_mode", ("delete", "truncate", "persist", "wal"), "delete")
+        # A new file is in DELETE mode anyway, and one in WAL mode may be another program's.
+        journal = journal if "journal_mode" in url.options and not config.read_only else ""
         synchronous = url.choice("synchronous", ("extra", "full", "normal", "off"), "extra")
         self.durable = self.shared = url.path != _MEMORY
         self.driver = driver
         self.file = config.resolve(url.path).resolve() if self.durable else None
         if self.file:
-            if config.read_only and not self.file.exists():
-                raise Unavailable(f"There is no database at {self.file}. Check the URL.")
-            self._claim(self.file)
+            try:
+                self._claim(self.file, must_exist=config.read_only)
+            except OSError as error:
+                raise Unavailable(f"Cannot open {self.file}: {error.strerror}.") from error
         else:
             # Each connection would have a database of its own, so callers queue for one.
             config = attrs.evolve(config, pool_size=1, pool_timeout=config.lock_timeout)
@@ -43,7 +46,9 @@ class SqliteBackend(SqlBackend):
             _in_use.discard(self)
             raise
 
-    def _claim(self, file: Path) -> None:
+    def _claim(self, file: Path, must_exist: bool) -> None:
+        if must_exist and not file.exists():
+            raise Unavailable(f"There is no database at {file}. Check the URL.")
         if file.is_dir() or not file.parent.is_dir():
             raise Unavailable(f"Cannot open {file}: it must be a file in a folder that exists.")
         with _in_use_lock:

@@ -34,6 +34,10 @@ CATALOG = Catalog(
         SELECT id, "from", "table", coalesce("to", ''), on_delete
         FROM pragma_foreign_key_list(?1) ORDER BY id, seq
     """,
+    referrers="""
+        SELECT t.name FROM sqlite_master AS t, pragma_foreign_key_list(t.name) AS r
+        WHERE r."table" = ?1 COLLATE NOCASE
+    """,
 )
 
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|/\*.*?\*/|--[^\n]*|\w+|\S""", re.S)

@@ -110,6 +110,9 @@ class SqliteDialect(Dialect):
     def length(self, sql: str, column: Column) -> str:
         return f"length({sql})"
 
+    def within_64_bits(self, sql: str, scale: int) -> str:
+        return sql
+
     def no_overflow(self, sql: str, operands: Sequence[str], column: Column) -> str:
         # An integer that overflows turns into a float. A float turns infinite, and then NULL.
         if column.kind is not Kind.FLOAT:

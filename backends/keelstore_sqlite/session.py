@@ -12,7 +12,6 @@ from keelstore.spi import (
     ForeignKeyViolation,
     Mode,
     Row,
-    SchemaError,
     TableChange,
     TableSpec,
 )
@@ -57,10 +56,6 @@ _TRANSACTIONS = {
     ),
 }
 _DEFINITIONS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL"
-_REFERRERS = """
-    SELECT t.name FROM sqlite_master AS t, pragma_foreign_key_list(t.name) AS r
-    WHERE r."table" = ?1 COLLATE NOCASE AND t.name <> ?1
-"""
 
 
 class SqliteSession(InspectingSession):
@@ -75,7 +70,7 @@ class SqliteSession(InspectingSession):
         self.run(lambda uri, _: self.connect(uri), Statement(uri))
         self.start(
             f"PRAGMA busy_timeout = {round(config.lock_timeout * 1000)}",
-            *[f"PRAGMA journal_mode = {journal_mode}"] * (not config.read_only),
+            *[f"PRAGMA journal_mode = {journal_mode}"] * bool(journal_mode),
             f"PRAGMA synchronous = {synchronous}",
             "PRAGMA foreign_keys = ON",
             # A big write may hold 64 MiB of pages, while a big read keeps the small cache.
@@ -144,11 +139,6 @@ class SqliteSession(InspectingSession):
             self.commands(["PRAGMA legacy_alter_table = OFF"])
         if self.run(self.query, Statement(f"PRAGMA foreign_key_check({name})")):
             raise ForeignKeyViolation(change.new.label)
-
-    def drop_table(self, name: str) -> None:
-        for (other,) in self.about(_REFERRERS, name):
-            raise SchemaError(f"`{other}` refers to `{name}`. Drop it first.")
-        super().drop_table(name)
 
     def live_checks(self, name: str) -> dict[str, str]:
         return catalog.checks(

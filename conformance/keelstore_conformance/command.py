@@ -48,7 +48,7 @@ def conformance(urls: tuple[str, ...], format_: str, calls: int, seed: int) -> N
         raise ConfigError(
             f"{error}. Install the `conformance` extra: keelstore[conformance]."
         ) from error
-    targets = [Target(Config(url=url), calls=calls, seed=seed) for url in urls]
+    targets = [Target(Config.load(url=url), calls=calls, seed=seed) for url in urls]
     reports = [Report.begin(target, suite) for target in targets]
     console = Console(stderr=True, markup=False)
     with suppress(KeyboardInterrupt):

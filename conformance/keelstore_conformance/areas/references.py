@@ -195,3 +195,13 @@ def a_delete_does_not_take_the_rows_that_it_orphans(lab: Lab) -> None:
     repo = lab.repo(_tree("set_null"), _Node(1), _Node(2, 1), _Node(3, 2))
     expect(repo.where(col(_Node.parent) == None).delete(), 1)  # noqa: E711
     expect(repo.where().all(), [_Node(2), _Node(3, 2)])
+
+
+def update_many_fails_as_its_first_bad_row_does(lab: Lab) -> None:
+    table = Table(
+        _Note, "notes", key="id", indexes=[Index("name", unique=True)], refs=[Ref("run_id", Run)]
+    )
+    notes = _with_runs(lab, table).repo(_Note)
+    notes.add_many(_Note(n, name=name) for n, name in enumerate("abc"))
+    with refused(ForeignKeyViolation):
+        notes.update_many({0: {"name": "x", "run_id": 404}, 1: {"name": "c", "run_id": 1}})

@@ -90,10 +90,13 @@ def overflow_is_refused_at_any_step(lab: Lab) -> None:
         *(("other", other - 1), ("other", other - 2)),
         *(("real", real * 10), ("real", real * 10 * 0), ("real", real + real - real)),
         ("price", col(Sample.price) + Decimal("0.01")),
+        ("price", col(Sample.price) * 10 * 0),
     ]
     for name, expression in cases:
         with refused(InvalidValue, field=name):
             repo.update(1, **{name: expression})
+    with refused(InvalidValue, field="price"):
+        repo.where().aggregate(total=(col(Sample.price) * 10).sum())
     with refused(InvalidValue, field="number"):
         repo.where(number + 1 > 0).count()
     expect(repo.get(1), stored)

@@ -4,13 +4,23 @@ from datetime import datetime
 
 import attrs
 
-from keelstore import AUTO, CheckViolation, InvalidValue, Table, UniqueViolation, col, incoming
+from keelstore import (
+    AUTO,
+    CheckViolation,
+    Index,
+    InvalidValue,
+    Table,
+    UniqueViolation,
+    col,
+    incoming,
+)
 from keelstore_conformance.lab import Lab, expect, refused
 from keelstore_conformance.tables import (
     BATCH_SIZES,
     COUNTERS,
     ITEMS,
     MAX_INT,
+    NOON,
     RUNS,
     SAMPLES,
     Counter,
@@ -152,3 +162,16 @@ def an_overwrite_touches_the_row_and_keeps_its_time_of_insert(lab: Lab) -> None:
     now[0] = at(1)
     repo.upsert([_Span(1, 3, 4), _Span(2, 3, 4, created=at(-1))])
     expect(repo.where().all(), [_Span(1, 3, 4, at(0), at(1)), _Span(2, 3, 4, at(-1), at(1))])
+
+
+def checks_see_the_offered_row_and_the_merged_one_but_no_mixture(lab: Lab) -> None:
+    table = Table(
+        _Span,
+        "spans",
+        key="id",
+        indexes=[Index("high", unique=True)],
+        checks={"above": col(_Span.low) >= col(_Span.id)},
+    )
+    repo = lab.repo(table, _Span(5, 5, 1))
+    repo.upsert([_Span(0, 0, 1, created=NOON)], on="high", only="created")
+    expect(repo.where().values(col(_Span.low), col(_Span.created)), [(5, NOON)])

@@ -10,10 +10,10 @@ from keelstore.migrate.actions import Action, Create, plan_actions
 from keelstore.migrate.ledger import FORMAT, Ledger, Record, applied
 from keelstore.migrate.lineage import Lineage, Tracer
 from keelstore.migrate.perform import Performer
-from keelstore.migrate.shapes import to_shape
+from keelstore.migrate.shapes import changed_tables, to_shape
 from keelstore.migrate.summary import summarise
 from keelstore.migrate.trial import try_on_rows
-from keelstore.migrate.uninstall import discard, refuse_broken_refs
+from keelstore.migrate.uninstall import discard, refuse_broken_refs, refuse_outside_refs
 from keelstore.query.expressions import col
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import Placed
@@ -58,12 +58,13 @@ class Installer:
                 continue
             if record.version > schema.version or (record.version < schema.version and not migrate):
                 raise SchemaVersionMismatch(name, record.version, schema.version)
-            if record.version == schema.version and _unordered(record.shape) != _unordered(
-                self._shape(name)
+            if record.version == schema.version and (
+                changed := changed_tables(record.shape, self._shape(name))
             ):
                 raise SchemaError(
-                    f"The tables of `{name}` have changed, but not its version. Raise that, "
-                    "and migrate."
+                    f"The declaration of `{'`, `'.join(changed)}` has changed, "
+                    "but not the version of "
+                    f"`{name}`. Raise that, and migrate."
                 )
         return [
             n for n, s in self.schemas.items() if n not in latest or latest[n].version < s.version
@@ -203,15 +204,8 @@ class Installer:
                 s, [x.old for x in plan.lineages.values() if x.old.name in changed]
             )
         )
+        self.ledger.ask(lambda session: refuse_outside_refs(session, plan.dropped, ours))
         try_on_rows(self.ledger, plan.lineages)
-
-
-def _unordered(shape: list[Any]) -> list[Any]:
-    """Moving a field within its class changes nothing that is stored."""
-    return [
-        {**table, "columns": {column["name"]: column for column in table["columns"]}}
-        for table in shape
-    ]
 
 
 def _refuse_drift(session: Session, tables: Sequence[TableSpec]) -> None:

@@ -51,9 +51,11 @@ _SCHEMA = Schema("keelstore", version=1, tables=[_RECORDS])
 class Ledger:
     """The records, and access to any table by its shape. No plugin sees these calls."""
 
-    def __init__(self, backend: Backend, config: Config, now: Callable[[], datetime]) -> None:
+    def __init__(
+        self, backend: Backend, link: Link, config: Config, now: Callable[[], datetime]
+    ) -> None:
         self.now = now
-        self.runner = Runner(Link(backend, config))
+        self.runner = Runner(Link(lambda: link.session(), config))
         self._codec = backend.codec
         (self.spec,) = lay_out([_SCHEMA], config.prefix).values()
         self.records: StoreRepository[Record] = self._repository(_RECORDS, self.spec)

@@ -77,6 +77,19 @@ def _node_shape(node: Any) -> Any:
     return node
 
 
+def changed_tables(old: list[Any], new: list[Any]) -> list[str]:
+    """The tables whose shapes differ in more than comments and the order of their parts."""
+
+    def essence(table: dict[str, Any]) -> dict[str, Any]:
+        parts = ("columns", "indexes", "refs")
+        return table | {
+            kind: {part["name"]: part | {"doc": None} for part in table[kind]} for kind in parts
+        }
+
+    before, after = ({table["name"]: essence(table) for table in side} for side in (old, new))
+    return sorted(name for name in before | after if before.get(name) != after.get(name))
+
+
 def from_shape(shape: Mapping[str, Any]) -> TableSpec:
     columns = {c["name"]: _column(c, position) for position, c in enumerate(shape["columns"])}
 

@@ -1,6 +1,6 @@
 """Removing schemas."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 
 import attrs
 
@@ -9,6 +9,7 @@ from keelstore.migrate.actions import parents_first
 from keelstore.migrate.ledger import Ledger, applied
 from keelstore.migrate.lineage import Lineage
 from keelstore.spi.backend import Mode, Session
+from keelstore.spi.optional import Inspects, inspector
 from keelstore.spi.tables import TableSpec
 
 
@@ -35,6 +36,13 @@ def refuse_broken_refs(
                 )
 
 
+def refuse_outside_refs(session: Session, dropped: Sequence[TableSpec], ours: Set[str]) -> None:
+    """Asked first, because an engine would refuse only after some tables had gone for good."""
+    for table in dropped if isinstance(session, Inspects) else ():
+        for other in set(inspector(session).referrers(table.name)) - ours:
+            raise SchemaError(f"`{other}` refers to `{table.name}`. Drop that reference first.")
+
+
 def uninstall(ledger: Ledger, names: Sequence[str]) -> None:
     def remove(session: Session) -> None:
         discard(ledger, session, names)
@@ -54,6 +62,7 @@ def discard(ledger: Ledger, session: Session, names: Collection[str]) -> None:
     refuse_broken_refs(
         [t for r in applied(records).values() if r.name not in names for t in r.tables], tables, []
     )
+    refuse_outside_refs(session, tables, {table.name for table in tables})
     with ledger.runner.block(Mode.WRITE):
         ledger.named(names).delete()
         for record in doomed:

@@ -119,14 +119,15 @@ class Evaluator:
 
 def _checked(node: plans.Arithmetic) -> Callable[[Any, Any], Any]:
     kind, field = node.column.kind, node.column.field
-    if kind is Kind.DECIMAL:
-        # Adding zero turns a negative zero into the plain one.
-        return lambda a, b: EXACT.add(_DECIMAL_ARITHMETIC[node.operator](a, b), 0)
-    combine = _ARITHMETIC[node.operator]
+    combine = (_DECIMAL_ARITHMETIC if kind is Kind.DECIMAL else _ARITHMETIC)[node.operator]
 
     def calculate(a: Any, b: Any) -> Any:
-        result = combine(a, b) + 0
-        if isfinite(result) if kind is Kind.FLOAT else -MAX_INT - 1 <= result <= MAX_INT:
+        # Adding zero turns a negative zero into the plain one.
+        if kind is Kind.DECIMAL:
+            size = EXACT.scaleb(result := EXACT.add(combine(a, b), 0), node.column.scale)
+        else:
+            size = result = combine(a, b) + 0
+        if isfinite(size) if kind is Kind.FLOAT else -MAX_INT - 1 <= size <= MAX_INT:
             return result
         raise InvalidValue(field, f"Arithmetic on `{field}` overflows. Use smaller values.")
 

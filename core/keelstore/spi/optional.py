@@ -87,6 +87,9 @@ class Inspects(Protocol):
     def live_tables(self, names: Sequence[str] | None) -> dict[str, LiveTable]:
         """Those of these tables that exist, or all tables."""
 
+    def referrers(self, name: str) -> list[str]:
+        """The tables that refer to this one."""
+
     def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
         """What `live` would be if the table were as declared."""
 

@@ -47,7 +47,7 @@ class Const:
 
 @attrs.frozen
 class Arithmetic:
-    """None if an operand is. Overflow of 64 bits, or of a double, is `InvalidValue`."""
+    """None if an operand is. Overflow of a double, or of 64 bits' worth of digits, is invalid."""
 
     column: Column
     operator: Literal["+", "-", "*"]

@@ -111,6 +111,8 @@ class Config:
         cls,
         file: str | os.PathLike[str] | None = None,
         url: str | None = None,
+        *,
+        default_url: str | None = None,
         **settings: Unpack[Settings],
     ) -> "Config":
         """Read `KEELSTORE_*` variables, over `keelstore.toml`, over `pyproject.toml`.
@@ -126,12 +128,13 @@ class Config:
             (f"the {_VARIABLE_PREFIX}* variables", here, _read_variables()),
             ("the call", here, {**settings, **({} if url is None else {"url": url})}),
         ]
-        merged: dict[str, Any] = {}
+        merged: dict[str, Any] = {"url": default_url}
         for source, directory, layer in layers:
             _refuse_unknown(layer, source)
             if "url" in layer:
                 merged["directory"] = directory
-            if "password" in layer or "password_file" in layer:
+            own_password = layer.get("url") and _url(layer["url"]).password
+            if own_password or layer.keys() & {"password", "password_file"}:
                 merged["password"] = merged["password_file"] = None
             merged |= layer
             if isinstance(name := layer.get("password_file"), str):
@@ -157,7 +160,9 @@ class Config:
     def read_password(self) -> str | None:
         """The password, from wherever it was given. A file is read anew, so it can be rotated."""
         if self.password_file:
-            return _read_text(self.resolve(self.password_file)).rstrip("\r\n")
+            if password := _read_text(path := self.resolve(self.password_file)).rstrip("\r\n"):
+                return password
+            raise ConfigError(f"The `password_file` {path} is empty.")
         return self.password or self.url.password
 
 

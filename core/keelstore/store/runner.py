@@ -19,7 +19,7 @@ from keelstore.errors import (
     UsageError,
 )
 from keelstore.hooks import Operation, hookimpl
-from keelstore.spi.backend import Backend, Mode, Session
+from keelstore.spi.backend import Mode, Session
 from keelstore.store.blocks import Block, Ended
 from keelstore.store.config import Config
 
@@ -57,8 +57,8 @@ class _Retries:
 class Link:
     """What all the runners of one store share."""
 
-    def __init__(self, backend: Backend, config: Config) -> None:
-        self.session: Callable[[], Session] = backend.session
+    def __init__(self, session: Callable[[], Session], config: Config) -> None:
+        self.session = session
         self.patience = config.lock_timeout
         self.read_only = config.read_only
         self.current: ContextVar[Block | None] = ContextVar("keelstore_block", default=None)

@@ -51,7 +51,7 @@ def open(
     now = partial(datetime.now, UTC) if clock is None else partial(_read_clock, clock)
     backend = loaded.backend(config)
     try:
-        link = Link(backend, config)
+        link = Link(backend.session, config)
         link.attach(loaded.manager)
         return Store(_Shared.of(config, loaded, backend, link, now), Runner(link))
     except BaseException:
@@ -88,7 +88,10 @@ class _Shared:
         link: Link,
         now: Callable[[], datetime],
     ) -> Self:
-        schemas, ledger = tuple(map(plugins.schema, config.schemas)), Ledger(backend, config, now)
+        schemas, ledger = (
+            tuple(map(plugins.schema, config.schemas)),
+            Ledger(backend, link, config, now),
+        )
         tables = lay_out(schemas, config.prefix)
         Installer(ledger, schemas, tables).open(migrate=config.migrate, read_only=config.read_only)
         return cls(
@@ -179,10 +182,11 @@ class Store:
             _Shared.of(config, old.plugins, old.backend, old.link, old.now), Runner(old.link)
         )
 
-    def drop_schemas(self, *schemas: Schema) -> None:
+    def drop_schemas(self, *schemas: Schema | str) -> None:
         """Remove some schemas, or else this store's, with all their tables, rows and versions."""
         self._refuse_in_a_block("drop_schemas")
-        uninstall(self._shared.ledger, [schema.full_name for schema in schemas or self.schemas])
+        wanted = [*map(self._shared.plugins.schema, schemas)] or self.schemas
+        uninstall(self._shared.ledger, [schema.full_name for schema in wanted])
 
     def migrate(self, *schemas: Schema | str, dry_run: bool = False) -> list[str]:
         """Create or upgrade schemas, without opening them. Returns what was done, in words.

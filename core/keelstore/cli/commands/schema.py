@@ -2,21 +2,25 @@
 
 import click
 
-from keelstore import Config, schema_mermaid, schema_sql
-from keelstore.cli.options import with_config
+from keelstore import schema_mermaid, schema_sql
+from keelstore.cli.options import load_config, settings_options
 from keelstore.cli.schemas import schemas_of
 
 
 @click.command(epilog="Example: keelstore schema --schema jobs --backend postgresql")
-@with_config
+@settings_options
 @click.option(
     "--format", "format_", type=click.Choice(["sql", "mermaid"]), default="sql", show_default=True
 )
 @click.option("--backend", help="Whose SQL to write.  [default: the URL's, or sqlite]")
-def schema(config: Config, format_: str, backend: str | None) -> None:
+def schema(
+    url: str | None, schemas: tuple[str, ...], file: str | None, format_: str, backend: str | None
+) -> None:
     """Print the schemas as SQL or as a diagram. It needs no server."""
-    schemas = schemas_of(config)
+    config = load_config(url, schemas, file, default_url="sqlite:///:memory:")
     if format_ == "mermaid":
-        click.echo(schema_mermaid(schemas, config.prefix), nl=False)
+        click.echo(schema_mermaid(schemas_of(config), config.prefix), nl=False)
     else:
-        click.echo(schema_sql(schemas, backend or config.url.scheme, config.prefix), nl=False)
+        click.echo(
+            schema_sql(schemas_of(config), backend or config.url.scheme, config.prefix), nl=False
+        )
