@@ -153,6 +153,8 @@ def test_each_kind_of_drift_is_named(backend, url, bare):
         r"not `on delete cascade`",
         r"steps: column extra is not declared",
         r"steps: index mine is not declared",
+        # There the check is part of the column's definition.
+        *[r"runs: check runs__name is missing"] * (backend == "mariadb"),
     ]
     assert [pattern for pattern in patterns if not re.search(pattern, drift)] == [], drift
     assert len(status.drift) == len(patterns), drift

@@ -71,6 +71,7 @@ def reference(dialect: Dialect, ref: RefSpec) -> str:
         f"CONSTRAINT {dialect.quote(ref.name)} FOREIGN KEY ({dialect.names(ref.columns)}) "
         f"REFERENCES {dialect.quote(ref.target)} ({dialect.names(ref.target_columns)})"
         + _ON_DELETE[ref.on_delete]
+        + dialect.on_update
     )
 
 

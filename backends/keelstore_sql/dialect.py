@@ -31,6 +31,8 @@ class Dialect(ABC):
     skip_locked = " FOR UPDATE SKIP LOCKED"
     #: What follows the closing bracket of CREATE TABLE.
     table_options = ""
+    #: What ends a foreign key, so that a value in use cannot pass from one row to another.
+    on_update = ""
     #: Whether indexes go inside CREATE TABLE.
     inline_indexes = False
     #: Whether the check of a column's type goes, unnamed, in that column's definition.

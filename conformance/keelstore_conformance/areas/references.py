@@ -132,6 +132,8 @@ def a_reference_can_point_at_a_unique_field_which_then_cannot_change(lab: Lab) -
             notes.add(_Note(2, name=name))
     with refused(ForeignKeyViolation, table="runs"):
         runs.update(1, name="renamed")
+    with refused(ForeignKeyViolation, table="runs"):
+        runs.upsert([Run("renamed", id=1), Run("a", id=2)])
     with refused(UniqueViolation, fields=("name",)):
         runs.update(1, name="b")
     runs.upsert([Run("a", 5, id=1), Run("renamed", id=2)])
