@@ -2,13 +2,17 @@
 
 import os
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
+import clusters
 import servers
 
 EMBEDDED = ["memory", "sqlite", "sqlite-stdlib", "sqlite-wal", "sqlite-memory"]
 BACKENDS = [*EMBEDDED, *servers.SERVERS]
+#: These are slow to start, and run only the tests that name them.
+CLUSTERS = list(clusters.CLUSTERS)
 _not_installed = set()
 
 
@@ -17,7 +21,10 @@ def pytest_addoption(parser):
     parser.addoption(
         "--backends",
         default=",".join(name for name in BACKENDS if name != "mysql") + ",none",
-        help=f"from {', '.join(BACKENDS)}, and `none` for the tests that need no particular one",
+        help=(
+            f"from {', '.join(BACKENDS + CLUSTERS)}, "
+            "and `none` for the tests that need no particular one"
+        ),
     )
 
 
@@ -34,7 +41,7 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     wanted = set(config.getoption("backends").split(","))
-    if unknown := wanted - {*BACKENDS, "none"}:
+    if unknown := wanted - {*BACKENDS, *CLUSTERS, "none"}:
         raise pytest.UsageError(f"Unknown backends: {', '.join(unknown)}")
     if "KEELSTORE_TEST_MYSQL_URL" in os.environ and "none" in wanted and "mariadb" in wanted:
         wanted.add("mysql")
@@ -67,7 +74,9 @@ def own_server():
     def get(engine):
         try:
             if engine not in started:
-                started[engine] = stack.enter_context(servers.running(engine))
+                started[engine] = stack.enter_context(
+                    clusters.CLUSTERS.get(engine, partial(servers.running, engine))()
+                )
         except servers.NotInstalled as error:
             _not_installed.add(str(error))
             (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
@@ -79,7 +88,7 @@ def own_server():
 
 @pytest.fixture
 def url(backend, tmp_path, own_server):
-    if backend in servers.SERVERS:
+    if backend in (*servers.SERVERS, *CLUSTERS):
         return os.environ.get(servers.url_variable(backend)) or own_server(backend).url
     return {
         "memory": "memory://",

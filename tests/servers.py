@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -16,6 +17,8 @@ PASSWORD = "k@9%2F:/#?+ z"
 HOW_TO_INSTALL = {
     "postgres": "apt-get install postgresql",
     "mariadb": "apt-get install mariadb-server",
+    "pgbouncer": "apt-get install pgbouncer",
+    "galera": "apt-get install mariadb-server rsync",
     "mysql": "micromamba create -p .mysql -c conda-forge --platform linux-64 mysql-server=8.4",
 }
 IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
@@ -50,9 +53,10 @@ class Server:
     """An awkward server gets every default that keelstore must not rely on, and does not sync."""
 
     user = None
-    stop_signal = 15
+    stop_signal, crash_signal = signal.SIGTERM, signal.SIGKILL
 
-    def __init__(self, folder, awkward=True):
+    def __init__(self, folder, awkward=True, settings=()):
+        self.settings = list(settings)
         self.folder = Path(folder)
         self.data = self.folder / "data"
         self.awkward = awkward
@@ -82,20 +86,21 @@ class Server:
                     raise RuntimeError(f"The server did not start:\n{log.read_text()}") from error
                 time.sleep(0.1)
 
-    def stop(self):
+    def stop(self, crash=False):
         if self.process:
-            self.process.send_signal(self.stop_signal)
+            self.process.send_signal(self.crash_signal if crash else self.stop_signal)
             self.process.wait(120)
 
-    def restart(self):
-        self.stop()
+    def restart(self, crash=False):
+        self.stop(crash)
         self.start()
 
 
 class Postgres(Server):
     scheme = "postgresql"
     user = "postgres" if IS_ROOT else None
-    stop_signal = 2
+    # On the second, every process exits at once, and the next start recovers from the log.
+    stop_signal, crash_signal = signal.SIGINT, signal.SIGQUIT
 
     def install(self):
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
@@ -127,7 +132,7 @@ class Postgres(Server):
             self.data,
             "-p",
             str(self.port),
-            *(f"--{s}" for s in settings),
+            *(f"--{s}" for s in settings + self.settings),
         ]
 
     def admin(self, *statements):
@@ -157,10 +162,10 @@ class Mariadb(Server):
         settings = [f"datadir={self.data}", f"port={self.port}", f"socket={self.folder}/socket"]
         settings += ["bind-address=127.0.0.1", "skip-name-resolve", *["user=root"] * IS_ROOT]
         if self.awkward:
-            settings += ["innodb-flush-log-at-trx-commit=0", "default-time-zone=+05:45"]
+            settings += ["innodb-flush-log-at-trx-commit=2", "default-time-zone=+05:45"]
             settings += ["character-set-server=latin1", "sql-mode=NO_BACKSLASH_ESCAPES,ANSI_QUOTES"]
             settings += ["auto-increment-increment=3", "default-storage-engine=MyISAM"]
-        return [*self.program, *(f"--{setting}" for setting in settings)]
+        return [*self.program, *(f"--{setting}" for setting in settings + self.settings)]
 
     def admin(self, *statements):
         import pymysql
@@ -213,10 +218,10 @@ SERVERS = {"postgres": Postgres, "mariadb": Mariadb, "mysql": Mysql}
 
 
 @contextmanager
-def running(engine, awkward=True):
+def running(engine, awkward=True, settings=()):
     with ExitStack() as stack:
         server = SERVERS[engine](
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="keel")), awkward
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="keel")), awkward, settings
         )
         server.install()
         stack.callback(server.stop)

@@ -155,7 +155,7 @@ def whole_story(error):
         "postgresql://me:{}@127.0.0.1:99999/db",
         "postgresql://me:12/{}@127.0.0.1/db",
         "postgresql://me:?{}@127.0.0.1/db",
-        "postgresql://me:[{}]@127.0.0.1/db",
+        "postgresql://me:{}@[127.0.0.1/db",
         "postgresql://me:{}%ff@127.0.0.1/db",
         "postgresql://me:{}/db",
         "postgrse://me:{}@127.0.0.1/db",

@@ -170,6 +170,23 @@ def test_an_upgrade_keeps_a_hosts_index_and_will_not_lose_its_column(url, bare):
     assert bare.status(history.LAST)[0].drift == ["runs: index mine is not declared"]
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("CREATE UNIQUE INDEX mine ON runs (state, seconds)", "holds `seconds`"),
+        ("CREATE INDEX runs_slug_key ON runs (state)", "already there"),
+        ("DROP INDEX runs_agent_idx{on}", "is missing"),
+    ],
+)
+def test_what_would_stop_an_upgrade_half_way_stops_it_first(backend, url, bare, change, message):
+    bare.with_schemas(history.FIRST)
+    raw.execute(url, change.format(on=" ON runs" * backend.startswith("m")))
+    before = definitions(bare)
+    with pytest.raises(SchemaError, match=message):
+        bare.migrate(history.LAST)
+    assert definitions(bare.with_schemas(history.FIRST)) == before
+
+
 def storage_of(backend, url, own_server):
     """Something that changes if `counters` is copied."""
     if backend == "sqlite":

@@ -14,4 +14,6 @@ define_for_mariadb = partial(ddl.create_table, MariadbDialect())
 
 
 def open_backend(config: Config) -> Backend:
-    return SqlBackend(config, lambda: MysqlSession(config))
+    return SqlBackend(
+        config, partial(MysqlSession.own, config), partial(MysqlSession.adopt, config)
+    )

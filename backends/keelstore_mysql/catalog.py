@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection
 
 from keelstore.spi import TableChange, fit_name
-from keelstore_sql import Catalog, Dialect, Difference, ddl
+from keelstore_mysql.dialect import MysqlDialect
+from keelstore_sql import Catalog, Difference, ddl
 
 _HERE = "table_schema = database() AND table_name = {0}"
 
@@ -56,7 +57,9 @@ def checks(table: str, definition: str) -> dict[str, str]:
     }
 
 
-def alter_table(dialect: Dialect, change: TableChange, live_checks: Collection[str]) -> str | None:
+def alter_table(
+    dialect: MysqlDialect, change: TableChange, live_checks: Collection[str]
+) -> str | None:
     """One statement, because each commits."""
     difference, quote = Difference(dialect, change), dialect.quote
     clauses = [
@@ -70,7 +73,9 @@ def alter_table(dialect: Dialect, change: TableChange, live_checks: Collection[s
         *(f"DROP COLUMN {quote(column.name)}" for column in change.dropped),
         *(
             f"CHANGE {quote(old.name)} {ddl.column_definition(dialect, change.new, new)}"
-            for old, new in difference.changed
+            for old, new in change.kept
+            if (old, new) in difference.changed
+            or (new.name in dialect.host_types and difference.new_refs)
         ),
         *(
             f"ADD COLUMN {ddl.column_definition(dialect, change.new, column)}"

@@ -1,6 +1,7 @@
 """Connecting to MySQL or MariaDB, whatever its defaults."""
 
 import ssl
+from contextlib import ExitStack, suppress
 from math import ceil
 from typing import Any
 
@@ -11,23 +12,36 @@ from keelstore.spi import Config, ConfigError, Unavailable
 
 _OPTIONS = ("unix_socket", "sslmode", "sslrootcert", "sslcert", "sslkey")
 _SSL_MODES = ("disable", "require", "verify-ca", "verify-full")
+_MIN_PACKET = 16 * 2**20
+_SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
+#: With shorter keys, MariaDB sorts long text wrongly without a word.
+_SORTING = "max_sort_length = 65536, sort_buffer_size = 2097152"
 #: Everything else stays text, as it is inside JSON_ARRAY, so that one codec reads both.
-_CONVERSIONS: dict[Any, Any] = {
+CONVERSIONS: dict[Any, Any] = {
     **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG), int),
     FIELD_TYPE.DOUBLE: float,
 }
 
 
 def connect(config: Config) -> Any:
+    """A connection to the first host that answers and, if there are several, takes writes."""
+    *earlier, last = config.url.hosts
+    for host, port in earlier:
+        with suppress(Unavailable):
+            return _connect_to(config, host, port, writable=not config.read_only)
+    return _connect_to(config, *last, writable=bool(earlier) and not config.read_only)
+
+
+def _connect_to(config: Config, host: str | None, port: int | None, writable: bool) -> Any:
     url = config.url
     url.allow_options(_OPTIONS)
     if not url.path:
         raise ConfigError(f"The URL names no database. Add one: {url.scheme}://user@host/database.")
-    context = _tls(config)
+    context = _tls(config, host)
     try:
         connection: Any = pymysql.connect(
-            host=url.host or "localhost",
-            port=url.port or 3306,
+            host=host or "localhost",
+            port=port or 3306,
             unix_socket=url.options.get("unix_socket"),
             user=url.user,
             # As text, PyMySQL would send it in Latin-1.
@@ -36,22 +50,39 @@ def connect(config: Config) -> Any:
             charset="utf8mb4",
             autocommit=True,
             client_flag=CLIENT.FOUND_ROWS,
-            conv=_CONVERSIONS,
+            conv=CONVERSIONS,
             connect_timeout=config.connect_timeout,
             # `connect_timeout` alone does not cover a server that accepts and then says nothing.
             read_timeout=config.connect_timeout,
             ssl=context,
             ssl_disabled=context is None,
         )
+        with ExitStack() as unless_usable, connection.cursor() as cursor:
+            unless_usable.callback(connection._force_close)
+            cursor.execute("SELECT @@read_only, @@max_allowed_packet")
+            read_only, packet = cursor.fetchone()
+            if writable and read_only not in (0, "OFF"):
+                raise Unavailable(f"No host of {url} takes writes.")
+            if packet < _MIN_PACKET:
+                raise ConfigError(
+                    f"The server's `max_allowed_packet` is {packet:,}. Raise it to 16M or more."
+                )
+            if cursor.execute(
+                "SHOW STATUS WHERE variable_name = 'wsrep_cluster_size' AND value <> '0'"
+            ):
+                # This read, like every later one, waits until the node has caught up.
+                cursor.execute("SET wsrep_sync_wait = 7")
+                cursor.execute("SELECT 1")
+            unless_usable.pop_all()
     except pymysql.Error as error:
         raise Unavailable(f"Cannot connect to {url}: {error}") from error
     connection._read_timeout = None
     return connection
 
 
-def _tls(config: Config) -> ssl.SSLContext | None:
+def _tls(config: Config, host: str | None) -> ssl.SSLContext | None:
     url = config.url
-    is_local = "unix_socket" in url.options or url.is_local(url.host)
+    is_local = "unix_socket" in url.options or url.is_local(host)
     mode = url.choice("sslmode", _SSL_MODES, "disable" if is_local else "verify-full")
     if mode == "disable":
         return None
@@ -79,11 +110,27 @@ def session_settings(config: Config, collation: str) -> list[str]:
     return [
         f"SET NAMES utf8mb4 COLLATE {collation}",
         "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
-        "SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', "
-        "time_zone = '+00:00', lc_messages = 'en_US', foreign_key_checks = 1, unique_checks = 1, "
-        "sql_safe_updates = 0, sql_auto_is_null = 0, sql_select_limit = 18446744073709551615, "
-        "completion_type = 0, "
-        # Shorter, and MariaDB would sort long text wrongly without a word.
-        "max_sort_length = 65536, sort_buffer_size = 2097152, "
+        f"SET sql_mode = '{_SQL_MODE}', {_SORTING}, time_zone = '+00:00', lc_messages = 'en_US', "
+        "foreign_key_checks = 1, unique_checks = 1, sql_safe_updates = 0, sql_auto_is_null = 0, "
+        "sql_select_limit = 18446744073709551615, completion_type = 0, "
         f"innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}",
     ]
+
+
+LENT_STATE = """
+    SELECT database(), @@character_set_connection = 'utf8mb4' AND @@foreign_key_checks
+        AND @@max_sort_length >= 65536 AND @@sort_buffer_size >= 2097152
+        AND @@sql_mode LIKE '%STRICT%' AND @@sql_mode LIKE '%NO_AUTO_VALUE_ON_ZERO%'
+        AND @@sql_mode NOT REGEXP 'NO_BACKSLASH_ESCAPES|EMPTY_STRING_IS_NULL|ORACLE'
+"""
+
+
+def check_lent(connection: Any, config: Config, database: str, is_set_up: int) -> None:
+    if database != config.url.path:
+        raise ConfigError("The lent connection is to another database than this store's.")
+    if not (is_set_up and connection.client_flag & CLIENT.FOUND_ROWS):
+        raise ConfigError(
+            "The lent connection lacks settings that the rules need. Open it with "
+            'charset="utf8mb4", client_flag=CLIENT.FOUND_ROWS and '
+            f"init_command=\"SET sql_mode = '{_SQL_MODE}', {_SORTING}\"."
+        )

@@ -43,11 +43,14 @@ class MysqlDialect(Dialect):
     #: Compares code points, and does not pad with spaces.
     collation = "utf8mb4_0900_bin"
     float_type = "DOUBLE"
+    explain = "EXPLAIN FORMAT=JSON"
     inline_indexes = True
     reads_subqueries_first = True
     now = "UTC_TIMESTAMP(6)"
 
     def __init__(self) -> None:
+        #: By column name, for one table, the types that its references must copy from a host's.
+        self.host_types: dict[str, str] = {}
         self.table_options = (
             f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARSET=utf8mb4 COLLATE={self.collation}"
         )
@@ -65,6 +68,9 @@ class MysqlDialect(Dialect):
         return f"`{name.replace('`', '``')}`"
 
     def typed(self, sql: str, column: Column) -> str:
+        if column.kind is Kind.TEXT:
+            # A host's connection has a collation of its own.
+            return f"CONVERT({sql} USING utf8mb4) COLLATE {self.collation}"
         if column.kind in (Kind.DATE, Kind.DATETIME):
             return f"CAST({sql} AS {_TYPES[column.kind]})"
         return f"CONVERT({sql} USING ascii) COLLATE ascii_bin" if column.kind is Kind.UUID else sql
@@ -154,6 +160,8 @@ class MysqlDialect(Dialect):
         return f"UPDATE {tables} SET {assignments}{compiler.where(plan.where)}"
 
     def column_type(self, column: Column) -> str:
+        if column.name in self.host_types:
+            return self.host_types[column.name]
         match column.kind:
             case Kind.TEXT if not column.is_long:
                 return f"VARCHAR({declared_length(column)}) COLLATE {self.collation}"

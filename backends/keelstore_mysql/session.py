@@ -4,16 +4,18 @@ import re
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from math import ceil
-from typing import Any
+from typing import Any, Self
 
 import attrs
 import msgspec
 import pymysql
+from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
 
 from keelstore.spi import (
     Column,
     Config,
     ConfigError,
+    Kind,
     LiveTable,
     LockTimeout,
     Mode,
@@ -25,10 +27,10 @@ from keelstore.spi import (
     plans,
 )
 from keelstore_mysql import catalog, literals
-from keelstore_mysql.connect import connect, session_settings
+from keelstore_mysql.connect import CONVERSIONS, LENT_STATE, check_lent, connect, session_settings
 from keelstore_mysql.dialect import MariadbDialect, Members, MysqlDialect
 from keelstore_mysql.writes import MAX_STATEMENT, MysqlWrites, pieces
-from keelstore_sql import Fault, Frame, InspectingSession, Statement, ddl, statements
+from keelstore_sql import SAVEPOINT, Fault, Frame, InspectingSession, Statement, ddl, statements
 from keelstore_sql.catalog import BATCH_ROWS
 
 _FAULTS = {
@@ -39,8 +41,9 @@ _FAULTS = {
     **dict.fromkeys((167, 1048, 1264, 1406, 1467, 1690), Fault.VALUE),
     **dict.fromkeys((1020, 1213), Fault.CONFLICT),
     1205: Fault.LOCK_TIMEOUT,
-    **dict.fromkeys((1053, 1152, 1153, 1927, 2006, 2013, 4031), Fault.LOST),
-    **dict.fromkeys((1021, 1047, 1114, 1290, 1317, 1836), Fault.UNAVAILABLE),
+    **dict.fromkeys((1053, 1152, 1153, 1180, 1927, 2006, 2013, 4031), Fault.LOST),
+    **dict.fromkeys((1047, 1290, 1836), Fault.OUTDATED),
+    **dict.fromkeys((1021, 1114, 1317), Fault.UNAVAILABLE),
     **dict.fromkeys((1050, 1054, 1146, 3730), Fault.SCHEMA),
 }
 #: The last quoted name in a message, which MySQL but not MariaDB puts its table before.
@@ -64,7 +67,6 @@ _TRANSACTIONS = {
 _HAS_TABLE = (
     "SELECT 1 FROM information_schema.tables WHERE table_schema = database() AND table_name = {0}"
 )
-_MIN_PACKET = 16 * 2**20
 _decode_json = msgspec.json.Decoder().decode
 
 
@@ -72,24 +74,42 @@ class MysqlSession(MysqlWrites, InspectingSession):
     catalog = catalog.CATALOG
     errors = (pymysql.Error,)
 
-    def __init__(self, config: Config) -> None:
-        self.connection: Any = connect(config)
-        dialect = (
-            MariadbDialect() if "MariaDB" in self.connection.get_server_info() else MysqlDialect()
-        )
-        super().__init__(dialect, self.connection._sock.fileno())
-        self._cursor = self.connection.cursor()
+    def __init__(self, connection: Any, config: Config) -> None:
+        is_mariadb = "MariaDB" in connection.get_server_info()
+        self.dialect: MysqlDialect
+        super().__init__(MariadbDialect() if is_mariadb else MysqlDialect(), connection)
+        self._cursor = connection.cursor(pymysql.cursors.Cursor)
         self._lock_timeout = ceil(config.lock_timeout)
-        self.start(*session_settings(config, dialect.collation))
-        ((packet,),) = self.run(self.query, Statement("SELECT @@max_allowed_packet"))
-        if packet < _MIN_PACKET:
-            self.close()
+
+    @classmethod
+    def own(cls, config: Config) -> Self:
+        session = cls(connect(config), config)
+        session.watch(session.connection._sock.fileno())
+        session.start(*session_settings(config, session.dialect.collation))
+        return session
+
+    @classmethod
+    def adopt(cls, config: Config, connection: Any) -> Self:
+        if not isinstance(connection, pymysql.Connection) or not connection.open:
             raise ConfigError(
-                f"The server's `max_allowed_packet` is {packet:,}. Raise it to 16M or more."
+                f"This store takes an open PyMySQL connection, got {type(connection).__name__}."
             )
+        session = cls(connection, config)
+        check_lent(connection, config, *session.run(session.query, Statement(LENT_STATE))[0])
+        is_idle = (
+            connection.get_autocommit()
+            and not session.connection.server_status & SERVER_STATUS_IN_TRANS
+        )
+        session.lent = _TRANSACTIONS[Mode.WRITE] if is_idle else SAVEPOINT
+        return session
 
     def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
-        self.execute(sql, params)
+        connection = self.connection
+        hosts, connection.decoders = connection.decoders, CONVERSIONS
+        try:
+            self.execute(sql, params)
+        finally:
+            connection.decoders = hosts
         return self._cursor.fetchall()  # type: ignore[no-any-return]
 
     def execute(self, sql: str, params: Sequence[Any]) -> int:
@@ -153,8 +173,27 @@ class MysqlSession(MysqlWrites, InspectingSession):
     def about(self, sql: str, table: str) -> Sequence[Row]:
         return super().about(sql, literals.text(table))
 
+    def dialect_for(self, table: TableSpec) -> MysqlDialect:
+        """A reference must have exactly its target's type, which in a host's table may be any."""
+        dialect = type(self.dialect)()
+        for ref in table.refs:
+            live = {name: type_ for name, type_, _ in self.about(self.catalog.columns, ref.target)}
+            for column, target in zip(ref.columns, ref.target_columns, strict=True):
+                ours, theirs = (
+                    dialect.column_type(column),
+                    live.get(target.name, "").removesuffix(" AUTO_INCREMENT"),
+                )
+                same_collation = ours.partition(" COLLATE")[2] == theirs.partition(" COLLATE")[2]
+                if theirs and not (
+                    same_collation and (column.kind is not Kind.INT or theirs == "bigint")
+                ):
+                    dialect.host_types[column.name] = theirs
+        return dialect
+
     def alter_table(self, change: TableChange) -> None:
-        if sql := catalog.alter_table(self.dialect, change, self.live_checks(change.old.name)):
+        if sql := catalog.alter_table(
+            self.dialect_for(change.new), change, self.live_checks(change.old.name)
+        ):
             self.commands([sql])
 
     def live_checks(self, name: str, stand_in: str | None = None) -> dict[str, str]:

@@ -41,7 +41,7 @@ class MysqlWrites(SetSession):
         except ForeignKeyViolation:
             # InnoDB may meet a broken reference before a repeated value, which others report
             # first. A rehearsal without references, always undone, shows whether there is one.
-            if statement.table and len(statement.table.uniques) > 1:
+            if statement.table and len(statement.table.uniques) > 1 and not self.lent:
                 with atomic(self), self._without_references():
                     super().run(send, statement, params)
                     raise
@@ -111,7 +111,8 @@ class MysqlWrites(SetSession):
         if not wanted:
             return {}
         lookup = self.statement(_lookup, plan, index)
-        locking, self.locking = self.locking, bool(plan.changes)
+        # Under a host's REPEATABLE READ, only a locking read sees a rival's row.
+        locking, self.locking = self.locking, bool(plan.changes or self.lent)
         try:
             found = self.select(lookup, (wanted,))
         finally:

@@ -13,4 +13,6 @@ define = partial(ddl.create_table, PostgresDialect())
 
 
 def open_backend(config: Config) -> Backend:
-    return SqlBackend(config, lambda: PostgresSession(config))
+    return SqlBackend(
+        config, partial(PostgresSession.own, config), partial(PostgresSession.adopt, config)
+    )

@@ -43,6 +43,7 @@ class PostgresDialect(Dialect):
     lock = " FOR NO KEY UPDATE"
     skip_locked = f"{lock} SKIP LOCKED"
     null_generates = False
+    self_refs_follow_indexes = True
     on_update = " ON UPDATE RESTRICT"
 
     def codec(self, column: Column) -> Codec:

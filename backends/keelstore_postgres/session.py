@@ -1,14 +1,15 @@
 """PostgreSQL through psycopg."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import psycopg
 
 from keelstore.spi import (
     Column,
     Config,
+    ConfigError,
     LiveTable,
     Mode,
     Params,
@@ -20,10 +21,20 @@ from keelstore.spi import (
     plans,
 )
 from keelstore_postgres import bulk, catalog
-from keelstore_postgres.connect import connect
+from keelstore_postgres.connect import UtcLoader, check_lent, connect, is_pooled
 from keelstore_postgres.dialect import PostgresDialect
-from keelstore_sql import Fault, Frame, InspectingSession, SetSession, Statement, statements
+from keelstore_sql import (
+    SAVEPOINT,
+    Fault,
+    Frame,
+    InspectingSession,
+    SetSession,
+    Statement,
+    statements,
+)
 from keelstore_sql.catalog import BATCH_ROWS
+
+R = TypeVar("R")
 
 #: By SQLSTATE, and then by its class.
 _FAULTS = {
@@ -31,7 +42,7 @@ _FAULTS = {
     "23503": Fault.FOREIGN_KEY,
     "23505": Fault.UNIQUE,
     "23514": Fault.CHECK,
-    "25006": Fault.UNAVAILABLE,
+    "25006": Fault.OUTDATED,
     "25P02": Fault.ABORTED,
     "40001": Fault.CONFLICT,
     "40P01": Fault.CONFLICT,
@@ -42,14 +53,22 @@ _FAULTS = {
 }
 #: "keelstor" in ASCII.
 _SCHEMA_LOCK = 0x6B65656C73746F72
-_TRANSACTIONS = {
-    Mode.WRITE: Frame(["BEGIN"]),
-    Mode.SERIAL: Frame(["BEGIN ISOLATION LEVEL SERIALIZABLE"]),
+_BEGIN = {
+    Mode.WRITE: "BEGIN ISOLATION LEVEL READ COMMITTED{}",
+    Mode.SERIAL: "BEGIN ISOLATION LEVEL SERIALIZABLE{}",
     # The first query fixes what a snapshot sees.
-    Mode.SNAPSHOT: Frame(["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT 1"]),
-    Mode.SCHEMA: Frame([f"BEGIN; SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})"]),
+    Mode.SNAPSHOT: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY{}; SELECT 1",
+    Mode.SCHEMA: (
+        f"BEGIN ISOLATION LEVEL READ COMMITTED{{}}; SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})"
+    ),
 }
-_HAS_TABLE = Statement("SELECT 1 FROM pg_class WHERE relname = $1 AND pg_table_is_visible(oid)")
+# Not `to_regclass`, whose cache may not have heard of the last holder of the schema lock.
+_HAS_TABLE = Statement("""
+    SELECT 1 FROM pg_class JOIN pg_namespace AS n ON n.oid = relnamespace
+    WHERE relname = $1 AND coalesce(nspname = $2, nspname = ANY(current_schemas(false)))
+""")
+_HAS_SCHEMA = "SELECT 1 FROM pg_namespace WHERE nspname = $1"
+_MAY_MAKE_TEMPORARY = Statement("SELECT has_database_privilege(current_database(), 'TEMP')")
 _ADVANCE_SEQUENCE = Statement(
     "SELECT setval(s, $3) FROM CAST(pg_get_serial_sequence($1, $2) AS regclass) AS s "
     "WHERE $3::bigint > coalesce(pg_sequence_last_value(s), 0)"
@@ -62,19 +81,65 @@ class PostgresSession(SetSession, InspectingSession):
     catalog = catalog.CATALOG
     errors = (psycopg.Error,)
 
-    def __init__(self, config: Config) -> None:
-        self.connection = connect(config)
-        super().__init__(PostgresDialect(), self.connection.fileno())
-        self._cursor = psycopg.RawCursor(self.connection)
+    connection: psycopg.Connection[Any]
+
+    def __init__(self, connection: psycopg.Connection[Any], config: Config) -> None:
+        super().__init__(PostgresDialect(), connection)
+        self._cursor = psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row)
         self._cursor.format = psycopg.pq.Format.BINARY
-        self.start(
-            "SET TIME ZONE 'UTC'; SET default_transaction_isolation = 'read committed'; "
-            "SET standard_conforming_strings = on; "
-            f"SET lock_timeout = {max(1, round(config.lock_timeout * 1000))}"
+        self._schema = config.url.options.get("schema")
+        self._may_copy = False
+        #: Behind a pooler, settings last only as long as a transaction.
+        self._local_settings = ""
+
+    @classmethod
+    def own(cls, config: Config) -> Self:
+        session = cls(connect(config), config)
+        session.watch(session.connection.fileno())
+        # A pooler carries these two from one transaction to the next.
+        session.start("SET TIME ZONE 'UTC'; SET standard_conforming_strings = on")
+        lock_timeout = f"lock_timeout = {max(1, round(config.lock_timeout * 1000))}"
+        if is_pooled(config):
+            session._local_settings = f"; SET LOCAL {lock_timeout}"
+            return session
+        session.start(f"SET default_transaction_isolation = 'read committed'; SET {lock_timeout}")
+        if schema := session._schema:
+            if not (config.read_only or session.about(_HAS_SCHEMA, schema)):
+                session.start(
+                    f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK}); CREATE "
+                    f'SCHEMA IF NOT EXISTS "{schema}"'
+                )
+            # The host's tables stay in reach, to be referred to.
+            session.start(
+                f"SELECT set_config('search_path', '\"{schema}\", "
+                "' || current_setting('search_path'), false)"
+            )
+        session._may_copy = session.run(session.query, _MAY_MAKE_TEMPORARY)[0][0]
+        return session
+
+    @classmethod
+    def adopt(cls, config: Config, connection: Any) -> Self:
+        check_lent(connection, config)
+        session = cls(connection, config)
+        session._cursor.adapters.register_loader("timestamptz", UtcLoader)
+        if session._schema and session.run(
+            session.query, Statement("SELECT current_schema()::text")
+        ) != [(session._schema,)]:
+            raise ConfigError(
+                f"The lent connection needs `{session._schema}` first in its `search_path`."
+            )
+        is_idle = (
+            connection.autocommit
+            and connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
         )
-        ((self._may_copy,),) = self.run(
-            self.query, Statement("SELECT has_database_privilege(current_database(), 'TEMP')")
-        )
+        session.lent = Frame(["BEGIN"]) if is_idle else SAVEPOINT
+        return session
+
+    def write(self, send: Callable[[str, Any], R], statement: Statement, params: Params) -> R:
+        if self.frames or not self._local_settings:
+            return super().write(send, statement, params)
+        with atomic(self):
+            return self.run(send, statement, params)
 
     def query(self, sql: Any, params: Sequence[Any]) -> Sequence[Row]:
         return self._cursor.execute(sql, params).fetchall()
@@ -89,19 +154,21 @@ class PostgresSession(SetSession, InspectingSession):
         return self._cursor.execute(sql, prepare=False, binary=False)
 
     def diagnose(self, error: psycopg.Error, table: TableSpec | None) -> tuple[Fault, str]:
-        # The second is a prepared statement that an upgrade has outdated.
-        if self.connection.closed or error.diag.source_function == "RevalidateCachedQuery":
+        if self.connection.closed:
             return Fault.LOST, ""
+        if error.diag.source_function == "RevalidateCachedQuery":
+            # An upgrade has changed what a prepared statement returns.
+            return Fault.OUTDATED, ""
         code = error.sqlstate or ""
         return _FAULTS.get(code) or _FAULTS.get(
             code[:2], Fault.OTHER
         ), error.diag.constraint_name or ""
 
     def transaction(self, mode: Mode) -> Frame:
-        return _TRANSACTIONS[mode]
+        return Frame([_BEGIN[mode].format(self._local_settings)])
 
     def has_table(self, name: str) -> bool:
-        return bool(self.run(self.query, _HAS_TABLE, [name]))
+        return bool(self.run(self.query, _HAS_TABLE, [name, self._schema]))
 
     def live_checks(self, name: str) -> dict[str, str]:
         return {row[0]: row[1] for row in self.about(catalog.CHECKS, name)}

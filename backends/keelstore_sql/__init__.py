@@ -7,10 +7,11 @@ from keelstore_sql.catalog import Catalog, InspectingSession
 from keelstore_sql.compiler import Compiler
 from keelstore_sql.dialect import Dialect, Total
 from keelstore_sql.faults import Fault
-from keelstore_sql.session import Frame, SqlSession
+from keelstore_sql.session import SAVEPOINT, Frame, SqlSession
 from keelstore_sql.statements import Statement
 
 __all__ = [
+    "SAVEPOINT",
     "Catalog",
     "Compiler",
     "Dialect",

@@ -16,14 +16,18 @@ class SqlBackend:
     durable = True
     shared = True
 
-    def __init__(self, config: Config, connect: Callable[[], SqlSession]) -> None:
+    def __init__(
+        self, config: Config, connect: Callable[[], SqlSession], adopt: Callable[[Any], SqlSession]
+    ) -> None:
+        """`adopt` makes a session of a host's connection, or raises `ConfigError`."""
+        self._adopt = adopt
         self.config = config
         self._connect = connect
         self._statement: Any = lru_cache(_CACHED_STATEMENTS)(
             lambda compile, *arguments: compile(self.dialect, *arguments)
         )
-        self._pool = Pool(self._open, config.pool_size, config.pool_timeout, self.exhausted)
-        self.session = self._pool.acquire
+        self.pool = Pool(self._open, config.pool_size, config.pool_timeout, self.exhausted)
+        self.session = self.pool.acquire
         # Connecting now reports a bad URL at once, and a server may decide the dialect.
         first = self.session()
         self.dialect: Dialect = first.dialect
@@ -33,15 +37,17 @@ class SqlBackend:
     def _open(self) -> SqlSession:
         session = self._connect()
         session.statement = self._statement
-        session.give_back = self._pool.release
+        session.give_back = self.pool.release
+        return session
+
+    def borrow(self, connection: object) -> SqlSession:
+        session = self._adopt(connection)
+        session.statement = self._statement
+        session.give_back = lambda _: None
         return session
 
     def exhausted(self) -> StoreError:
-        return Unavailable(
-            f"All {self.config.pool_size} connections stayed busy for "
-            f"{self.config.pool_timeout:g} s. "
-            "Keep blocks short, or raise `pool_size` or `pool_timeout`."
-        )
+        return Unavailable.for_pool(self.config.pool_size, self.config.pool_timeout)
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()

@@ -12,13 +12,13 @@ from operator import itemgetter
 from typing import Any
 
 from keelstore.spi import Column, Params, in_order, plans
-from keelstore_sql.dialect import Dialect
 from keelstore_sql.session import SqlSession
 
 
 class SetSession(SqlSession):
-    def __init__(self, dialect: Dialect, socket: int) -> None:
-        super().__init__(dialect)
+    _selector: selectors.BaseSelector | None = None
+
+    def watch(self, socket: int) -> None:
         self._selector = selectors.DefaultSelector()
         self._selector.register(socket, selectors.EVENT_READ)
 
@@ -32,10 +32,11 @@ class SetSession(SqlSession):
 
     def hung_up(self) -> bool:
         # A server speaks unasked only to say goodbye.
-        return bool(self._selector.select(0))
+        return bool(self._selector and self._selector.select(0))
 
     def close(self) -> None:
-        self._selector.close()
+        if self._selector:
+            self._selector.close()
 
     def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         def apply(rows: Sequence[Params]) -> int:

@@ -88,7 +88,7 @@ class InspectingSession(SqlSession):
         )
 
     def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
-        dialect = self.dialect
+        dialect = self.dialect_for(table)
         return LiveTable.of(
             table,
             lambda column: _tidy(dialect.column_type(column)),

@@ -20,17 +20,19 @@ class Part(NamedTuple):
 def create_table(dialect: Dialect, table: TableSpec) -> list[str]:
     indexes = [index(dialect, table, each) for each in dialect.index_order(table)]
     inline, separate = (indexes, []) if dialect.inline_indexes else ([], indexes)
+    late = table.self_refs if dialect.self_refs_follow_indexes else ()
     parts = [
         *(column_definition(dialect, table, column) for column in table.columns),
         *filter(None, [dialect.primary_key(table)]),
         *inline,
-        *(reference(dialect, ref) for ref in table.refs),
+        *(reference(dialect, ref) for ref in table.refs if ref not in late),
         *(check.sql for check in checks(dialect, table)),
     ]
     body = ",\n    ".join(parts)
     return [
         f"CREATE TABLE {dialect.quote(table.name)} (\n    {body}\n){dialect.table_options}",
         *separate,
+        *(f"ALTER TABLE {dialect.quote(table.name)} ADD {reference(dialect, ref)}" for ref in late),
         *dialect.comments(table, [column for column in table.columns if column.doc]),
     ]
 

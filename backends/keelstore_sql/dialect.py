@@ -26,6 +26,8 @@ class Dialect(ABC):
     """Methods take and return SQL text. A dialect holds no state about any one statement."""
 
     float_type = "DOUBLE PRECISION"
+    #: What goes before a select to get its plan, in the last column of each row.
+    explain = "EXPLAIN"
     #: What follows a select that locks its rows, and one that passes over locked rows.
     lock = " FOR UPDATE"
     skip_locked = " FOR UPDATE SKIP LOCKED"
@@ -33,6 +35,8 @@ class Dialect(ABC):
     table_options = ""
     #: What ends a foreign key, so that a value in use cannot pass from one row to another.
     on_update = ""
+    #: Whether a table's reference to itself needs the unique index to exist already.
+    self_refs_follow_indexes = False
     #: Whether indexes go inside CREATE TABLE.
     inline_indexes = False
     #: Whether the check of a column's type goes, unnamed, in that column's definition.

@@ -20,7 +20,9 @@ class Fault(enum.Enum):
     ABORTED = enum.auto()
     #: The connection cannot be used again.
     LOST = enum.auto()
-    #: A full disk, a read-only server and the like.
+    #: The server refused for certain, and a new connection may fare better: it is read-only now.
+    OUTDATED = enum.auto()
+    #: A full disk and the like.
     UNAVAILABLE = enum.auto()
     #: A table or column is missing, or a name is taken.
     SCHEMA = enum.auto()
@@ -54,7 +56,7 @@ def to_error(
             return spi.LockTimeout()
         case Fault.ABORTED:
             return spi.TransactionAborted()
-        case Fault.LOST | Fault.UNAVAILABLE:
+        case Fault.LOST | Fault.OUTDATED | Fault.UNAVAILABLE:
             return spi.Unavailable(
                 f"The database is unavailable, and nothing was written: {message}"
             )

@@ -3,10 +3,11 @@
 import os
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from keelstore.spi import StoreError
 
@@ -19,8 +20,7 @@ class Pooled(Protocol):
 
 S = TypeVar("S", bound=Pooled)
 
-#: Sessions that a fork inherited. Closing or collecting one would end it for the parent too.
-_inherited: list[object] = []
+_pools: "weakref.WeakSet[Pool[Any]]" = weakref.WeakSet()
 
 
 class Pool(Generic[S]):
@@ -36,10 +36,12 @@ class Pool(Generic[S]):
         self._timeout = timeout
         self._exhausted = exhausted
         self._closed = False
+        #: Whether even an idle session is unsafe to carry into a child.
+        self.empty_before_fork = False
         self._start()
+        _pools.add(self)
 
     def _start(self) -> None:
-        self._process = os.getpid()
         #: Idle sessions on the right, and a None on the left for each that may yet be opened.
         self._free: deque[S | None] = deque([None] * self._size)
         self._open: set[S] = set()
@@ -47,8 +49,6 @@ class Pool(Generic[S]):
         self._changed = threading.Condition()
 
     def acquire(self) -> S:
-        if self._process != os.getpid():
-            self._disown()
         try:
             session = self._await_turn() if self._waiting else self._free.pop()
         except IndexError:
@@ -73,13 +73,14 @@ class Pool(Generic[S]):
                 self._discard_idle()
 
     def close(self) -> None:
-        if self._process != os.getpid():
-            self._disown()
         self._closed = True
         self._discard_idle()
 
     def _disown(self) -> None:
-        _inherited.append(self._open)
+        import ctypes
+
+        # Collecting an inherited session, even at exit, could end or undo it for the parent.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._open))
         self._start()
 
     def _await_turn(self) -> S | None:
@@ -115,3 +116,18 @@ class Pool(Generic[S]):
             except (ValueError, IndexError):
                 continue
             self._discard(session)
+
+
+def _before_fork() -> None:
+    for pool in list(_pools):
+        if pool.empty_before_fork:
+            pool._discard_idle()
+
+
+def _in_child() -> None:
+    for pool in list(_pools):
+        pool._disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)

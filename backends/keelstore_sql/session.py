@@ -1,5 +1,6 @@
 """A `Session` over one connection. A driver adapter fills in the abstract methods."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -26,6 +27,8 @@ from keelstore_sql.statements import Statement
 R = TypeVar("R")
 Send = Callable[[str, Any], R]
 
+_log = logging.getLogger("keelstore.sql")
+
 
 class Compiled(Protocol):
     def __call__(self, compile: Callable[..., R], /, *arguments: Any) -> R: ...
@@ -39,6 +42,15 @@ class Frame:
     commit: Sequence[str] = ("COMMIT",)
     rollback: Sequence[str] = ("ROLLBACK",)
 
+    @classmethod
+    def savepoint(cls, depth: int) -> "Frame":
+        name = f"SAVEPOINT keelstore_{depth}"
+        return cls([name], [f"RELEASE {name}"], [f"ROLLBACK TO {name}", f"RELEASE {name}"])
+
+
+#: The frame for a host's connection that is in a transaction.
+SAVEPOINT = Frame.savepoint(0)
+
 
 class SqlSession(ABC):
     #: The classes of the driver's errors.
@@ -47,7 +59,11 @@ class SqlSession(ABC):
     statement: Compiled
     give_back: Callable[["SqlSession"], None]
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, connection: Any) -> None:
+        self.connection = connection
+        #: For a host's connection, what stands in for a transaction.
+        self.lent: Frame | None = None
+        self._lost = False
         self.dialect = dialect
         self.broken = False
         self.locking = self._writing = False
@@ -102,11 +118,14 @@ class SqlSession(ABC):
     def run(self, send: Send[R], statement: Statement, params: Any = ()) -> R:
         """Pass a statement to one of the driver's methods, and translate its errors."""
         arranged = statement.arrange(params)
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug("%s", statement.sql)
         try:
             return send(statement.sql, arranged)
         except self.errors as error:
             fault, constraint = self.diagnose(error, statement.table)
-            self.broken |= fault is Fault.LOST
+            self._lost = fault is Fault.LOST
+            self.broken |= fault in (Fault.LOST, Fault.OUTDATED)
             raise to_error(fault, constraint, statement.table, str(error)) from error
         except BaseException:
             self.interrupted()
@@ -139,7 +158,7 @@ class SqlSession(ABC):
         try:
             return self.run(send, statement, params)
         except Unavailable as error:
-            if self.broken:
+            if self._lost and self.lent is not SAVEPOINT:
                 raise CommitUnknown from error.__cause__
             raise
 
@@ -149,14 +168,13 @@ class SqlSession(ABC):
         if not self.frames:
             self.locking = mode in (Mode.WRITE, Mode.SERIAL)
             self._writing = mode is not Mode.SNAPSHOT
-        frame = self.nested() if self.frames else self.transaction(mode)
+        frame = self.nested() if self.frames else self.lent or self.transaction(mode)
         # Recorded first, so that `release` undoes a begin that gets only part of the way.
         self.frames.append(frame)
         self.commands(frame.begin)
 
     def nested(self) -> Frame:
-        name = f"SAVEPOINT keelstore_{len(self.frames)}"
-        return Frame([name], [f"RELEASE {name}"], [f"ROLLBACK TO {name}", f"RELEASE {name}"])
+        return Frame.savepoint(len(self.frames))
 
     def commit(self) -> None:
         if len(self.frames) == 1 and self._writing:
@@ -182,7 +200,7 @@ class SqlSession(ABC):
     def _abandon(self) -> None:
         del self.frames[1:]
         try:
-            if not self.broken:
+            if self.lent or not self.broken:
                 self.rollback()
         except StoreError:
             self.broken = True
@@ -205,6 +223,11 @@ class SqlSession(ABC):
             ]
             for row in self.run(self.query, statement, params)
         ]
+
+    def explain(self, plan: plans.Select, params: Params) -> str:
+        statement = self.statement(statements.select, plan, False)
+        statement = attrs.evolve(statement, sql=f"{self.dialect.explain} {statement.sql}")
+        return "\n".join(str(row[-1]) for row in self.run(self.query, statement, params))
 
     def insert(self, plan: plans.Insert, params: Params) -> int | None:
         send = self.execute_for_key if plan.generate else self.execute
@@ -231,7 +254,11 @@ class SqlSession(ABC):
         return self.write(self.execute, self.statement(statements.delete, plan), params)
 
     def create_table(self, table: TableSpec) -> None:
-        self.commands(ddl.create_table(self.dialect, table))
+        self.commands(ddl.create_table(self.dialect_for(table), table))
+
+    def dialect_for(self, table: TableSpec) -> Dialect:
+        """The dialect that defines a table, if that can depend on what the database holds."""
+        return self.dialect
 
     def alter_table(self, change: TableChange) -> None:
         self.commands(alter.alter_step_by_step(self.dialect, change))

@@ -5,7 +5,7 @@ from typing import Any
 
 import apsw
 
-from keelstore.spi import Backend, Config, Row
+from keelstore.spi import Backend, Config
 from keelstore_sqlite.backend import SqliteBackend
 from keelstore_sqlite.session import SqliteSession
 
@@ -13,11 +13,13 @@ from keelstore_sqlite.session import SqliteSession
 class ApswSession(SqliteSession):
     errors = (apsw.Error,)
     connection: apsw.Connection
+    connection_type = apsw.Connection
 
-    def connect(self, uri: str) -> None:
-        flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE | apsw.SQLITE_OPEN_URI
-        self.connection = apsw.Connection(uri, flags)
-        self._cursor = self.connection.cursor()
+    @staticmethod
+    def connect(uri: str) -> apsw.Connection:
+        return apsw.Connection(
+            uri, apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE | apsw.SQLITE_OPEN_URI
+        )
 
     def define(self, name: str, function: Any) -> None:
         self.connection.create_scalar_function(name, function, 1, deterministic=True)
@@ -25,26 +27,23 @@ class ApswSession(SqliteSession):
     def code(self, error: Any) -> int:
         return getattr(error, "extendedresult", 0)
 
-    def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
-        return self._cursor.execute(sql, params).fetchall()
-
     def execute(self, sql: str, params: Sequence[Any]) -> int:
-        self._cursor.execute(sql, params)
+        self.cursor.execute(sql, params)
         return self.connection.changes()
 
     def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
-        self._cursor.execute(sql, params)
+        self.cursor.execute(sql, params)
         return self.connection.last_insert_rowid()
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
         # Inserts and updates never cascade, so every change is one of the rows'.
         before = self.connection.total_changes()
-        self._cursor.executemany(sql, rows)
+        self.cursor.executemany(sql, rows)
         return self.connection.total_changes() - before
 
     def interrupted(self) -> None:
-        self._cursor.close(force=True)
-        self._cursor = self.connection.cursor()
+        self.cursor.close(force=True)
+        self.cursor = self.connection.cursor()
 
 
 def open_backend(config: Config) -> Backend:

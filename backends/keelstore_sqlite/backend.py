@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -11,6 +12,7 @@ from keelstore_sql import SqlBackend
 from keelstore_sqlite.session import SqliteSession
 
 _MEMORY = ":memory:"
+_SYNCHRONOUS = ("extra", "full", "normal", "off")
 #: The backends of this process that have a file open.
 _in_use: "weakref.WeakSet[SqliteBackend]" = weakref.WeakSet()
 _in_use_lock = threading.Lock()
@@ -26,9 +28,10 @@ class SqliteBackend(SqlBackend):
             )
         url.allow_options(("journal_mode", "synchronous"))
         journal = url.choice("journal_mode", ("delete", "truncate", "persist", "wal"), "delete")
+        pragmas = [f"PRAGMA synchronous = {url.choice('synchronous', _SYNCHRONOUS, 'extra')}"]
         # A new file is in DELETE mode anyway, and one in WAL mode may be another program's.
-        journal = journal if "journal_mode" in url.options and not config.read_only else ""
-        synchronous = url.choice("synchronous", ("extra", "full", "normal", "off"), "extra")
+        if "journal_mode" in url.options and not config.read_only:
+            pragmas.append(f"PRAGMA journal_mode = {journal}")
         self.durable = self.shared = url.path != _MEMORY
         self.driver = driver
         self.file = config.resolve(url.path).resolve() if self.durable else None
@@ -41,10 +44,13 @@ class SqliteBackend(SqlBackend):
             # Each connection would have a database of its own, so callers queue for one.
             config = attrs.evolve(config, pool_size=1, pool_timeout=config.lock_timeout)
         try:
-            super().__init__(config, lambda: driver(self.file, config, journal, synchronous))
+            connect = partial(driver.own, self.file, config, pragmas)
+            super().__init__(config, connect, partial(driver.adopt, self.file))
         except BaseException:
             _in_use.discard(self)
             raise
+        # A child's SQLite would believe that it holds the parent's file locks.
+        self.pool.empty_before_fork = bool(self.file)
 
     def _claim(self, file: Path, must_exist: bool) -> None:
         if must_exist and not file.exists():

@@ -40,6 +40,7 @@ _CODECS = {
 
 class SqliteDialect(Dialect):
     float_type = "REAL"
+    explain = "EXPLAIN QUERY PLAN"
     # A writer locks the whole file when it begins.
     lock = skip_locked = ""
     table_options = " STRICT"

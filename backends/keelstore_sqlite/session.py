@@ -1,21 +1,25 @@
 """What the two SQLite drivers share."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from keelstore.spi import (
     Config,
+    ConfigError,
     ForeignKeyViolation,
     Mode,
     Row,
+    SchemaError,
     TableChange,
     TableSpec,
+    Unavailable,
 )
-from keelstore_sql import Fault, Frame, InspectingSession, Statement
+from keelstore_sql import SAVEPOINT, Fault, Frame, InspectingSession, Statement
 from keelstore_sql.catalog import BATCH_ROWS
 from keelstore_sqlite import alter, catalog
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
@@ -55,34 +59,77 @@ _TRANSACTIONS = {
         ["ROLLBACK", "PRAGMA foreign_keys = ON"],
     ),
 }
+_LENT_STATE = Statement("""
+    SELECT file, foreign_keys, 'keelstore_bytes' IN (SELECT name FROM pragma_function_list)
+    FROM pragma_database_list, pragma_foreign_keys WHERE name = 'main'
+""")
 _DEFINITIONS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL"
 
 
 class SqliteSession(InspectingSession):
     catalog = catalog.CATALOG
-    connection: Any
+    connection_type: type
 
-    def __init__(
-        self, file: Path | None, config: Config, journal_mode: str, synchronous: str
-    ) -> None:
-        super().__init__(SqliteDialect())
+    def __init__(self, connection: Any) -> None:
+        super().__init__(SqliteDialect(), connection)
+        self.cursor = connection.cursor()
+
+    @classmethod
+    def own(cls, file: Path | None, config: Config, pragmas: Sequence[str]) -> Self:
         uri = f"{file.as_uri()}?mode={'ro' if config.read_only else 'rwc'}" if file else ":memory:"
-        self.run(lambda uri, _: self.connect(uri), Statement(uri))
-        self.start(
+        try:
+            session = cls(cls.connect(uri))
+        except cls.errors as error:
+            raise Unavailable(f"Cannot open {file}: {error}") from error
+        session.start(
             f"PRAGMA busy_timeout = {round(config.lock_timeout * 1000)}",
-            *[f"PRAGMA journal_mode = {journal_mode}"] * bool(journal_mode),
-            f"PRAGMA synchronous = {synchronous}",
+            *pragmas,
             "PRAGMA foreign_keys = ON",
             # A big write may hold 64 MiB of pages, while a big read keeps the small cache.
             "PRAGMA cache_spill = 16383",
         )
+        session.define_functions()
+        return session
+
+    @classmethod
+    def adopt(cls, file: Path | None, connection: Any) -> Self:
+        if not isinstance(connection, cls.connection_type):
+            raise ConfigError(
+                f"This store takes a `{cls.connection_type.__module__}` connection. "
+                "Open it with `sqlite+stdlib://` for sqlite3, or `sqlite://` for apsw."
+            )
+        session = cls(connection)
+        ((path, enforces, has_functions),) = session.run(session.query, _LENT_STATE)
+        if not file or Path(path).resolve() != file:
+            raise ConfigError("The lent connection is to another database than this store's.")
+        if not enforces:
+            raise ConfigError(
+                "The lent connection ignores references. "
+                "Run `PRAGMA foreign_keys = ON` when it opens."
+            )
+        if not has_functions:
+            session.define_functions()
+        if not session.connection.in_transaction and session.begins_by_itself():
+            # Its transaction would begin only with the host's first write, too late for ours.
+            session.commands(["BEGIN IMMEDIATE"])
+        session.lent = SAVEPOINT if session.connection.in_transaction else _TRANSACTIONS[Mode.WRITE]
+        return session
+
+    def define_functions(self) -> None:
         self.define("keelstore_collation", catalog.collation)
         for kind, cls in HEX_KINDS.items():
             self.define(f"keelstore_{kind}", cls.fromhex)
 
+    def begins_by_itself(self) -> bool:
+        """Whether the driver opens transactions for the host to commit."""
+        return False
+
+    def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
+        return self.cursor.execute(sql, params).fetchall()  # type: ignore[no-any-return]
+
+    @staticmethod
     @abstractmethod
-    def connect(self, uri: str) -> None:
-        """Set `connection`."""
+    def connect(uri: str) -> Any: ...
 
     @abstractmethod
     def define(self, name: str, function: Any) -> None:
@@ -131,6 +178,13 @@ class SqliteSession(InspectingSession):
         extras = [
             sql for each, sql in self.about(_DEFINITIONS, change.new.name) if each not in ours
         ]
+        for column in old.columns:
+            if change.sources.get(column.name) != column.name and re.search(
+                rf"\b{column.name}\b", " ".join(extras)
+            ):
+                raise SchemaError(
+                    f"A trigger on `{old.name}` uses `{column.name}`, which changes. Drop it first."
+                )
         # In legacy mode a rename does not look at views, which miss their table for a moment.
         self.commands(["PRAGMA legacy_alter_table = ON"])
         try:

@@ -92,6 +92,13 @@ class LockTimeout(StoreError):
 class Unavailable(StoreError):
     """The database could not be reached or used. Nothing was written."""
 
+    @classmethod
+    def for_pool(cls, size: int, seconds: float) -> "Unavailable":
+        return cls(
+            f"All {size} connections stayed busy for {seconds:g} s. "
+            "Keep blocks short, or raise `pool_size` or `pool_timeout`."
+        )
+
 
 class CommitUnknown(StoreError):
     """The connection broke during a commit."""

@@ -50,10 +50,10 @@ def keelstore_commands() -> Iterable[Any] | None:
 
 
 @hookspec(firstresult=True)
-def keelstore_operation(operation: Operation, proceed: Callable[[], Any]) -> Any:
+def keelstore_operation(operation: Operation, config: "Config", proceed: Callable[[], Any]) -> Any:
     """Wrap each operation, retries included.
 
-    Implement it with `@hookimpl(wrapper=True)`, take only `operation`, and `return (yield)`.
+    Implement it with `@hookimpl(wrapper=True)`, leave out `proceed`, and `return (yield)`.
     """
 
 

@@ -6,6 +6,7 @@ from typing import assert_type
 from lab import Run, Status
 
 from keelstore import Query, Repository, Store, coalesce, col, when
+from keelstore.aio import AsyncStore
 
 
 def use(store: Store, now: datetime) -> None:
@@ -17,7 +18,7 @@ def use(store: Store, now: datetime) -> None:
     assert_type(runs.where().page(5).items, list[Run])
 
     runs.where(col(Run.agent) == "seo", col(Run.status).in_([Status.SUCCESS]))
-    runs.where((col(Run.ended_at) == None) | ~(col(Run.ended_at) >= col(Run.started_at)))  # noqa: E711
+    runs.where((col(Run.ended_at) == None) | ~(col(Run.ended_at) >= col(Run.started_at)))
     runs.where(coalesce(col(Run.ended_at), now).between(now, now), col(Run.agent).startswith("s"))
     runs.where(when(col(Run.items) > 1, col(Run.items) * 2, 0) < 9)
 
@@ -31,3 +32,12 @@ def use(store: Store, now: datetime) -> None:
     runs.where(Run.items == 3)  # wrong
     runs.update(1, items=col(Run.items) + "1")  # wrong
     runs.add("a run")  # wrong
+
+
+async def use_async(store: AsyncStore) -> None:
+    runs = store.repo(Run)
+    assert_type(await runs.where().limit(1).all(), list[Run])
+    assert_type([run async for run in runs.where().stream()], list[Run])
+    assert_type(await store.call(store.sync.repo(Run).get, 1), Run | None)
+    await runs.add("a run")  # wrong
+    await store.call(store.sync.repo(Run).add, "a run")  # wrong

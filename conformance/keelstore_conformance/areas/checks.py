@@ -86,7 +86,7 @@ def so_does_its_negation(lab: Lab) -> None:
 
 
 def equality_with_none_is_true_or_false_as_in_python(lab: Lab) -> None:
-    rule = (col(Sample.level) == Level.LOW) | (col(Sample.number) != None)  # noqa: E711
+    rule = (col(Sample.level) == Level.LOW) | (col(Sample.number) != None)
     _judges(lab, rule, [{"level": Level.LOW}, {"number": 0}], [{}, {"level": Level.HIGH}])
 
 
@@ -98,7 +98,7 @@ def a_check_compares_text_by_code_point(lab: Lab) -> None:
 
 
 def a_check_can_calculate(lab: Lab) -> None:
-    limit = when(col(Sample.flag) == True, 10, coalesce(col(Sample.other), 0))  # noqa: E712
+    limit = when(col(Sample.flag) == True, 10, coalesce(col(Sample.other), 0))
     passes: list[dict[str, Any]] = [{"number": 5, "flag": True}, {"number": 1, "other": 2}, {}]
     _judges(
         lab, col(Sample.number) * 2 <= limit, passes, [{"number": 6, "flag": True}, {"number": 1}]

@@ -54,7 +54,7 @@ def equality_treats_none_as_python_does(lab: Lab) -> None:
     pairs = [(None, None), (1, None), (None, 1), (1, 1), (1, 2)]
     repo = lab.repo(SAMPLES, *(Sample(n, number=a, other=b) for n, (a, b) in enumerate(pairs)))
     number, other = col(Sample.number), col(Sample.other)
-    matches(repo, number == None, [0, 2])  # noqa: E711
+    matches(repo, number == None, [0, 2])
     matches(repo, number != 1, [0, 2])
     matches(repo, number == other, [0, 3])
     matches(repo, number != other, [1, 2, 4])
@@ -186,7 +186,7 @@ def a_filter_value_must_have_the_fields_type_but_need_not_fit_it(lab: Lab) -> No
 
 def a_document_can_only_be_compared_with_none(lab: Lab) -> None:
     repo = lab.repo(SAMPLES, *samples("data", {}, None, "null"))
-    matches(repo, field("data") == None, [1])  # noqa: E711
+    matches(repo, field("data") == None, [1])
     for query in (repo.where(field("data") == {}), repo.where().order_by(field("data"))):
         with refused(InvalidValue, field="data"):
             query.all()

@@ -111,7 +111,7 @@ def set_null_clears_the_reference(lab: Lab) -> None:
     store = _with_runs(lab, _notes(Ref("run_id", Run, on_delete="set_null")))
     store.repo(_Note).add_many([_Note(1, 1), _Note(2, 2)])
     store.repo(Run).delete(1)
-    expect(store.repo(_Note).where(col(_Note.run_id) == None).values(col(_Note.id)), [1])  # noqa: E711
+    expect(store.repo(_Note).where(col(_Note.run_id) == None).values(col(_Note.id)), [1])
 
 
 def set_null_touches_the_row(lab: Lab) -> None:
@@ -190,12 +190,12 @@ def one_query_deletes_a_whole_tree_but_leaves_no_orphan(lab: Lab) -> None:
     with refused(ForeignKeyViolation):
         repo.where(col(_Node.id) < 1_099).delete()
     expect(repo.get(5), _Node(5, 4))
-    expect(repo.where(col(_Node.parent) != None).delete(), 1_100)  # noqa: E711
+    expect(repo.where(col(_Node.parent) != None).delete(), 1_100)
 
 
 def a_delete_does_not_take_the_rows_that_it_orphans(lab: Lab) -> None:
     repo = lab.repo(_tree("set_null"), _Node(1), _Node(2, 1), _Node(3, 2))
-    expect(repo.where(col(_Node.parent) == None).delete(), 1)  # noqa: E711
+    expect(repo.where(col(_Node.parent) == None).delete(), 1)
     expect(repo.where().all(), [_Node(2), _Node(3, 2)])
 
 

@@ -148,7 +148,7 @@ def update_and_delete_honour_order_limit_and_offset(lab: Lab) -> None:
     repo = lab.repo(SAMPLES, *samples("number", 3, None, 1, 2, 1))
     by_number = repo.where().order_by(col(Sample.number).desc())
     expect(by_number.limit(2).offset(1).update(flag=True), 2)
-    expect(ids(repo.where(col(Sample.flag) == True)), [3, 4])  # noqa: E712
+    expect(ids(repo.where(col(Sample.flag) == True)), [3, 4])
     expect((by_number.limit(0).delete(), by_number.offset(3).delete()), (0, 2))
     expect(ids(repo.where()), [0, 3, 4])
 

@@ -369,3 +369,61 @@ def of_eight_processes_that_migrate_at_once_one_does_the_work(lab: Lab) -> None:
     history.populate(lab.reopen(history.FIRST))
     expect(sum(map(bool, lab.in_processes(8, _migrate))), 1)
     history.verify(lab.reopen(history.LAST))
+
+
+def a_step_in_the_wrong_place_is_refused(lab: Lab) -> None:
+    _begin(lab, _things(a=int), {"a": 1})
+    convert, rename = ConvertField("things", "b", abs), RenameField("things", "a", "b")
+    _is_refused(lab, "not there at that point", _things(b=int), steps=[convert, rename])
+    _is_refused(
+        lab,
+        "not there at that point",
+        _things(b=(int, 0)),
+        steps=[RenameField("things", "aa", "b"), DropField("things", "a")],
+    )
+
+
+def a_conversion_of_what_a_skipped_version_added_is_not_guessed(lab: Lab) -> None:
+    _begin(lab, _things(), {})
+    table, convert = _things(m=(int, 0)), ConvertField("things", "m", lambda m: m * 60)
+    with refused(SchemaError):
+        _upgrade(lab, table, steps=[convert], version=3)
+    upgrades: dict[int, list[Any]] = {2: [AddField("things", "m", lambda _: 5)], 3: [convert]}
+    store = lab.reopen(Schema("lab", version=3, tables=[table], upgrades=upgrades), migrate=True)
+    expect(_rows(store.repo(table.entity)), [(300,)])
+
+
+def a_documents_type_may_change_only_if_every_stored_one_reads_whole(lab: Lab) -> None:
+    small = _things(x=int).entity
+    _begin(lab, _things(data=small), {"data": small(id=1, x=7)})
+    for hint in (_things(y=(int, 0)).entity, list[str], dict[str, str]):
+        _is_refused(lab, "would be misread", _things(data=hint))
+    large = _things(x=int, y=(int, 0)).entity
+    with refused(SchemaError):
+        lab.reopen(Schema("lab", version=1, tables=[_things(data=large)]))
+    expect(_rows(_upgrade(lab, _things(data=large))), [(large(id=1, x=7),)])
+
+
+def a_table_that_refers_to_itself_can_be_renamed_and_converted(lab: Lab) -> None:
+    def tree(name: str, hint: Any) -> Table:
+        def options(entity: type) -> dict[str, Any]:
+            return {"indexes": [Index("code", unique=True)], "refs": [Ref("up", entity, to="code")]}
+
+        return _things(name, options, code=hint, up=hint | None)
+
+    _begin(lab, tree("things", int), {"code": 1, "up": None}, {"code": 2, "up": 1})
+    steps = [ConvertField("things", name, lambda n: n and f"#{n}") for name in ("code", "up")]
+    repo = _upgrade(lab, tree("nodes", str), steps=[*steps, RenameTable("things", "nodes")])
+    expect(_rows(repo), [("#1", None), ("#2", "#1")])
+    with refused(ForeignKeyViolation):
+        repo.delete(0)
+
+
+def an_indexs_name_can_pass_to_another_table(lab: Lab) -> None:
+    def tables(owner: str) -> list[Table]:
+        named = {"indexes": [Index("n", name="by_n")]}
+        return [_things(name, (lambda _: named) if name == owner else None, n=int) for name in "ab"]
+
+    lab.open(*tables("b"))
+    _upgrade(lab, *tables("a"))
+    _upgrade(lab, *tables("b"), version=3)

@@ -42,6 +42,9 @@ def plan_actions(
     """`lineages` has every table that stays, by its new name. Equal inputs give equal lists."""
     fills: list[Action] = []
     unlinks: list[Action] = []
+    links: list[Action] = []
+    tables = [*created, *(lineage.new for lineage in lineages.values())]
+    owners = {index.name: table.name for table in tables for index in table.indexes}
     finals: dict[str, Create | TableChange] = {table.name: Create(table) for table in created}
     for name, lineage in lineages.items():
         table = lineage.old
@@ -53,26 +56,42 @@ def plan_actions(
             fills += [_keeping_columns(table, table := staged), Fill(lineage, staged, spares)]
             sources |= {column.name: spare.name for column, spare in spares.items()}
         refs = tuple(ref for ref in table.refs if _stays(ref, lineage, lineages))
-        if refs != table.refs:
-            unlinks.append(_keeping_columns(table, table := attrs.evolve(table, refs=refs)))
-        moved = any(new != old for new, old in sources.items()) or len(sources) < len(table.columns)
-        if moved or to_shape(table) != to_shape(lineage.new):
-            finals[name] = TableChange(table, lineage.new, sources)
+        # An index's name may be passing to another table.
+        indexes = tuple(index for index in table.indexes if owners.get(index.name, name) == name)
+        if (refs, indexes) != (table.refs, table.indexes):
+            unlinks.append(
+                _keeping_columns(table, table := attrs.evolve(table, refs=refs, indexes=indexes))
+            )
+        new = lineage.new
+        moved = len(sources) < len(table.columns) or any(to != old for to, old in sources.items())
+        if (moved or table.name != name) and (
+            late := [r for r in new.self_refs if r.name not in {k.name for k in refs}]
+        ):
+            # MySQL cannot point a reference at what the same statement renames.
+            links.append(
+                _keeping_columns(
+                    new := attrs.evolve(new, refs=tuple(r for r in new.refs if r not in late)),
+                    lineage.new,
+                )
+            )
+        if moved or to_shape(table) != to_shape(new):
+            finals[name] = TableChange(table, new, sources)
     drops = [Drop(table) for table in reversed(parents_first(dropped))]
-    return [*fills, *unlinks, *drops, *_ordered(finals)]
+    return [*fills, *unlinks, *drops, *_ordered(finals), *links]
 
 
 def _spares(lineage: Lineage) -> dict[Column, Column]:
     def spare(number: int, column: Column) -> Column:
+        # With no length, so that it takes next to nothing of MySQL's row.
         name, position = f"keelstore_spare_{number}", len(lineage.old.columns) + number
-        return attrs.evolve(
-            column,
+        return Column(
             field=name,
             name=name,
             position=position,
+            kind=column.kind,
             nullable=True,
-            default=None,
-            auto=False,
+            digits=column.digits,
+            scale=column.scale,
         )
 
     return {column: spare(number, column) for number, column in enumerate(lineage.computed)}

@@ -1,5 +1,6 @@
 """Creating, upgrading and removing schemas, under the database's schema lock."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from keelstore.errors import SchemaError, SchemaVersionMismatch
 from keelstore.migrate.actions import Action, Create, plan_actions
 from keelstore.migrate.ledger import FORMAT, Ledger, Record, applied
 from keelstore.migrate.lineage import Lineage, Tracer
+from keelstore.migrate.obstacles import refuse_obstacles
 from keelstore.migrate.perform import Performer
 from keelstore.migrate.shapes import changed_tables, to_shape
 from keelstore.migrate.summary import summarise
@@ -18,7 +20,6 @@ from keelstore.query.expressions import col
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import Placed
 from keelstore.spi.backend import Mode, Session
-from keelstore.spi.optional import Inspects
 from keelstore.spi.tables import TableChange, TableSpec
 
 
@@ -28,6 +29,15 @@ class Plan:
     lineages: dict[str, Lineage]
     actions: list[Action]
     dropped: list[TableSpec]
+
+    @property
+    def summary(self) -> list[str]:
+        return list(summarise(self.actions, self.lineages.values()))
+
+    @property
+    def digest(self) -> str:
+        """Progress is a place in the list of actions, which other steps would change."""
+        return hashlib.sha256(repr((len(self.actions), self.summary)).encode()).hexdigest()
 
 
 class Installer:
@@ -89,7 +99,7 @@ class Installer:
         plan = self.plan(records, self.behind(records, migrate=True))
         if progress is None:
             self._try(plan, records)
-        return list(summarise(plan.actions))
+        return plan.summary
 
     def apply(self, migrate: bool) -> list[str]:
         return self.ledger.runner.repeat(
@@ -104,6 +114,10 @@ class Installer:
         if not (names := self.behind(records, migrate)):
             return []
         plan = self.plan(records, names)
+        if progress and progress["plan"] != plan.digest:
+            raise SchemaError(
+                "An upgrade stopped half-way, with other steps than these. Finish it with those."
+            )
         if progress is None:
             self._try(plan, records)
             discard(
@@ -114,7 +128,9 @@ class Installer:
             if not session.has_table(ledger.spec.name):
                 session.create_table(ledger.spec)
             upgrades = applied(records).keys() & names
-            progress = {"schemas": sorted(names), "action": 0} if upgrades else None
+            progress = (
+                {"schemas": sorted(names), "plan": plan.digest, "action": 0} if upgrades else None
+            )
             with ledger.runner.block(Mode.WRITE):
                 for name in names:
                     ledger.records.add(
@@ -127,10 +143,10 @@ class Installer:
                             progress,
                         )
                     )
-        unfinished = ledger.named(names).where(col(Record.applied_at) == None)  # noqa: E711
+        unfinished = ledger.named(names).where(col(Record.applied_at) == None)
         Performer(ledger, session, unfinished, progress).perform(plan.actions)
         unfinished.update(applied_at=ledger.now(), progress=None)
-        return list(summarise(plan.actions))
+        return plan.summary
 
     def _interrupted(self, records: Sequence[Record], migrate: bool) -> dict[str, Any] | None:
         """The progress of an upgrade that stopped half-way, if this program can finish it."""
@@ -194,32 +210,13 @@ class Installer:
                     "Set a `prefix`, or give the table another name."
                 )
         for placed in self._tables:
-            if not placed.table.managed and not self.ledger.has_table(placed.name):
+            if not placed.table.managed and not self.ledger.can_see(placed.name):
                 raise SchemaError(
                     f"The database has no `{placed.name}` to refer to. Create it first."
                 )
         changed = {change.old.name for change in changes}
-        self.ledger.ask(
-            lambda s: _refuse_drift(
-                s, [x.old for x in plan.lineages.values() if x.old.name in changed]
-            )
-        )
+        changing = [lineage for lineage in plan.lineages.values() if lineage.old.name in changed]
+        recorded = {table["name"] for record in applied(records).values() for table in record.shape}
+        self.ledger.ask(lambda session: refuse_obstacles(session, changing, recorded))
         self.ledger.ask(lambda session: refuse_outside_refs(session, plan.dropped, ours))
         try_on_rows(self.ledger, plan.lineages)
-
-
-def _refuse_drift(session: Session, tables: Sequence[TableSpec]) -> None:
-    """An engine that rebuilds a table would lose a column that someone else added."""
-    if tables and isinstance(session, Inspects):
-        live = session.live_tables([table.name for table in tables])
-        for table in tables:
-            found = (
-                {column.name for column in live[table.name].columns}
-                if table.name in live
-                else set()
-            )
-            if odd := found ^ {column.name for column in table.columns}:
-                raise SchemaError(
-                    f"`{table.name}` is not as keelstore left it, so nothing was changed. "
-                    f"See `keelstore status` about: {', '.join(sorted(odd))}."
-                )

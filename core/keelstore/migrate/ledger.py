@@ -15,6 +15,7 @@ from keelstore.query.expressions import col
 from keelstore.schema.declarations import Schema, Table
 from keelstore.schema.layout import lay_out
 from keelstore.spi.backend import Backend, Session
+from keelstore.spi.optional import Inspects
 from keelstore.spi.tables import TableSpec
 from keelstore.store.config import Config
 from keelstore.store.model import Model
@@ -77,6 +78,12 @@ class Ledger:
 
     def has_table(self, name: str) -> bool:
         return self.ask(lambda session: session.has_table(name))
+
+    def can_see(self, name: str) -> bool:
+        """Whether a host's table is there, which may be in another namespace than keelstore's."""
+        return self.ask(
+            lambda s: bool(s.live_tables([name])) if isinstance(s, Inspects) else s.has_table(name)
+        )
 
     def named(self, names: Iterable[str]) -> StoreQuery[Record]:
         return self.records.where(col(Record.name).in_(names))

@@ -62,16 +62,18 @@ class Lineage:
         ]
 
     def _apply_steps(self, stored: object) -> dict[str, Any]:
-        row = {
+        defaults = {
             c.field: _parsed(c, c.default) for c in self.new.columns if c.field not in self.origins
         }
-        row |= {c.field: _parsed(c, getattr(stored, c.field)) for c in self.old.columns}
+        row = {c.field: _parsed(c, getattr(stored, c.field)) for c in self.old.columns}
         for step in self.steps:
             match step:
                 case RenameField(_, field, to):
                     row[to] = row.pop(field)
+                case DropField(_, field):
+                    del row[field]
                 case AddField(_, field, fill):
-                    row[field] = _plain(fill(row.copy()))
+                    row[field] = _plain(fill(defaults | row))
                 case ConvertField(_, field, convert):
                     row[field] = _plain(convert(row[field]))
         return row
@@ -118,19 +120,25 @@ class Tracer:
     def trace(self, recorded: Sequence[TableSpec]) -> tuple[list[Lineage], list[TableSpec]]:
         """The tables that stay, and those that go."""
         upgrades = self.schema.upgrades
-        steps = [
-            step
-            for version in sorted(upgrades)
-            if version > self.found
-            for step in upgrades[version]
-        ]
+        steps = [step for v in sorted(upgrades) if v > self.found for step in upgrades[v]]
         lineages = {spec.label: Lineage.unchanged(spec) for spec in recorded}
         problems: list[str] = []
         for number, step in enumerate(steps):
-            problems += self._dead_ends(step, steps[number + 1 :])
-            # A table or field that a skipped version added has no stored values to act on.
-            if step.table in lineages:
+            later = steps[number + 1 :]
+            problems += self._dead_ends(step, later)
+            if _has_subject(step, lineages):
                 problems += _follow(step, lineages)
+            elif number < len(upgrades.get(self.found + 1, ())) or _comes_too_early(step, later):
+                problems.append(
+                    f"{_named(step)}, which is not there at that point. "
+                    "Check its spelling and its place."
+                )
+            elif isinstance(step, ConvertField) and step.table in lineages:
+                problems.append(
+                    f"{_named(step)}, whose values depend on a version that this database skips. "
+                    "Under that version, list the `AddField` or `RenameField` that brought it."
+                )
+            # Otherwise a skipped version added it, and there are no stored values to act on.
         for name, lineage in lineages.items():
             if name in self.tables:
                 problems += self._finish(lineage, *self.tables[name])
@@ -204,20 +212,49 @@ class Tracer:
 
     def _add(self, lineage: Lineage, column: Column, default: Any) -> Iterator[str]:
         name, field = lineage.new.label, column.field
-        if getattr(default, "takes_self", None) is False:
+        takes_self = getattr(default, "takes_self", None)
+        if takes_self is False:
             step = AddField(name, field, lambda _: default.factory())
-        elif column.default is not None or column.nullable:
+        elif column.default is not None or (column.nullable and not takes_self):
             return
         elif column.auto:
             step = AddField(name, field, lambda _: self.now)
         else:
             yield (
-                f"`{name}.{field}` is new and required: give it a default, "
+                f"`{name}.{field}` has no value for stored rows: give it a plain default, "
                 f'or list `AddField("{name}", "{field}", fill)`.'
             )
             return
         lineage.origins[field] = None
-        lineage.steps.insert(0, step)
+        # As early as its name is free, so that later steps can read it.
+        uses = [
+            n for n, other in enumerate(lineage.steps, 1) if getattr(other, "field", None) == field
+        ]
+        lineage.steps.insert(max(uses, default=0), step)
+
+
+def _named(step: Step) -> str:
+    subject = ".".join(filter(None, (step.table, getattr(step, "field", None))))
+    return f"A `{type(step).__name__}` names `{subject}`"
+
+
+def _has_subject(step: Step, lineages: Mapping[str, Lineage]) -> bool:
+    if step.table not in lineages:
+        return False
+    return (
+        isinstance(step, RenameTable | DropTable | AddField)
+        or step.field in lineages[step.table].origins
+    )
+
+
+def _comes_too_early(step: Step, later: Sequence[Step]) -> bool:
+    """Whether the step's table gets its name only afterwards."""
+    for other in [step, *later]:
+        if isinstance(other, RenameTable | DropTable) and other.table == step.table:
+            return False
+        if isinstance(other, RenameTable) and other.to == step.table:
+            return True
+    return False
 
 
 def _follow(step: Step, lineages: dict[str, Lineage]) -> Iterator[str]:
@@ -236,12 +273,11 @@ def _follow(step: Step, lineages: dict[str, Lineage]) -> Iterator[str]:
         case DropTable(table):
             del lineages[table]
         case DropField(_, field):
-            origins.pop(field, None)
-        case RenameField(_, field, to) if field in origins:
+            del origins[field]
+            lineage.steps.append(step)
+        case RenameField(_, field, to):
             origins[to] = origins.pop(field)
             lineage.steps.append(step)
-        case AddField(_, field) | ConvertField(_, field) if field in origins or isinstance(
-            step, AddField
-        ):
+        case AddField(_, field) | ConvertField(_, field):
             origins[field] = None
             lineage.steps.append(step)

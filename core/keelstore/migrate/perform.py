@@ -35,9 +35,8 @@ class Performer:
 
     def _note(self, number: int, **details: object) -> None:
         if self.progress:
-            self.unfinished.update(
-                progress={"schemas": self.progress["schemas"], "action": number, **details}
-            )
+            run = {key: self.progress[key] for key in ("schemas", "plan")}
+            self.unfinished.update(progress={**run, "action": number, **details})
 
     def _define(self, action: Create | Drop | TableChange, number: int, before: str | None) -> None:
         if self.progress and isinstance(self.session, Inspects):

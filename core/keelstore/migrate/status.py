@@ -10,7 +10,6 @@ import attrs
 from keelstore.errors import SchemaError
 from keelstore.migrate.install import Installer
 from keelstore.migrate.ledger import applied
-from keelstore.migrate.summary import summarise
 from keelstore.spi.backend import Session
 from keelstore.spi.optional import Inspects, LiveTable
 from keelstore.spi.tables import TableSpec
@@ -47,7 +46,7 @@ def read_status(installer: Installer) -> list[SchemaStatus]:
         halfway = any(record.progress for record in own)
         try:
             if name in installer.behind(own, migrate=True):
-                pending = list(summarise(installer.plan(records, [name], alone=True).actions))
+                pending = installer.plan(records, [name], alone=True).summary
         except SchemaError as error:
             problem = str(error)
         tables, rows = record.tables if record and not halfway else [], {}

@@ -6,11 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 import attrs
+import msgspec
 
-from keelstore.errors import SchemaError
+from keelstore.errors import InvalidValue, SchemaError
 from keelstore.migrate.ledger import Ledger
 from keelstore.migrate.lineage import Lineage
 from keelstore.migrate.shapes import to_shape
+from keelstore.schema.fields import Field
 from keelstore.spi import plans
 from keelstore.spi.backend import Row
 from keelstore.spi.evaluate import Evaluator
@@ -75,6 +77,11 @@ def _tests(ledger: Ledger, lineage: Lineage, lineages: Mapping[str, Lineage]) ->
     for column in new.columns:
         if (origin := origins.get(column.field)) and _is_narrower(column, origin):
             yield _Test(f"would not fit `{column.field}`", _fits(column))
+        if origin and origin.outline != column.outline:
+            yield _Test(
+                f"would be misread as the new type of `{column.field}`",
+                _reads_whole(lineage.fields[column.field]),
+            )
     old_checks = to_shape(old)["checks"]
     for check, shape in zip(new.checks, to_shape(new)["checks"], strict=True):
         used = [
@@ -122,6 +129,27 @@ def _fits(column: Column) -> Callable[[Row], bool]:
         )
 
     return fits
+
+
+def _reads_whole(field: Field) -> Callable[[Row], bool]:
+    def within(old: Any, new: Any) -> bool:
+        """Whether `new` is `old`, but for keys that defaults have added."""
+        if isinstance(old, dict) and isinstance(new, dict):
+            return all(key in new and within(value, new[key]) for key, value in old.items())
+        if isinstance(old, list) and isinstance(new, list):
+            return len(old) == len(new) and all(map(within, old, new))
+        return bool(old == new)
+
+    def reads_whole(row: Row) -> bool:
+        if (text := row[field.column.position]) is None or field.read is None:
+            return True
+        with suppress(InvalidValue):
+            return within(
+                msgspec.json.decode(text), msgspec.json.decode(field.operand(field.read(text)))
+            )
+        return False
+
+    return reads_whole
 
 
 def _values(row: Row, columns: Sequence[Column]) -> tuple[Any, ...]:

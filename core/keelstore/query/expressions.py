@@ -136,7 +136,7 @@ class Expr(Node, Generic[V]):
         given = list(values)
         present = [value for value in given if value is not None]
         listed = Condition(*_combine("in", self, present or None))
-        return listed if len(present) == len(given) else listed | (self == None)  # noqa: E711
+        return listed if len(present) == len(given) else listed | (self == None)
 
     def startswith(self: "Expr[str]", prefix: str) -> Condition:
         """Exactly, with no wildcards. An index on the field serves it."""

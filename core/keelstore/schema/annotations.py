@@ -100,7 +100,7 @@ def make_field(annotation: Annotation, column: Column, default: Any, keyed: bool
         write = _choice_writer(members)
         read = members.__getitem__ if any(k is not v for k, v in members.items()) else None
     elif _is_document(annotation):
-        column = attrs.evolve(column, kind=Kind.JSON)
+        column = attrs.evolve(column, kind=Kind.JSON, outline=_outline(annotation, hint))
         write = document_writer(hint, column.field, label)
         read = document_reader(hint, column.field, label)
     elif hint in _KINDS:
@@ -120,6 +120,32 @@ def _is_document(annotation: Annotation) -> bool:
     return AnyJson in annotation.markers or (
         isinstance(cls, type) and (cls in (dict, list, tuple) or attrs.has(cls))
     )
+
+
+def _outline(annotation: Annotation, hint: Any, within: tuple[type, ...] = ()) -> str:
+    """A document's type, in words that stay the same if a class is renamed or moved."""
+    inner = _take_apart(annotation.label, hint)
+    cls: Any = typing.get_origin(inner.hint) or inner.hint
+    args = typing.get_args(inner.hint)
+    if cls in within:
+        text = "..."
+    elif isinstance(cls, type) and attrs.has(cls):
+        hints = sorted(typing.get_type_hints(cls).items())
+        text = (
+            "{"
+            + ",".join(f"{name}:{_outline(annotation, h, (*within, cls))}" for name, h in hints)
+            + "}"
+        )
+    elif cls is Literal or isinstance(cls, enum.EnumType):
+        text = "|".join(sorted(repr(getattr(member, "value", member)) for member in args or cls))
+    elif cls in (typing.Union, UnionType):
+        text = "|".join(sorted(_outline(annotation, arg, within) for arg in args))
+    elif cls is dict and args and args[0] is int:
+        raise annotation.error("has `int` keys, which JSON lacks. Use `str` keys")
+    else:
+        parts = [_outline(annotation, arg, within) for arg in args]
+        text = getattr(cls, "__name__", "...") + f"[{','.join(parts)}]" * bool(parts)
+    return text + "?" * inner.nullable
 
 
 def _members(annotation: Annotation) -> dict[Any, Any]:

@@ -22,7 +22,16 @@ from keelstore.spi.access import conjuncts, pinned, walk_direction
 from keelstore.spi.attempts import atomic, in_order
 from keelstore.spi.backend import Backend, Codec, Mode, Params, Row, Session
 from keelstore.spi.evaluate import Evaluator, sort_rows
-from keelstore.spi.optional import Compacts, Inspects, LiveColumn, LiveIndex, LiveRef, LiveTable
+from keelstore.spi.optional import (
+    Borrows,
+    Compacts,
+    Explains,
+    Inspects,
+    LiveColumn,
+    LiveIndex,
+    LiveRef,
+    LiveTable,
+)
 from keelstore.spi.tables import (
     EXACT,
     MAX_INT,
@@ -44,6 +53,7 @@ __all__ = [
     "EXACT",
     "MAX_INT",
     "Backend",
+    "Borrows",
     "CheckSpec",
     "CheckViolation",
     "Codec",
@@ -53,6 +63,7 @@ __all__ = [
     "Config",
     "ConfigError",
     "Evaluator",
+    "Explains",
     "ForeignKeyViolation",
     "IndexSpec",
     "IndexTerm",

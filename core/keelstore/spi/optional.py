@@ -1,4 +1,4 @@
-"""What only some sessions can do. The core asks with `isinstance`."""
+"""What only some backends and sessions can do. The core asks with `isinstance`."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Protocol, Self, runtime_checkable
@@ -6,7 +6,8 @@ from typing import Protocol, Self, runtime_checkable
 import attrs
 
 from keelstore.errors import UsageError
-from keelstore.spi.backend import Row
+from keelstore.spi.backend import Params, Row, Session
+from keelstore.spi.plans import Select
 from keelstore.spi.tables import Column, IndexSpec, TableSpec
 
 
@@ -14,6 +15,23 @@ from keelstore.spi.tables import Column, IndexSpec, TableSpec
 class Compacts(Protocol):
     def compact(self, tables: Sequence[TableSpec]) -> None:
         """Free the space of deleted rows. Called outside any transaction."""
+
+
+@runtime_checkable
+class Explains(Protocol):
+    def explain(self, plan: Select, params: Params) -> str:
+        """How the engine would run a select, in its own words."""
+
+
+@runtime_checkable
+class Borrows(Protocol):
+    """A backend whose sessions have their driver's `connection`, and that can use a host's."""
+
+    def borrow(self, connection: object) -> Session:
+        """A session on the host's connection, which it never reconfigures or closes.
+
+        If the host has a transaction, the session's own is a savepoint in it.
+        """
 
 
 @attrs.frozen

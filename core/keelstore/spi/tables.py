@@ -63,6 +63,8 @@ class Column:
     default: Any = None
     auto: bool = False
     doc: str | None = None
+    #: A document's declared structure, so that a change of it is noticed.
+    outline: str | None = None
 
     @property
     def generated(self) -> bool:

@@ -21,11 +21,18 @@ class Ended(Exception):
 
 class Block:
     def __init__(
-        self, session: Session, mode: Mode, parent: "Block | None", patience: float
+        self,
+        session: Session,
+        mode: Mode,
+        parent: "Block | None",
+        patience: float,
+        lent: bool = False,
     ) -> None:
         self.session = session
         self.mode: Mode = parent.mode if parent else mode
         self.parent = parent
+        #: Whether the commit is up to the host whose connection this is.
+        self.lent = lent
         self.root: Block = parent.root if parent else self
         #: Callers share one session, so they take turns.
         self.lock: threading.RLock = parent.lock if parent else threading.RLock()

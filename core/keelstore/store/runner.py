@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import pluggy
@@ -33,25 +34,30 @@ _log = logging.getLogger("keelstore")
 _jitter = random.SystemRandom()
 
 
-class _Retries:
-    """Decides whether a failed call runs again, and waits before it does."""
+class Retries:
+    """Decides whether a failed call runs again."""
 
     def __init__(self) -> None:
         self._deadline = time.monotonic() + RETRY_SECONDS
-        self._pause = 0.002
+        self._longest = 0.001
         self._stale = 0
 
-    def allow(self, error: BaseException | None) -> bool:
+    def pause(self, error: BaseException | None) -> float | None:
+        """How long to wait before the next try, or None if there is to be none."""
         if isinstance(error, TransactionAborted):
-            return self.allow(error.__cause__)
+            return self.pause(error.__cause__)
         if isinstance(error, Unavailable):
             self._stale += 1
-            return self._stale <= _STALE_RETRIES
+            return 0 if self._stale <= _STALE_RETRIES else None
         if not isinstance(error, TransactionConflict) or time.monotonic() > self._deadline:
-            return False
-        time.sleep(_jitter.uniform(0, self._pause))
-        self._pause = min(2 * self._pause, 0.25)
-        return True
+            return None
+        self._longest = min(2 * self._longest, 0.25)
+        return _jitter.uniform(0, self._longest)
+
+    def allow(self, error: BaseException) -> bool:
+        if (seconds := self.pause(error)) is not None:
+            time.sleep(seconds)
+        return seconds is not None
 
 
 class Link:
@@ -59,17 +65,18 @@ class Link:
 
     def __init__(self, session: Callable[[], Session], config: Config) -> None:
         self.session = session
+        self.config = config
         self.patience = config.lock_timeout
         self.read_only = config.read_only
         self.current: ContextVar[Block | None] = ContextVar("keelstore_block", default=None)
-        self.wrap: pluggy.HookCaller | None = None
+        self.wrap: Callable[..., Any] | None = None
         self.listeners: list[pluggy.HookImpl] = []
 
     def attach(self, manager: pluggy.PluginManager) -> None:
         self.listeners = manager.hook.keelstore_committed.get_hookimpls()
         if manager.hook.keelstore_operation.get_hookimpls():
             manager.register(self, "keelstore")
-            self.wrap = manager.hook.keelstore_operation
+            self.wrap = partial(manager.hook.keelstore_operation, config=self.config)
 
     @hookimpl(trylast=True)
     def keelstore_operation(self, proceed: Callable[[], Any]) -> Any:
@@ -144,7 +151,7 @@ class Runner:
                 finally:
                     session.release()
             except (TransactionConflict, Unavailable) as error:
-                if not (retries := retries or _Retries()).allow(error):
+                if not (retries := retries or Retries()).allow(error):
                     raise
             else:
                 if link.listeners and operation.writes:
@@ -166,7 +173,7 @@ class Runner:
 
     def repeat(self, mode: Mode, work: Callable[[Block], R], replayable: bool = True) -> R:
         """Run work in a new block, and again after a conflict or a lost connection."""
-        retries, begun = _Retries(), False
+        retries, begun = Retries(), False
         while True:
             try:
                 with self.block(mode) as block:
@@ -178,21 +185,30 @@ class Runner:
                 begun = False
 
     @contextmanager
-    def block(self, mode: Mode) -> Iterator[Block]:
-        link, block = self._link, self._begin(mode)
-        block.token = link.current.set(block)
-        error = None
+    def block(self, mode: Mode, lent: Session | None = None) -> Iterator[Block]:
+        block, error = self.begin(mode, lent), None
+        self.enter(block)
         try:
             yield block
         except BaseException as raised:
             error = raised
             raise
         finally:
-            _leave(link.current, block)
-            if block.process == os.getpid():
-                block.end(error)
-        if link.listeners and block.written and block.parent is None:
-            link.announce(frozenset(block.written))
+            self.leave(block)
+            self.end(block, error)
+
+    def enter(self, block: Block) -> None:
+        """Make calls in this context join a block."""
+        block.token = self._link.current.set(block)
+
+    def leave(self, block: Block) -> None:
+        _leave(self._link.current, block)
+
+    def end(self, block: Block, error: BaseException | None) -> None:
+        if block.process == os.getpid():
+            block.end(error)
+            if block.committed and block.written and block.parent is None and not block.lent:
+                self._link.announce(frozenset(block.written))
 
     @contextmanager
     def detached(self, mode: Mode) -> Iterator[Block]:
@@ -200,29 +216,29 @@ class Runner:
         if block := self.joined():
             yield block
             return
-        block = self._begin(mode)
+        block = self.begin(mode)
         try:
             yield block
         finally:
             block.end(GeneratorExit())
 
-    def _begin(self, mode: Mode) -> Block:
+    def begin(self, mode: Mode, lent: Session | None = None) -> Block:
         if self._link.read_only and mode is not Mode.SNAPSHOT:
             raise UsageError("This store is `read_only`. Use `snapshot`, or open it for writing.")
         while parent := self.joined():
             with suppress(Ended):
                 return parent.nest(mode)
-        retries = _Retries()
+        retries = Retries()
         while True:
-            session = self._link.session()
+            session = lent or self._link.session()
             try:
                 session.begin(mode)
             except BaseException as error:
                 session.release()
-                if not retries.allow(error):
+                if lent or not retries.allow(error):
                     raise
             else:
-                return Block(session, mode, None, self._link.patience)
+                return Block(session, mode, None, self._link.patience, lent=bool(lent))
 
 
 def _leave(current: ContextVar[Block | None], block: Block) -> bool:
@@ -246,7 +262,7 @@ def _reading_only(run: Callable[..., Any]) -> Any:
     return guarded
 
 
-def _wrapped(wrap: pluggy.HookCaller, run: Callable[..., Any]) -> Any:
+def _wrapped(wrap: Callable[..., Any], run: Callable[..., Any]) -> Any:
     def wrapped(operation: Operation, *arguments: Any) -> Any:
         return wrap(operation=operation, proceed=lambda: run(operation, *arguments))
 

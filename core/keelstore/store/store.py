@@ -18,7 +18,7 @@ from keelstore.protocols import Repository
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import lay_out
 from keelstore.spi.backend import Backend, Mode, Session
-from keelstore.spi.optional import Compacts, LiveTable, inspector
+from keelstore.spi.optional import Borrows, Compacts, LiveTable, inspector
 from keelstore.spi.tables import TableSpec
 from keelstore.store.blocks import Block
 from keelstore.store.config import Config, Settings
@@ -158,9 +158,26 @@ class Store:
         """A read-only block that sees the database as it was at its start."""
         return self._block(Mode.SNAPSHOT)
 
+    def using(self, connection: object) -> AbstractContextManager["Store"]:
+        """A block on the host's driver connection, which commits or rolls back with the host."""
+        self._refuse_in_a_block("using")
+        if not isinstance(backend := self._shared.backend, Borrows):
+            raise UsageError("This backend has no driver connections, so it cannot use the host's.")
+        return self._block(Mode.WRITE, backend.borrow(connection))
+
+    @property
+    def connection(self) -> Any:
+        """The open block's driver connection, for a raw statement. Do not commit or close it."""
+        block = self._runner.joined()
+        if block is None or not isinstance(self._shared.backend, Borrows):
+            raise UsageError(
+                "Only a block on a SQL backend has a `connection`. Open a transaction."
+            )
+        return block.session.connection  # type: ignore[attr-defined]
+
     @contextmanager
-    def _block(self, mode: Mode) -> Iterator["Store"]:
-        with self._runner.block(mode) as block:
+    def _block(self, mode: Mode, lent: Session | None = None) -> Iterator["Store"]:
+        with self._runner.block(mode, lent) as block:
             yield self._bound_to(block)
 
     def run(self, function: Callable[["Store"], R]) -> R:

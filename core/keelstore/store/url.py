@@ -20,8 +20,8 @@ class Url:
     scheme: str
     user: str | None = None
     password: str | None = None
-    host: str | None = None
-    port: int | None = None
+    #: Each host and its port, in the order in which to try them.
+    hosts: tuple[tuple[str | None, int | None], ...] = ((None, None),)
     #: What follows the slash after the host: a database's name, or a file's path.
     path: str = ""
     options: Mapping[str, str] = attrs.Factory(dict)
@@ -35,20 +35,21 @@ class Url:
                 "`postgresql://user@host/app`."
             )
         with suppress(ValueError):
-            # Under a neutral scheme, because the library treats some specially.
-            parts = urlsplit("db://" + text[scheme.end() :], allow_fragments=False)
+            netloc, rest = re.split(r"(?=[/?]|$)", text[scheme.end() :], maxsplit=1)
+            login, _, hosts = netloc.rpartition("@")
+            user, _, secret = login.partition(":")
+            parts = urlsplit(f"db://host{rest}", allow_fragments=False)
             pairs = [pair.partition("=") for pair in parts.query.split("&") if pair]
             options = {_decode(name): _decode(value) for name, _, value in pairs}
-            password = options.pop("password", parts.password and _decode(parts.password))
+            password = options.pop("password", _decode(secret))
             # Then a `/` or `?` in the password has cut the host short.
-            torn = ":" in parts.netloc and "@" in parts.path + parts.query
+            torn = ":" in netloc and "@" in rest
             if not torn:
                 return cls(
                     scheme=scheme[1].lower(),
-                    user=_decode(parts.username or "") or None,
+                    user=_decode(user) or None,
                     password=password or None,
-                    host=_decode(parts.hostname or "") or None,
-                    port=parts.port,
+                    hosts=tuple(map(_address, hosts.split(","))),
                     path=_decode(parts.path[1:]),
                     options=options,
                 )
@@ -59,9 +60,21 @@ class Url:
             "A password can also go, as it is, in the `password` setting."
         )
 
+    @property
+    def host(self) -> str | None:
+        return self.hosts[0][0]
+
+    @property
+    def port(self) -> int | None:
+        return self.hosts[0][1]
+
     def __str__(self) -> str:
         login = quote(self.user or "", safe="") + (":***" if self.password else "")
-        host = f"[{self.host}]" if ":" in (self.host or "") else quote(self.host or "", safe="")
+        hosts = [
+            (f"[{host}]" if ":" in (host or "") else quote(host or "", safe=""))
+            + f":{port}" * bool(port)
+            for host, port in self.hosts
+        ]
         options = "&".join(
             f"{name}={'***' if 'password' in name else quote(value)}"
             for name, value in self.options.items()
@@ -70,8 +83,7 @@ class Url:
             [
                 f"{self.scheme}://",
                 login and f"{login}@",
-                host,
-                f":{self.port}" if self.port else "",
+                ",".join(hosts),
                 self.path and f"/{quote(self.path, safe='/:')}",
                 options and f"?{options}",
             ]
@@ -102,6 +114,11 @@ class Url:
         with suppress(ValueError):
             return ipaddress.ip_address(host or "").is_loopback
         return not host or host == "localhost" or host.startswith("/")
+
+
+def _address(text: str) -> tuple[str | None, int | None]:
+    parts = urlsplit(f"db://{text}", allow_fragments=False)
+    return _decode(parts.hostname or "") or None, parts.port
 
 
 def _decode(part: str) -> str:

@@ -1,0 +1,102 @@
+"""`open`, and the `AsyncStore` that it returns."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import datetime
+from functools import partial
+from typing import ParamSpec, Self, TypeVar, Unpack
+
+from keelstore.aio.protocols import AsyncRepository
+from keelstore.aio.proxies import PROXIES
+from keelstore.aio.scheduler import Scheduler
+from keelstore.errors import StoreError
+from keelstore.spi.backend import Mode
+from keelstore.store import store as sync
+from keelstore.store.config import Config, Settings
+from keelstore.store.runner import Retries
+
+E = TypeVar("E")
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+async def open(
+    url: str | Config | None = None,
+    *,
+    plugins: Iterable[object] = (),
+    clock: Callable[[], datetime] | None = None,
+    **settings: Unpack[Settings],
+) -> "AsyncStore":
+    """`keelstore.open`, awaited."""
+    thread = ThreadPoolExecutor(1, "keelstore")
+    opening = thread.submit(sync.open, url, plugins=plugins, clock=clock, **settings)
+    try:
+        return AsyncStore(await asyncio.wrap_future(opening))
+    except asyncio.CancelledError:
+        opening.add_done_callback(_close_unwanted)
+        raise
+    finally:
+        thread.shutdown(wait=opening.done())
+
+
+def _close_unwanted(opening: Future[sync.Store]) -> None:
+    if not opening.cancelled() and opening.exception() is None:
+        opening.result().close()
+
+
+class AsyncStore:
+    """A store for one event loop. `AsyncStore(store)` wraps one that is already open."""
+
+    def __init__(self, store: sync.Store, _scheduler: Scheduler | None = None) -> None:
+        #: The same store, for building a domain on. Call that through `call`.
+        self.sync = store
+        self._scheduler = _scheduler or Scheduler(store.config)
+        self._call = partial(self._scheduler.call, store._runner)
+
+    def __repr__(self) -> str:
+        return f"<AsyncStore {self.sync.config.url}>"
+
+    def repo(self, entity: type[E]) -> AsyncRepository[E]:
+        return PROXIES["AsyncRepository"](self.sync.repo(entity), self._call)  # type: ignore[return-value]
+
+    async def call(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call a function that uses `sync`, such as a domain's method. It joins the open block."""
+        return await self._call(partial(function, *args, **kwargs))
+
+    def transaction(self) -> AbstractAsyncContextManager["AsyncStore"]:
+        """As `Store.transaction`. Tasks that start inside it take turns on it."""
+        return self._block(Mode.WRITE)
+
+    def snapshot(self) -> AbstractAsyncContextManager["AsyncStore"]:
+        return self._block(Mode.SNAPSHOT)
+
+    @asynccontextmanager
+    async def _block(self, mode: Mode) -> AsyncIterator["AsyncStore"]:
+        async with self._scheduler.block(self.sync._runner, mode) as block:
+            yield AsyncStore(self.sync._bound_to(block), self._scheduler)
+
+    async def run(self, function: Callable[["AsyncStore"], Awaitable[R]]) -> R:
+        """As `Store.run`, with an async function."""
+        self.sync._refuse_in_a_block("run")
+        retries = Retries()
+        while True:
+            try:
+                async with self._block(Mode.SERIAL) as tx:
+                    return await function(tx)
+            except StoreError as error:
+                if (seconds := retries.pause(error)) is None:
+                    raise
+            await asyncio.sleep(seconds)
+
+    async def close(self) -> None:
+        """Wait for what is under way, then close every connection and end every thread."""
+        self.sync._refuse_in_a_block("close")
+        await self._scheduler.close(self.sync.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

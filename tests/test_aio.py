@@ -1,0 +1,163 @@
+"""The asyncio layer."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import threading
+from contextlib import suppress
+
+import pytest
+
+import keelstore
+from keelstore import Schema, TransactionAborted, UniqueViolation, UsageError, aio, col, count
+from keelstore_conformance.tables import COUNTERS, Counter
+
+SCHEMA = Schema("aio", version=1, tables=[COUNTERS])
+
+
+def with_store(test):
+    """Runs an async test on a store with two connections, and sees that closing ends its threads."""
+
+    async def run(url):
+        async with asyncio.timeout(60), await aio.open(url, schemas=[SCHEMA], pool_size=2) as store:
+            try:
+                await test(store, store.repo(Counter))
+            finally:
+                await store.call(store.sync.drop_schemas)
+
+    def wrapper(url):
+        before = threading.enumerate()
+        asyncio.run(run(url))
+        assert threading.enumerate() == before
+
+    return wrapper
+
+
+@pytest.mark.parametrize("name", ["Repository", "Query", "Groups"])
+def test_the_async_protocols_have_every_method_and_parameter(name):
+    def methods(cls):
+        return {
+            n: list(inspect.signature(m).parameters) for n, m in vars(cls).items() if n[0] != "_"
+        }
+
+    assert methods(getattr(aio, f"Async{name}")) == methods(getattr(keelstore, name))
+
+
+@with_store
+async def test_every_kind_of_call_works(store, repo):
+    assert await repo.add_many(Counter(f"{n:04}", n % 2) for n in range(2_500)) == 2_500
+    with pytest.raises(UniqueViolation):
+        await repo.add(Counter("0000"))
+    assert await repo.update("0001", n=col(Counter.n) + 2)
+    odd = repo.where(col(Counter.id).in_(repo.where(col(Counter.n) > 0).select(col(Counter.id))))
+    assert await odd.order_by(col(Counter.n).desc()).first() == Counter("0001", 3)
+    assert await repo.where().group_by(col(Counter.n)).aggregate(rows=count()).limit(1).all() == [
+        (0, 1_250)
+    ]
+    async with store.snapshot():
+        assert len([counter async for counter in repo.where().stream()]) == 2_500
+
+
+@with_store
+async def test_tasks_in_a_block_take_turns_and_keep_their_savepoints_apart(store, repo):
+    async def add(number):
+        with suppress(ZeroDivisionError):
+            async with store.transaction():
+                await repo.add(Counter(f"nested {number}"))
+                await asyncio.sleep(0.001)
+                assert 1 / (number % 2)
+        await store.call(store.sync.repo(Counter).add, Counter(f"plain {number}"))
+
+    with suppress(KeyError):
+        async with store.transaction():
+            await asyncio.gather(*map(add, range(10)))
+            assert await repo.where().count() == 15
+            raise KeyError
+    assert await repo.where().count() == 0
+
+
+@with_store
+async def test_more_open_blocks_than_threads_or_connections_all_finish(store, repo):
+    async def increment():
+        async with store.transaction():
+            counter = await repo.get("a")
+            await asyncio.sleep(0)
+            await repo.update("a", n=counter.n + 1)
+        await repo.get("a")
+
+    await repo.add(Counter("a"))
+    await asyncio.gather(*(increment() for _ in range(50)))
+    assert await repo.get("a") == Counter("a", 50)
+
+
+@with_store
+async def test_the_loop_runs_while_a_call_waits_for_a_lock(store, repo):
+    await repo.add(Counter("a"))
+    async with store.transaction():
+        await repo.update("a", n=1)
+        waiting = asyncio.create_task(
+            repo.update("a", n=col(Counter.n) * 10), context=contextvars.Context()
+        )
+        await asyncio.sleep(0.1)
+        assert not waiting.done()
+    assert (await waiting, await repo.get("a")) == (True, Counter("a", 10))
+
+
+@with_store
+async def test_a_task_cancelled_at_any_point_leaves_no_transaction_or_lock(store, repo):
+    async def both():
+        async with store.transaction():
+            await repo.update("a", n=col(Counter.n) + 1)
+            async with store.transaction():
+                await repo.update("b", n=col(Counter.n) + 1)
+
+    await repo.add_many([Counter("a"), Counter("b")])
+    for delay in range(40):
+        tasks = [asyncio.create_task(both()) for _ in range(3)]
+        await asyncio.sleep(delay / 10_000)
+        while [task for task in tasks if task.cancel()]:
+            await asyncio.sleep(0)
+    await both()
+    a, b = await repo.where().values(col(Counter.n))
+    assert a == b > 0
+
+
+@with_store
+async def test_a_task_that_outlives_its_block_follows_how_it_ended(store, repo):
+    async def later(key):
+        await ended.wait()
+        await repo.add(Counter(key))
+
+    ended = asyncio.Event()
+    async with store.transaction():
+        kept = asyncio.create_task(later("kept"))
+    with suppress(KeyError):
+        async with store.transaction():
+            lost = asyncio.create_task(later("lost"))
+            raise KeyError
+    ended.set()
+    await kept
+    with pytest.raises(TransactionAborted):
+        await lost
+    assert await repo.where().all() == [Counter("kept")]
+
+
+@with_store
+async def test_run_upholds_a_rule_over_a_count(store, repo):
+    async def add_if_room(key, tx):
+        if await repo.where().count() < 3:
+            await tx.repo(Counter).add(Counter(key))
+
+    await asyncio.gather(*(store.run(functools.partial(add_if_room, key)) for key in "abcdefgh"))
+    assert await repo.where().count() == 3
+
+
+def test_a_closed_store_refuses_calls():
+    async def run():
+        async with await aio.open("memory://", schemas=[SCHEMA]) as store:
+            pass
+        await store.repo(Counter).get("a")
+
+    with pytest.raises(UsageError, match="closed"):
+        asyncio.run(run())
