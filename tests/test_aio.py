@@ -17,7 +17,7 @@ SCHEMA = Schema("aio", version=1, tables=[COUNTERS])
 
 
 def with_store(test):
-    """Runs an async test on a store with two connections, and sees that closing ends its threads."""
+    """Runs an async test on a store with two connections, whose threads must end with it."""
 
     async def run(url):
         async with asyncio.timeout(60), await aio.open(url, schemas=[SCHEMA], pool_size=2) as store:

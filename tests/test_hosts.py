@@ -1,13 +1,13 @@
 """Living inside a host program: its connections, tables, logging and tests."""
 
 import logging
-import os
 import signal
 import sqlite3
 import subprocess
 import sys
 import threading
 from contextlib import closing, suppress
+from pathlib import Path
 
 import attrs
 import pytest
@@ -140,11 +140,13 @@ def test_under_a_sqlalchemy_session(backend, url, store):
 
 @pytest.mark.backends("sqlite-stdlib", "postgres")
 def test_under_djangos_atomic(backend, url, store):
+    import django
     from django.conf import settings
     from django.db import connections, transaction
 
     if not settings.configured:
         settings.configure(USE_TZ=True)
+        django.setup()
     parts = store.config.url
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": parts.path}
     if backend == "postgres":
@@ -277,7 +279,7 @@ def test_a_store_leaves_logging_signals_threads_and_files_as_it_found_them(backe
             list(root.handlers),
             signal.getsignal(signal.SIGINT),
             threading.enumerate(),
-            os.listdir("/dev/fd"),
+            list(Path("/dev/fd").iterdir()),
         )
 
     caplog.set_level(logging.DEBUG)

@@ -54,6 +54,10 @@ class KeyValueSession(ABC):
         while self._spaces:
             self.rollback()
 
+    def __del__(self) -> None:
+        # Ctrl-C can keep `release` from being called.
+        self.release()
+
     def _within(self, mode: Mode, work: Callable[[Catalog], R]) -> R:
         """Do work in the open transaction, or in one of its own."""
         if self._spaces:

@@ -37,7 +37,6 @@ class SqlBackend:
     def _open(self) -> SqlSession:
         session = self._connect()
         session.statement = self._statement
-        session.give_back = self.pool.release
         return session
 
     def borrow(self, connection: object) -> SqlSession:

@@ -14,6 +14,7 @@ from keelstore.spi import StoreError
 
 class Pooled(Protocol):
     broken: bool
+    give_back: Callable[[Any], None]
 
     def close(self) -> None: ...
 
@@ -44,7 +45,8 @@ class Pool(Generic[S]):
     def _start(self) -> None:
         #: Idle sessions on the right, and a None on the left for each that may yet be opened.
         self._free: deque[S | None] = deque([None] * self._size)
-        self._open: set[S] = set()
+        #: Weak, so that a session whose borrower was interrupted is collected, and comes back.
+        self._open: weakref.WeakSet[S] = weakref.WeakSet()
         self._waiting: deque[object] = deque()
         self._changed = threading.Condition()
 
@@ -60,6 +62,7 @@ class Pool(Generic[S]):
                 self._put_back(None)
                 raise
             self._open.add(session)
+            session.give_back = self.release
         return session
 
     def release(self, session: S) -> None:
@@ -80,7 +83,7 @@ class Pool(Generic[S]):
         import ctypes
 
         # Collecting an inherited session, even at exit, could end or undo it for the parent.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._open))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(self._open)))
         self._start()
 
     def _await_turn(self) -> S | None:
@@ -106,6 +109,7 @@ class Pool(Generic[S]):
 
     def _discard(self, session: S) -> None:
         self._open.discard(session)
+        session.give_back = lambda _: None
         session.close()
         self._put_back(None)
 

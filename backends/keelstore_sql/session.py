@@ -69,6 +69,12 @@ class SqlSession(ABC):
         self.locking = self._writing = False
         self.frames: list[Frame] = []
 
+    def __del__(self) -> None:
+        # Ctrl-C can land between any two steps, and must not cost the pool a place or keep a lock.
+        if "give_back" in vars(self):
+            self.broken = True
+            self.give_back(self)
+
     # The driver. Its connection must commit each statement unless a transaction has begun.
 
     @abstractmethod

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 @contextmanager
 def cutting(port):
-    """Yields the relay. While its `chance` is above 0, it cuts at random, and most often at COMMIT."""
+    """Yields the relay. With a `chance` above 0, it cuts at random, and most often at COMMIT."""
     dice = random.Random(1)
 
     class Handler(socketserver.BaseRequestHandler):

@@ -137,9 +137,10 @@ def test_sqlite_runs_out_of_space(store):
 def test_the_pool_is_exhausted(url):
     with keelstore.open(url, schemas=[SCHEMA], pool_size=1, pool_timeout=0.05) as store:
         with (ledger := Ledger()).under_load(store):
-            while Unavailable not in ledger.errors:
+            for _ in range(3):
                 with suppress(Unavailable), store.transaction():
                     time.sleep(0.2)
+        assert Unavailable in ledger.errors
         ledger.audit(store, allowed=[Unavailable])
         store.drop_schemas()
 
@@ -161,7 +162,8 @@ def test_ctrl_c_in_a_query(store, presses):
         # From another thread, which would wait for any lock or connection that was left behind.
         ledger._batches = batches
         with ledger.under_load(store, threads=1):
-            ledger.audit(store, allowed=())
+            pass
+        ledger.audit(store, allowed=())
 
     in_children(1, work)
 

@@ -137,7 +137,8 @@ def _outline(annotation: Annotation, hint: Any, within: tuple[type, ...] = ()) -
             + "}"
         )
     elif cls is Literal or isinstance(cls, enum.EnumType):
-        text = "|".join(sorted(repr(getattr(member, "value", member)) for member in args or cls))
+        members = args or inner.hint
+        text = "|".join(sorted(repr(getattr(member, "value", member)) for member in members))
     elif cls in (typing.Union, UnionType):
         text = "|".join(sorted(_outline(annotation, arg, within) for arg in args))
     elif cls is dict and args and args[0] is int:

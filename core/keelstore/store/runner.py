@@ -186,16 +186,17 @@ class Runner:
 
     @contextmanager
     def block(self, mode: Mode, lent: Session | None = None) -> Iterator[Block]:
-        block, error = self.begin(mode, lent), None
-        self.enter(block)
+        block = self.begin(mode, lent)
         try:
+            self.enter(block)
             yield block
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
+            self.leave(block)
+            self.end(block, None)
+        except BaseException as error:
+            # Also reached if Ctrl-C lands in the ending above. Both calls can be repeated.
             self.leave(block)
             self.end(block, error)
+            raise
 
     def enter(self, block: Block) -> None:
         """Make calls in this context join a block."""
@@ -207,7 +208,7 @@ class Runner:
     def end(self, block: Block, error: BaseException | None) -> None:
         if block.process == os.getpid():
             block.end(error)
-            if block.committed and block.written and block.parent is None and not block.lent:
+            if error is None and block.written and block.parent is None and not block.lent:
                 self._link.announce(frozenset(block.written))
 
     @contextmanager
@@ -248,7 +249,7 @@ def _leave(current: ContextVar[Block | None], block: Block) -> bool:
     """
     try:
         current.reset(block.token)  # type: ignore[arg-type]
-    except (ValueError, RuntimeError):
+    except (ValueError, RuntimeError, TypeError):
         return False
     return True
 
