@@ -1,0 +1,1 @@
+"""What the domains share. Like them, it uses only the public API."""

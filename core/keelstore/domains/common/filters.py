@@ -1,0 +1,28 @@
+"""Conditions from optional arguments, where None means "any"."""
+
+from datetime import datetime
+
+from keelstore import Col, Condition, InvalidValue, col
+
+
+def matching(entity: type, **wanted: object) -> list[Condition]:
+    """Each named field equals its value."""
+    given = {name: value for name, value in wanted.items() if value is not None}
+    return [col(getattr(entity, name)) == value for name, value in given.items()]
+
+
+def within(time: Col[datetime], start: datetime | None, end: datetime | None) -> list[Condition]:
+    """From `start` to `end`, both included."""
+    return ([time >= start] if start else []) + ([time <= end] if end else [])
+
+
+def strictly_within(
+    time: Col[datetime], after: datetime | None, before: datetime | None
+) -> list[Condition]:
+    return ([time > after] if after else []) + ([time < before] if before else [])
+
+
+def checked_limit(limit: int, most: int) -> int:
+    if type(limit) is not int or not 1 <= limit <= most:
+        raise InvalidValue("limit", f"`limit` takes 1 to {most:,}, got {limit!r}.")
+    return limit

@@ -1,0 +1,20 @@
+"""Runs of automated agents, with their events and commits."""
+
+from keelstore.domains.common.errors import NotFound
+from keelstore.domains.telemetry.entities import Commit, CommitSource, Run, RunEvent, Status, schema
+from keelstore.domains.telemetry.recording import BatchReport
+from keelstore.domains.telemetry.repository import Telemetry
+from keelstore.domains.telemetry.tracking import TrackedRun
+
+__all__ = [
+    "BatchReport",
+    "Commit",
+    "CommitSource",
+    "NotFound",
+    "Run",
+    "RunEvent",
+    "Status",
+    "Telemetry",
+    "TrackedRun",
+    "schema",
+]
