@@ -12,7 +12,7 @@ from uuid import UUID, uuid4
 
 import attrs
 
-from keelstore import Store, col, count
+from keelstore import AUTO, Store, col, count
 from keelstore.domains.common.errors import PASSING
 from keelstore.domains.common.filters import matching, within
 from keelstore.domains.common.retention import ago, delete_in_batches
@@ -127,9 +127,10 @@ class CronLog:
             error_messages=_error_text(tally),
             metadata=tally.metadata or None,
         )
-        if not isinstance(row.id, int):
+        if row.id is AUTO:
             return self.rows.add(finished)
-        self.rows.update(row.id, **attrs.asdict(finished, False, attrs.filters.exclude("id")))
+        changes = attrs.asdict(finished, recurse=False)
+        self.rows.update(changes.pop("id"), **changes)
         return finished
 
     def purge(

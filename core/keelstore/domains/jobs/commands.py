@@ -17,7 +17,7 @@ group = click.Group()
 @group.command(epilog="Example: keelstore jobs work myapp.tasks:handlers")
 @click.argument("handlers", metavar="MODULE:ATTRIBUTE")
 @common.age_option("--lease", "1m", "How long a job stays this worker's after a heartbeat.")
-@click.option("--batch", default=1, show_default=True, help="How many jobs to claim at once.")
+@click.option("--batch", default=10, show_default=True, help="The most jobs to claim at once.")
 @click.option("--poll", default=1.0, show_default=True, help="Seconds to wait when idle.")
 @click.option("--until-idle", is_flag=True, help="Exit when no job is due.")
 @with_config

@@ -16,13 +16,14 @@ from keelstore import InvalidValue, StoreError
 from keelstore.domains.common.errors import PASSING, describe
 from keelstore.domains.jobs.entities import Job
 from keelstore.domains.jobs.errors import LeaseLost
+from keelstore.domains.jobs.hand import Hand, may_share
 from keelstore.domains.jobs.repository import Jobs
 
 R = TypeVar("R")
 
 _log = logging.getLogger("keelstore.jobs")
-#: After this long, the jobs of a batch that have not begun go back for other workers.
-_BATCH_SECONDS = 1.0
+#: Jobs shorter than this gain from sharing a commit, and lose little by waiting for each other.
+_QUICK_SECONDS = 0.01
 
 
 @attrs.frozen
@@ -43,23 +44,14 @@ class Task:
 Handler = Callable[[Task], object]
 
 
-@attrs.define
-class _Outcomes:
-    """What became of the jobs of one claim."""
-
-    completed: list[Job] = attrs.Factory(list)
-    failed: list[tuple[Job, str]] = attrs.Factory(list)
-    not_begun: list[Job] = attrs.Factory(list)
-
-
 class Worker:
     """Runs the jobs whose types have a handler, one at a time.
 
-    `batch` jobs are claimed at once, and `poll` is the seconds to wait when there are none.
+    While jobs are quick it claims up to `batch` at once. With none, it waits `poll` seconds.
     """
 
     def __init__(
-        self, jobs: Jobs, handlers: Mapping[str, Handler], *, batch: int = 1, poll: float = 1.0
+        self, jobs: Jobs, handlers: Mapping[str, Handler], *, batch: int = 10, poll: float = 1.0
     ) -> None:
         if not (
             isinstance(handlers, Mapping) and handlers and all(map(callable, handlers.values()))
@@ -71,61 +63,46 @@ class Worker:
             )
         self.jobs = jobs
         self._handlers = dict(handlers)
-        self._batch = batch
+        self._most = batch
         self._poll = poll
-        self._held: list[Job] = []
+        self._hand = Hand(jobs)
         self._stopping = False
         # Unlike an Event, it is safe to use from a signal handler.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def run(self, *, until_idle: bool = False) -> None:
         """Work until `stop` or SIGTERM, or if `until_idle`, until no job is due."""
-        with self._stopping_on_sigterm(), self._heartbeats():
-            outcomes = _Outcomes()
-            while True:
-                self._held = self._patiently(partial(self._settle_and_claim, outcomes))
-                outcomes = self._perform(self._held)
-                if not self._held:
-                    if self._stopping or until_idle:
-                        return
+        hand, size = self._hand, 1
+        with self._stopping_on_sigterm(), self._tending():
+            while not self._stopping:
+                if claimed := self._patiently(partial(hand.refill, self._handlers, size)):
+                    began = time.monotonic()
+                    while not self._stopping and (job := hand.begin_next()):
+                        self._perform(job)
+                    quick = time.monotonic() - began < _QUICK_SECONDS * len(claimed)
+                    size = min(2 * size, self._most) if quick and may_share(claimed[0]) else 1
+                elif until_idle:
+                    return
+                else:
                     self._pause(self._poll)
+            self._patiently(hand.settle)
 
     def stop(self) -> None:
         """Finish the current job, and then make `run` return. Any thread may call it."""
         self._stopping = True
         self._wake.put(None)
 
-    def _perform(self, claimed: list[Job]) -> _Outcomes:
-        outcomes, deadline = _Outcomes(), time.monotonic() + _BATCH_SECONDS
-        for job in claimed:
-            if self._stopping or (job is not claimed[0] and time.monotonic() > deadline):
-                outcomes.not_begun.append(job)
-                continue
-            try:
-                self._handlers[job.job_type](Task(job, self))
-            except Exception as error:
-                if isinstance(error, LeaseLost) and error.job_id == job.id:
-                    _log.info("%s", error)
-                else:
-                    _log.exception("Job %d failed on attempt %d", job.id, job.attempts)
-                    outcomes.failed.append((job, describe(error)))
+    def _perform(self, job: Job) -> None:
+        try:
+            self._handlers[job.job_type](Task(job, self))
+        except Exception as error:
+            if isinstance(error, LeaseLost):
+                _log.info("%s", error)
             else:
-                outcomes.completed.append(job)
-        return outcomes
-
-    def _settle_and_claim(self, outcomes: _Outcomes) -> list[Job]:
-        """One commit does both, which halves the waits for the disk."""
-        jobs = self.jobs
-        with jobs.store.transaction():
-            if lost := len(outcomes.completed) - jobs.complete_many(outcomes.completed):
-                _log.warning("%d finished jobs had been cancelled or taken back", lost)
-            for job, message in outcomes.failed:
-                with suppress(LeaseLost):
-                    jobs.fail(job, message)
-            for job in outcomes.not_begun:
-                with suppress(LeaseLost):
-                    jobs.release(job)
-            return [] if self._stopping else jobs.claim(self._handlers, self._batch)
+                _log.exception("Job %d failed on attempt %d", job.id, job.attempts)
+            self._hand.finish(job, describe(error))
+        else:
+            self._hand.finish(job, None)
 
     def _patiently(self, call: Callable[[], R]) -> R:
         """Repeat a call until the database answers. A worker that is stopping waits one lease."""
@@ -146,17 +123,16 @@ class Worker:
             self._wake.get(timeout=seconds)
 
     @contextmanager
-    def _heartbeats(self) -> Iterator[None]:
+    def _tending(self) -> Iterator[None]:
         ended = threading.Event()
 
-        def beat() -> None:
-            while not ended.wait(self.jobs.lease.total_seconds() / 3):
-                for job in self._held:
-                    # The main thread meets the same error, when it can act on it.
-                    with suppress(StoreError):
-                        self.jobs.heartbeat(job)
+        def tend() -> None:
+            while not ended.wait(self._hand.interval):
+                # The main thread meets the same error, when it can act on it.
+                with suppress(StoreError):
+                    self._hand.tend()
 
-        thread = threading.Thread(target=beat, name="keelstore-heartbeat", daemon=True)
+        thread = threading.Thread(target=tend, name="keelstore-heartbeat", daemon=True)
         thread.start()
         try:
             yield
