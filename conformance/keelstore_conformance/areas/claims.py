@@ -61,6 +61,11 @@ def work_that_is_due_by_a_fraction_of_a_second_is_claimed(lab: Lab) -> None:
     expect(taken, [_Job(1, at(0.700001), state="taken")])
 
 
+def a_claim_among_an_empty_list_takes_nothing(lab: Lab) -> None:
+    repo = lab.repo(_JOBS, _Job(1))
+    expect(_waiting(repo).where(col(_Job.id).in_([])).limit(1).claim(state="taken"), [])
+
+
 def a_claim_needs_a_limit_and_an_index_and_no_run(lab: Lab) -> None:
     repo = lab.repo(_JOBS, _Job(1))
     for query in (_waiting(repo), repo.where().order_by(col(_Job.due)).limit(1)):

@@ -136,6 +136,9 @@ def keys_to_claim(model: Model, selection: Selection) -> Prepared[plans.Select]:
         raise UsageError("`claim` needs a `limit`, and takes no `offset`.")
     prepared = rows(model, selection, model.spec.key)
     plan = prepared.plan
+    # An empty `in_` leaves no conditions to choose an index by, and no row to take.
+    if plan.where == plans.FALSE:
+        return prepared
     if index := serving_index(plan):
         return attrs.evolve(prepared, plan=attrs.evolve(plan, claim_by=index))
     names = [column.field for column in pinned(plan.where)]

@@ -1,0 +1,1 @@
+"""The five domains, each on every backend."""
