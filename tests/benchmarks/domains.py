@@ -260,7 +260,7 @@ def jobs_calls(store, rows, fresh):
 
     fill(it.rows, job, rows)
     held, user = it.claim(limit=50), users[0]
-    waiting = it.active(user)
+    waiting = it.recent(user, status=status.PENDING).jobs[:8]
     return it, {
         "user": it.user,
         "enqueue": lambda: it.enqueue("type-0", user, idempotency_key=str(next(fresh))),

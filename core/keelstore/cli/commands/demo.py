@@ -15,8 +15,8 @@ import keelstore
 def demo(url: str | None) -> None:
     """Take a short tour, and leave the database as it was."""
     # Imported late, to keep `--help` quick.
-    from keelstore.domains.telemetry import schema
-    from keelstore.domains.telemetry.tour import tour
+    from keelstore.domains.timetrack import schema
+    from keelstore.domains.timetrack.tour import tour
 
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
