@@ -114,6 +114,12 @@ def test_a_tracked_block_ends_as_it_says_or_in_failure(telemetry):
         assert telemetry.get("broken").status is status
 
 
+def test_a_failure_that_cannot_be_recorded_is_still_the_one_raised(telemetry):
+    with pytest.raises(KeyError, match="could not record"), telemetry.track("a", "b") as tracked:
+        telemetry.runs.delete(tracked.run.id)
+        raise KeyError
+
+
 def test_a_custom_run_id_is_checked_and_the_longest_ids_fit(telemetry):
     for bad in ["", " ", "a/b", "a\\b", "a\0b", "x" * 256]:
         with pytest.raises(InvalidValue, match="custom run id"):

@@ -121,6 +121,14 @@ def test_stopping_finishes_the_current_job_and_puts_back_the_rest(open_store):
     assert signal.getsignal(signal.SIGTERM) == before
 
 
+def test_an_exit_keeps_what_had_finished_and_leaves_its_own_job_to_expire(open_store):
+    jobs = Jobs(open_store("jobs"))
+    add(jobs, ["plain", "plain", "exit", "plain"])
+    with pytest.raises(SystemExit):
+        Worker(jobs, {"plain": id, "exit": sys.exit}).run()
+    assert states(jobs) == [("completed", 1), ("completed", 1), ("running", 1), ("pending", 0)]
+
+
 @pytest.mark.backends("postgres", "mariadb", "mysql")
 def test_a_worker_outlives_a_database_restart(open_store, own_server, backend, caplog):
     server = own_server(backend)

@@ -1,4 +1,4 @@
-"""Conditions from optional arguments, where None means "any"."""
+"""Conditions and limits from a method's arguments. In a condition, None means "any"."""
 
 from datetime import datetime
 
@@ -22,7 +22,7 @@ def strictly_within(
     return ([time > after] if after else []) + ([time < before] if before else [])
 
 
-def checked_limit(limit: int, most: int) -> int:
-    if type(limit) is not int or not 1 <= limit <= most:
-        raise InvalidValue("limit", f"`limit` takes 1 to {most:,}, got {limit!r}.")
-    return limit
+def bounded(name: str, number: int, most: int) -> int:
+    if type(number) is not int or not 1 <= number <= most:
+        raise InvalidValue(name, f"`{name}` takes 1 to {most:,}, got {number!r}.")
+    return number

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from keelstore import InvalidValue, Query, Store
+from keelstore.domains.common.filters import bounded
 
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 
@@ -20,11 +21,10 @@ def delete_in_batches(
     store: Store, doomed: Query[Any], batch_size: int, dry_run: bool, compact: bool
 ) -> int:
     """Delete a query's rows, with a commit for each batch. Returns how many went, or would go."""
-    if batch_size < 1:
-        raise InvalidValue("batch_size", f"`batch_size` takes 1 or more, got {batch_size}.")
+    batch = doomed.limit(bounded("batch_size", batch_size, 1_000_000))
     if dry_run:
         return doomed.count()
-    total = sum(iter(doomed.limit(batch_size).delete, 0))
+    total = sum(iter(batch.delete, 0))
     if compact:
         store.compact()
     return total

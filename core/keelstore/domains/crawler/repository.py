@@ -8,7 +8,7 @@ from uuid import UUID, uuid4
 import attrs
 
 from keelstore import Store, col, count
-from keelstore.domains.common.filters import checked_limit, matching, within
+from keelstore.domains.common.filters import bounded, matching, within
 from keelstore.domains.common.retention import ago, delete_in_batches
 from keelstore.domains.crawler import urls
 from keelstore.domains.crawler.entities import (
@@ -158,7 +158,7 @@ class Crawler:
         """Latest fetch first, and pages that were never fetched last."""
         order = col(Page.fetched_at).desc(), col(Page.discovered_at).desc()
         found = self.pages.where(col(Page.run_id) == run_id)
-        return found.order_by(*order).limit(checked_limit(limit, 500)).all()
+        return found.order_by(*order).limit(bounded("limit", limit, 500)).all()
 
     def find_page(self, run_id: UUID, canonical_url: str) -> Page | None:
         """The first page that was stored for an address."""

@@ -8,7 +8,7 @@ from uuid import uuid4
 import attrs
 
 from keelstore import Condition, InvalidValue, Query, Store, col, count, when
-from keelstore.domains.common.filters import checked_limit, matching
+from keelstore.domains.common.filters import bounded, matching
 from keelstore.domains.common.retention import ago, delete_in_batches
 from keelstore.domains.jobs.entities import ACTIVE, Job, Status, User
 from keelstore.domains.jobs.errors import JobCancelled, LeaseLost
@@ -44,8 +44,10 @@ class Jobs:
         lease: timedelta = timedelta(minutes=1),
         backoff: Callable[[int], timedelta] = doubling,
     ) -> None:
-        if not isinstance(lease, timedelta) or lease <= timedelta(0):
-            raise InvalidValue("lease", f"`lease` takes a `timedelta` above zero, got {lease!r}.")
+        if not isinstance(lease, timedelta) or not timedelta(0) < lease <= timedelta(days=365):
+            raise InvalidValue(
+                "lease", f"`lease` takes a `timedelta` above 0, up to a year, got {lease}."
+            )
         self.store = store
         self.rows = store.repo(Job)
         self.lease = lease
@@ -203,7 +205,7 @@ class Jobs:
     ) -> JobList:
         """The latest jobs of one user, or else of all."""
         found = self._newest(*matching(Job, user_id=user_id, status=status, job_type=job_type))
-        jobs, total = found.limit(checked_limit(limit, 100)).all(), found.count()
+        jobs, total = found.limit(bounded("limit", limit, 100)).all(), found.count()
         return JobList(jobs, total, has_more=total > len(jobs))
 
     def of_user(self, user_id: int) -> list[Job]:

@@ -14,6 +14,7 @@ import attrs
 
 from keelstore import InvalidValue, StoreError
 from keelstore.domains.common.errors import PASSING, describe
+from keelstore.domains.common.filters import bounded
 from keelstore.domains.jobs.entities import Job
 from keelstore.domains.jobs.errors import LeaseLost
 from keelstore.domains.jobs.hand import Hand, may_share
@@ -57,13 +58,11 @@ class Worker:
             isinstance(handlers, Mapping) and handlers and all(map(callable, handlers.values()))
         ):
             raise InvalidValue("handlers", "`handlers` takes a dict from job types to functions.")
-        if batch < 1 or poll <= 0:
-            raise InvalidValue(
-                "batch" if batch < 1 else "poll", "`batch` and `poll` must exceed 0."
-            )
+        if not 0 < poll <= 3600:
+            raise InvalidValue("poll", f"`poll` takes seconds, up to 3,600, got {poll}.")
         self.jobs = jobs
         self._handlers = dict(handlers)
-        self._most = batch
+        self._most = bounded("batch", batch, 1000)
         self._poll = poll
         self._hand = Hand(jobs)
         self._stopping = False
@@ -139,6 +138,9 @@ class Worker:
         finally:
             ended.set()
             thread.join()
+            # Even Ctrl-C should not make the jobs that have finished run again.
+            with suppress(StoreError):
+                self._hand.settle()
 
     @contextmanager
     def _stopping_on_sigterm(self) -> Iterator[None]:

@@ -12,9 +12,9 @@ from uuid import UUID, uuid4
 
 import attrs
 
-from keelstore import Expr, InvalidValue, Query, Store, UsageError, col, count
+from keelstore import Expr, InvalidValue, Query, Store, StoreError, UsageError, col, count
 from keelstore.domains.common.errors import NotFound, describe, storable
-from keelstore.domains.common.filters import checked_limit, matching, strictly_within, within
+from keelstore.domains.common.filters import bounded, matching, strictly_within, within
 from keelstore.domains.common.retention import ago, delete_in_batches
 from keelstore.domains.telemetry import git, ids, recording
 from keelstore.domains.telemetry.entities import Commit, CommitSource, Run, RunEvent, Status
@@ -112,10 +112,11 @@ class Telemetry:
         try:
             yield tracked
         except BaseException as error:
-            details = storable(traceback.format_exc())
-            self.end(
-                tracked.run, Status.FAILURE, error_summary=describe(error), error_details=details
-            )
+            summary, details = describe(error), storable(traceback.format_exc())
+            try:
+                self.end(tracked.run, Status.FAILURE, error_summary=summary, error_details=details)
+            except StoreError as second:
+                error.add_note(f"Telemetry could not record this failure: {second}")
             raise
         self.end(tracked.run, tracked.status)
 
@@ -238,7 +239,7 @@ class Telemetry:
             *within(col(Run.start_time), start_time_from, start_time_to),
         )
         newest = found.order_by(col(Run.created_at).desc())
-        return newest.limit(checked_limit(limit, 1000)).offset(offset).all()
+        return newest.limit(bounded("limit", limit, 1000)).offset(offset).all()
 
     def events_of(self, run_id: str) -> list[RunEvent]:
         found = self.events.where(col(RunEvent.run_id) == run_id)
