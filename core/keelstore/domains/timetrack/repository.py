@@ -81,12 +81,12 @@ class TimeTrack:
     def get_last_event_per_source(self) -> list[tuple[str, datetime]]:
         """Each source and its latest time, most recent first."""
         source, time = col(Event.source), col(Event.timestamp)
-        last = self.events.where().order_by(source.desc(), time.desc()).limit(1)
         # Hops along the index from one source to the next, where grouping would read every event.
-        found, step = [], last.values(source, time)
-        while step:
-            found += step
-            step = last.where(source < step[0][0]).values(source, time)
+        found, remaining = [], self.events.where()
+        while (name := remaining.aggregate(last=source.max()).last) is not None:
+            if latest := self.events.where(source == name).aggregate(last=time.max()).last:
+                found.append((name, latest))
+            remaining = self.events.where(source < name)
         return sorted(found, key=lambda pair: pair[::-1], reverse=True)
 
     # Streams
@@ -141,8 +141,12 @@ class TimeTrack:
         self, *, batch_size: int = 10_000, dry_run: bool = False, compact: bool = False
     ) -> int:
         """Delete the streams that no event points to, and their tags."""
-        in_use = self.events.where().select(col(Event.stream_id))
-        orphans = self.streams.where(~col(Stream.id).in_(in_use))
+        key, assigned = col(Stream.id), col(Event.stream_id)
+        used = {group.stream_id for group in self.events.where().group_by(assigned)}
+        unused = set(self.streams.where().values(key)) - used
+        # Asked again in the delete, so that a stream that has just gained an event stays.
+        used_since = self.events.where(assigned.in_(unused)).select(assigned)
+        orphans = self.streams.where(key.in_(unused), ~key.in_(used_since))
         return delete_in_batches(self.store, orphans, batch_size, dry_run, compact)
 
     def update_stream_times(self, times: Iterable[StreamTimes]) -> int:
