@@ -1,0 +1,154 @@
+"""`Worker`: runs handlers on claimed jobs, and keeps their leases alive."""
+
+import logging
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TypeVar
+
+import attrs
+
+from keelstore import InvalidValue, StoreError
+from keelstore.domains.common.errors import PASSING, describe
+from keelstore.domains.common.filters import bounded
+from keelstore.domains.jobs.entities import Job
+from keelstore.domains.jobs.errors import LeaseLost
+from keelstore.domains.jobs.hand import Hand, may_share
+from keelstore.domains.jobs.repository import Jobs
+
+R = TypeVar("R")
+
+_log = logging.getLogger("keelstore.jobs")
+#: Jobs shorter than this gain from sharing a commit, and lose little by waiting for each other.
+_QUICK_SECONDS = 0.01
+
+
+@attrs.frozen
+class Task:
+    """What a handler is given. Its methods raise `JobCancelled` or `LeaseLost`: let them pass."""
+
+    job: Job
+    _worker: "Worker"
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        self._worker._patiently(partial(self._worker.jobs.report_progress, self.job, done, total))
+
+    def check(self) -> None:
+        """Find out whether the job is still wanted, and still this worker's."""
+        self._worker._patiently(partial(self._worker.jobs.heartbeat, self.job))
+
+
+Handler = Callable[[Task], object]
+
+
+class Worker:
+    """Runs the jobs whose types have a handler, one at a time.
+
+    While jobs are quick it claims up to `batch` at once. With none, it waits `poll` seconds.
+    """
+
+    def __init__(
+        self, jobs: Jobs, handlers: Mapping[str, Handler], *, batch: int = 10, poll: float = 1.0
+    ) -> None:
+        if not (
+            isinstance(handlers, Mapping) and handlers and all(map(callable, handlers.values()))
+        ):
+            raise InvalidValue("handlers", "`handlers` takes a dict from job types to functions.")
+        if not 0 < poll <= 3600:
+            raise InvalidValue("poll", f"`poll` takes seconds, up to 3,600, got {poll}.")
+        self.jobs = jobs
+        self._handlers = dict(handlers)
+        self._most = bounded("batch", batch, 1000)
+        self._poll = poll
+        self._hand = Hand(jobs)
+        self._stopping = False
+        # Unlike an Event, it is safe to use from a signal handler.
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def run(self, *, until_idle: bool = False) -> None:
+        """Work until `stop` or SIGTERM, or if `until_idle`, until no job is due."""
+        hand, size = self._hand, 1
+        with self._stopping_on_sigterm(), self._tending():
+            while not self._stopping:
+                if claimed := self._patiently(partial(hand.refill, self._handlers, size)):
+                    began = time.monotonic()
+                    while not self._stopping and (job := hand.begin_next()):
+                        self._perform(job)
+                    quick = time.monotonic() - began < _QUICK_SECONDS * len(claimed)
+                    size = min(2 * size, self._most) if quick and may_share(claimed[0]) else 1
+                elif until_idle:
+                    return
+                else:
+                    self._pause(self._poll)
+            self._patiently(hand.settle)
+
+    def stop(self) -> None:
+        """Finish the current job, and then make `run` return. Any thread may call it."""
+        self._stopping = True
+        self._wake.put(None)
+
+    def _perform(self, job: Job) -> None:
+        try:
+            self._handlers[job.job_type](Task(job, self))
+        except Exception as error:
+            if isinstance(error, LeaseLost):
+                _log.info("%s", error)
+            else:
+                _log.exception("Job %d failed on attempt %d", job.id, job.attempts)
+            self._hand.finish(job, describe(error))
+        else:
+            self._hand.finish(job, None)
+
+    def _patiently(self, call: Callable[[], R]) -> R:
+        """Repeat a call until the database answers. A worker that is stopping waits one lease."""
+        pause, patience = 0.05, self.jobs.lease.total_seconds()
+        while True:
+            try:
+                return call()
+            except PASSING as error:
+                patience -= pause * self._stopping
+                if patience <= 0:
+                    raise
+                _log.warning("Trying again in %.2f s: %s", pause, error)
+            self._pause(pause)
+            pause = min(2 * pause, 2.0)
+
+    def _pause(self, seconds: float) -> None:
+        with suppress(queue.Empty):
+            self._wake.get(timeout=seconds)
+
+    @contextmanager
+    def _tending(self) -> Iterator[None]:
+        ended = threading.Event()
+
+        def tend() -> None:
+            while not ended.wait(self._hand.interval):
+                # The main thread meets the same error, when it can act on it.
+                with suppress(StoreError):
+                    self._hand.tend()
+
+        thread = threading.Thread(target=tend, name="keelstore-heartbeat", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+            # Even Ctrl-C should not make the jobs that have finished run again.
+            with suppress(StoreError):
+                self._hand.settle()
+
+    @contextmanager
+    def _stopping_on_sigterm(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        previous = signal.signal(signal.SIGTERM, lambda *_: self.stop())
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, previous)
