@@ -78,6 +78,9 @@ class Query(Protocol[E]):
     def select(self, column: Col[A]) -> Subquery[A]:
         """One field as a subquery, for `in_`."""
 
+    def explain(self) -> str:
+        """How the engine would run `all`, in its own words."""
+
     def stream(self) -> Iterator[E]:
         """The entities, read in batches with no lock or connection held between them."""
 

@@ -79,6 +79,7 @@ def a_call_that_makes_no_sense_is_a_usage_error(lab: Lab) -> None:
     mistakes: list[Any] = [
         lambda: repo.where(cast(Any, Counter.n == 0)),
         lambda: repo.where((n > 0) and (n < 9)),
+        lambda: repo.where(n > 0 & cast(Any, n)),
         lambda: repo.where(col(Item.stock) == 0).delete(),
         lambda: repo.where().order_by(cast(Any, "n")),
         lambda: repo.where(col(Counter.id).in_("abc")),

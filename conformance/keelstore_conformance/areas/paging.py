@@ -1,7 +1,7 @@
 """Order is total, and pages and streams give each row once."""
 
 import re
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 from keelstore import Index, InvalidValue, Query, Table, UsageError, col
@@ -11,9 +11,11 @@ from keelstore_conformance.tables import (
     ITEMS,
     NOON,
     ORDERED,
+    RUNS,
     SAMPLES,
     Counter,
     Item,
+    Run,
     Sample,
     field,
     ids,
@@ -83,7 +85,9 @@ def order_looks_at_the_first_640_characters(lab: Lab) -> None:
     start = "🚢" * 639
     texts = [start + "bz" * 900, start + "b" + "a" * 70_000, start + "a", start + "b", start]
     repo = lab.repo(
+        RUNS,
         SAMPLES,
+        Run,
         *(Sample(n, text=t, blob=t.replace("🚢", "x").encode()) for n, t in enumerate(texts)),
     )
     for column in (field("text"), field("blob")):
@@ -150,3 +154,10 @@ def a_stream_can_feed_a_batch_in_the_same_store(lab: Lab) -> None:
         ),
         1_500,
     )
+
+
+def a_stream_that_feeds_its_own_table_comes_to_an_end(lab: Lab) -> None:
+    repo = lab.repo(RUNS, *(Run(str(n)) for n in range(1_100)))
+    with lab.store.transaction():
+        copies = [repo.add(Run(f"{run.name}+")) for run in islice(repo.where().stream(), 1_200)]
+    expect(len(copies), 1_100)

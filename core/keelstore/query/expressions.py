@@ -150,6 +150,12 @@ class Expr(Node, Generic[V]):
         """Exactly, with no wildcards."""
         return Condition(*_combine("contains", self, part))
 
+    def __rand__(self, other: NoReturn) -> NoReturn:
+        # What `a == 1 & b == 2` comes to, since `&` binds tighter.
+        raise UsageError("Put brackets round each side of `&` and `|`: `(a == 1) & (b == 2)`.")
+
+    __ror__ = __and__ = __or__ = __rand__
+
     def __add__(self, other: "V | Expr[V]") -> "Expr[V]":
         return Expr(*_combine("+", self, other))
 

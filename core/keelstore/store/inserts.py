@@ -43,6 +43,9 @@ def insert(
     if overwrite and on:
         if overwrite.where is not None:
             where = binder.condition(overwrite.where)
+        for field in auto:
+            if field.column.generated and plans.Incoming(field.column) in plans.walk(where):
+                raise field.invalid("is still `AUTO`, so `incoming` has no value for it")
         changes = _overwrites(model, auto, on, overwrite, binder)
     generate = any(field.column.generated for field in auto)
     return model.prepare(plans.Insert(model.spec, generate, index, changes, where), binder)

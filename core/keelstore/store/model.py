@@ -34,6 +34,7 @@ _READS = (
     "stream",
     "page",
     "aggregate",
+    "explain",
 )
 _WRITES = (
     "add",

@@ -19,6 +19,7 @@ from keelstore.query.expressions import (
 )
 from keelstore.spi import plans
 from keelstore.spi.backend import Mode, Row, Session
+from keelstore.spi.optional import Explains
 from keelstore.store import deletes, paging, selects, updates
 from keelstore.store.aggregates import StoreGroups, whole_number
 from keelstore.store.model import Model, Prepared
@@ -106,6 +107,17 @@ class StoreQuery(Generic[E]):
         rows = self._read("values", model.planned(selects.rows, self._selection, chosen))
         return model.read_values(chosen, rows)
 
+    def explain(self) -> str:
+        def work(session: Session, prepared: Prepared[plans.Select]) -> str:
+            if not isinstance(session, Explains):
+                raise UsageError("This backend has no planner to ask. Try a SQL one.")
+            return session.explain(prepared.plan, prepared.bind(self._values))
+
+        model = self._model
+        return self._runner.run(
+            model.operations["explain"], work, model.planned(selects.rows, self._selection)
+        )
+
     def select(self, column: Col[V]) -> Subquery[V]:
         return Subquery((self._model, self._selection, as_slot(column)), self._values)
 
@@ -155,12 +167,27 @@ class StoreQuery(Generic[E]):
         selection = self._selection._replace(limit=min(STREAM_BATCH, limit or STREAM_BATCH))
         first: Prepared[plans.Select] = model.planned(selects.rows, selection)
         batch = model.decode(self._read("stream", first))
+        rest = self._up_to_the_present_end(first.plan) if len(batch) == STREAM_BATCH else self
         while len(batch) == selection.limit:
             # Taken first, because the caller may change an entity that is not frozen.
             position = paging.position_of(batch[-1], first.plan.order)
             yield batch
-            batch = self._after("stream", selection._replace(offset=0), position)
+            batch = rest._after(
+                "stream", rest._selection._replace(limit=selection.limit, offset=0), position
+            )
         yield batch
+
+    def _up_to_the_present_end(self, plan: plans.Select) -> "StoreQuery[E]":
+        """Without this, a stream that feeds its own table would chase the new rows for ever."""
+        entity, term = self._model.table.entity, plan.order[0]
+        backwards = tuple(
+            (getattr(entity, t.value.column.field), not t.descending) for t in plan.order
+        )
+        leading: Col[Any] = Col(backwards[0][0])
+        last = self._with(Selection(self._selection.where, backwards, 1)).values(leading)
+        if not last or last[0] is None or term.value.column.nullable:
+            return self
+        return self.where(leading >= last[0] if term.descending else leading <= last[0])
 
     def _walk_keys(self) -> Iterator[list[E]]:
         model, key = self._model, self._model.spec.key

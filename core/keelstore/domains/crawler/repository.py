@@ -30,7 +30,7 @@ _BLANKABLE = {
     Page: ("status_code", "fetch_ms", "size_bytes", "content_type", "error_class", "error_message"),
     CrawlError: ("host", "url", "message"),
 }
-_FAILED = col(Page.error_class) != None  # noqa: E711
+_FAILED = col(Page.error_class) != None
 
 
 @attrs.frozen

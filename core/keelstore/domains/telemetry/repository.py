@@ -25,7 +25,7 @@ _PATCHABLE = frozenset(
     | {"items_succeeded", "items_failed", "items_skipped", "metrics_json", "context_json"}
     | {"git_commit_source", "git_commit_author", "git_commit_timestamp"}
 )
-_UNPOSTED = (col(Run.api_posted) == False) & (col(Run.status) != Status.RUNNING)  # noqa: E712
+_UNPOSTED = (col(Run.api_posted) == False) & (col(Run.status) != Status.RUNNING)
 
 
 @attrs.frozen

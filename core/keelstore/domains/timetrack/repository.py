@@ -73,7 +73,7 @@ class TimeTrack:
         return self._events(col(Event.stream_id) == stream_id)
 
     def get_events_without_stream(self) -> list[Event]:
-        return self._events(col(Event.stream_id) == None)  # noqa: E711
+        return self._events(col(Event.stream_id) == None)
 
     def _events(self, *conditions: Condition) -> list[Event]:
         return self.events.where(*conditions).order_by(col(Event.timestamp)).all()
@@ -169,7 +169,7 @@ class TimeTrack:
         return self.streams.where(col(Stream.id).in_(stream_ids)).update(needs_recompute=True)
 
     def get_streams_needing_recompute(self) -> list[Stream]:
-        return self.streams.where(col(Stream.needs_recompute) == True).all()  # noqa: E712
+        return self.streams.where(col(Stream.needs_recompute) == True).all()
 
     # Tags. Each list of them ascends.
 
