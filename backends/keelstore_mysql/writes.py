@@ -21,6 +21,7 @@ R = TypeVar("R")
 
 #: In bytes, a little under the smallest packet limit that is accepted.
 MAX_STATEMENT = 16_000_000
+_SAMPLE_ROWS = 200
 _PIECE_CHARACTERS = 1_000_000
 
 
@@ -71,7 +72,11 @@ class MysqlWrites(SetSession):
         self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], extra: Params
     ) -> int:
         matched, key = batches.values_of(on.columns), plan.table.key
-        stored = self._stored_keys(plan, on, rows)
+        # If a sample finds none stored, looking up the rest would most likely be wasted.
+        sample = rows[:: 1 + len(rows) // _SAMPLE_ROWS]
+        stored = self._stored_keys(plan, on, sample)
+        if stored and len(sample) < len(rows):
+            stored = self._stored_keys(plan, on, rows)
         count = self._add_new(plan, on, [row for row in rows if matched(row) not in stored], stored)
         found = [row for row in rows if matched(row) in stored] if plan.changes else []
         if found and (update := self.statement(_as_update, plan, on)):

@@ -3,20 +3,19 @@
 import argparse
 import gc
 import random
-import tempfile
-import time
 from contextlib import ExitStack, closing
 from datetime import timedelta
 from itertools import islice
+from operator import attrgetter
 
-import servers
 from benchmarks import with_sqlalchemy
+from benchmarks.timing import ENGINES, database, heading, line, timed
 from benchmarks.with_django import Django
+from benchmarks.with_driver import BareDriver
 from benchmarks.with_keelstore import Keelstore
 from benchmarks.with_peewee import Peewee
 from benchmarks.workload import AGENTS, START, Status, as_tuple, rows
 
-ENGINES = ("sqlite", "postgres", "mariadb")
 BATCH, CALLS, STREAMED = 20_000, 2_000, 500_000
 END = START + timedelta(days=365)
 #: The peers that return objects, and so set the mark.
@@ -31,18 +30,12 @@ def verify(contender, data):
     assert [as_tuple(run) for run in contender.scan(START, END)] == expected(data), contender.name
 
 
-def timed(call):
-    gc.collect()
-    start = time.perf_counter()
-    result = call()
-    return time.perf_counter() - start, result
-
-
 def write(method, stored, offered, final):
     """A workload that starts from some rows, and must end with others."""
 
     def workload(contender):
-        contender.add_missing(list(map(contender.make, stored))) if stored else None
+        if stored:
+            contender.add_missing(list(map(contender.make, stored)))
         objects = list(map(contender.make, offered))
         seconds, _ = timed(lambda: getattr(contender, method)(objects))
         verify(contender, final)
@@ -72,7 +65,9 @@ def stream(contender):
     source = rows(STREAMED)
     while batch := list(islice(source, BATCH)):
         contender.add_missing(list(map(contender.make, batch)))
-    seconds, total = timed(lambda: sum(run.items for run in contender.stream()))
+    seconds, total = timed(
+        lambda: sum(map(getattr(contender, "items_of", attrgetter("items")), contender.stream()))
+    )
     assert total == sum(row["items"] for row in rows(STREAMED)), contender.name
     return seconds
 
@@ -122,6 +117,7 @@ def contenders(url):
         yield with_sqlalchemy.SqlalchemyCore(url, driver)
     yield Django(url)
     yield Peewee(url)
+    yield BareDriver(url)
 
 
 def best_times(workload, entrants, rounds):
@@ -148,21 +144,14 @@ def main():
     gc.freeze()
     for engine in options.engines:
         with ExitStack() as stack:
-            if engine == "sqlite":
-                url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/bench.db"
-            else:
-                url = stack.enter_context(servers.running(engine, awkward=False)).url
+            url = stack.enter_context(database(engine))
             entrants = [stack.enter_context(closing(contender)) for contender in contenders(url)]
             names = list(dict.fromkeys(contender.name for contender in entrants))
-            print(
-                f"\n| {engine}, ms | {' | '.join(names)} | ratio "
-                f"|\n|---|{'--:|' * (len(names) + 1)}"
-            )
+            heading(f"{engine}, ms", *names, "ratio")
             for name, workload in chosen.items():
                 best = best_times(workload, entrants, 1 if workload is stream else options.rounds)
                 ratio = min(best[peer] for peer in OBJECT_PEERS) / best["keelstore"]
-                times = " | ".join(f"{best[n] * 1000:,.0f}" for n in names)
-                print(f"| {name} | {times} | **{ratio:.1f}** |", flush=True)
+                line(name, *(f"{best[n] * 1000:,.0f}" for n in names), f"**{ratio:.1f}**")
 
 
 if __name__ == "__main__":

@@ -81,22 +81,21 @@ class SqlalchemyOrm:
         with self.connect(self.engine) as session, session.begin():
             session.execute(statement.execution_options(render_nulls=True), rows)
 
-    def add_missing(self, rows):
+    def merge(self, overwritten):
         insert = self.insert(self.target)
         if self.kind == "mysql":
-            self.write(insert.on_duplicate_key_update(id=insert.inserted.id), rows)
-        else:
-            self.write(insert.on_conflict_do_nothing(index_elements=["id"]), rows)
+            return insert.on_duplicate_key_update(
+                {n: insert.inserted[n] for n in overwritten or ["id"]}
+            )
+        if changes := {name: insert.excluded[name] for name in overwritten}:
+            return insert.on_conflict_do_update(index_elements=["id"], set_=changes)
+        return insert.on_conflict_do_nothing(index_elements=["id"])
+
+    def add_missing(self, rows):
+        self.write(self.merge(()), rows)
 
     def upsert(self, rows):
-        insert = self.insert(self.target)
-        if self.kind == "mysql":
-            self.write(
-                insert.on_duplicate_key_update({n: insert.inserted[n] for n in FIELDS[1:]}), rows
-            )
-        else:
-            changes = {name: insert.excluded[name] for name in FIELDS[1:]}
-            self.write(insert.on_conflict_do_update(index_elements=["id"], set_=changes), rows)
+        self.write(self.merge(FIELDS[1:]), rows)
 
     def add_each(self, rows):
         with self.connect(self.engine) as session, session.begin():

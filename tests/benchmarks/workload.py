@@ -1,8 +1,10 @@
 """The table that is timed, as plain data that every contender turns into its own objects."""
 
 import enum
+import json
 import random
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from uuid import UUID
 
 START = datetime(2031, 1, 1, tzinfo=UTC)
@@ -42,8 +44,12 @@ def rows(count, seed=0):
 
 def as_tuple(run):
     """One contender's object, in a form that can be compared with another's."""
-    values = {name: getattr(run, name) for name in FIELDS}
+    values = dict(zip(FIELDS, run if type(run) is tuple else attrgetter(*FIELDS)(run), strict=True))
     for name in ("started_at", "ended_at"):
-        if values[name] and values[name].tzinfo is None:
-            values[name] = values[name].replace(tzinfo=UTC)
+        time = (
+            datetime.fromisoformat(values[name]) if isinstance(values[name], str) else values[name]
+        )
+        values[name] = time and (time if time.tzinfo else time.replace(tzinfo=UTC))
+    if isinstance(values["metrics"], str):
+        values["metrics"] = json.loads(values["metrics"])
     return tuple(values.values())

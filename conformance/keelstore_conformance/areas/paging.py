@@ -85,9 +85,7 @@ def order_looks_at_the_first_640_characters(lab: Lab) -> None:
     start = "🚢" * 639
     texts = [start + "bz" * 900, start + "b" + "a" * 70_000, start + "a", start + "b", start]
     repo = lab.repo(
-        RUNS,
         SAMPLES,
-        Run,
         *(Sample(n, text=t, blob=t.replace("🚢", "x").encode()) for n, t in enumerate(texts)),
     )
     for column in (field("text"), field("blob")):

@@ -23,7 +23,7 @@ def demo(url: str | None) -> None:
         config = (
             keelstore.Config(url="sqlite:///demo.db", directory=Path(folder))
             if url is None
-            else url
+            else keelstore.Config.load(url=url, schemas=[])
         )
         store = stack.enter_context(keelstore.open(config, prefix=f"demo_{secrets.token_hex(4)}_"))
         stack.callback(store.drop_schemas, schema)
