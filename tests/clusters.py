@@ -56,7 +56,7 @@ def standby():
     """`nodes` are a primary and its synchronous standby."""
     with ExitStack() as stack:
         primary = stack.enter_context(servers.running("postgres"))
-        second = node(stack, servers.Postgres)
+        second = node(stack, servers.Postgres, awkward=False)
         second.programs = primary.programs
         second.run(
             *(primary.programs / "pg_basebackup", "-h", primary.folder, "-p", str(primary.port)),

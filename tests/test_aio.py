@@ -153,6 +153,38 @@ async def test_run_upholds_a_rule_over_a_count(store, repo):
     assert await repo.where().count() == 3
 
 
+@with_store
+async def test_a_call_that_is_given_up_on_is_not_committed_with_its_block(store, repo):
+    def slow_write():
+        store.sync.repo(Counter).add(Counter("a"))
+        given_up.wait(30)
+
+    given_up = threading.Event()
+    with pytest.raises(TransactionAborted):
+        async with store.transaction():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(store.call(slow_write), 0.05)
+            given_up.set()
+    assert await repo.where().count() == 0
+
+
+def test_closing_lets_open_blocks_finish(tmp_path):
+    async def work(store):
+        async with store.transaction():
+            begun.set()
+            await asyncio.sleep(0.05)
+            return await store.repo(Counter).add_many([Counter("a")])
+
+    async def run():
+        async with await aio.open(f"sqlite:///{tmp_path}/a.db", schemas=[SCHEMA]) as store:
+            task = asyncio.create_task(work(store))
+            await begun.wait()
+        return await task
+
+    begun = asyncio.Event()
+    assert asyncio.run(run()) == 1
+
+
 def test_a_closed_store_refuses_calls():
     async def run():
         async with await aio.open("memory://", schemas=[SCHEMA]) as store:

@@ -175,11 +175,22 @@ def test_under_djangos_atomic(backend, url, store):
 def test_a_block_lends_its_own_connection(url, store):
     for kept in (0, 1):
         with suppress(ZeroDivisionError), store.transaction() as tx:
-            tx.connection.cursor().execute("INSERT INTO orders VALUES (1)")
+            tx.connection.cursor().execute(
+                f"INSERT INTO orders VALUES ({'?' if 'sqlite' in url else '%s'})", (1,)
+            )
             tx.repo(Counter).add(Counter("a", 1 // kept))
         assert stored(url, store) == (kept, kept)
     with pytest.raises(UsageError):
         _ = store.connection
+
+
+@on_sql
+def test_a_raw_statement_that_loses_the_transaction_is_not_taken_for_a_commit(backend, url, store):
+    with pytest.raises(keelstore.TransactionAborted), store.transaction() as tx:
+        tx.repo(Counter).add(Counter("a"))
+        with suppress(Exception):
+            tx.connection.cursor().execute("SELECT 1 / 0" if backend == "postgres" else "ROLLBACK")
+    assert stored(url, store) == (0, 0)
 
 
 @attrs.frozen
@@ -235,6 +246,8 @@ def test_a_postgres_schema_keeps_tables_of_one_name_apart(url, store):
         apart.repo(Counter).add(Counter("apart"))
         assert raw.execute(url, "SELECT id FROM apart.counters") == [("apart",)]
         apart.drop_schemas()
+        with pytest.raises(SchemaError):
+            apart.repo(Counter).where().delete()
     assert store.repo(Counter).where().all() == [Counter("public")]
 
 

@@ -50,7 +50,6 @@ def _connect_to(config: Config, host: str | None, port: int | None, writable: bo
             charset="utf8mb4",
             autocommit=True,
             client_flag=CLIENT.FOUND_ROWS,
-            conv=CONVERSIONS,
             connect_timeout=config.connect_timeout,
             # `connect_timeout` alone does not cover a server that accepts and then says nothing.
             read_timeout=config.connect_timeout,

@@ -167,6 +167,13 @@ class MysqlSession(MysqlWrites, InspectingSession):
     def nested(self) -> Frame:
         return super().nested() if self.frames[-1].begin else _TRANSACTIONS[Mode.WRITE]
 
+    def in_transaction(self) -> bool:
+        # Only a statement that succeeds reports the status. A lost savepoint reports itself.
+        self.commands(["DO 0"])
+        return self.lent is SAVEPOINT or bool(
+            self.connection.server_status & SERVER_STATUS_IN_TRANS
+        )
+
     def has_table(self, name: str) -> bool:
         return bool(self.about(_HAS_TABLE, name))
 

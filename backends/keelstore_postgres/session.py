@@ -67,6 +67,11 @@ _HAS_TABLE = Statement("""
     SELECT 1 FROM pg_class JOIN pg_namespace AS n ON n.oid = relnamespace
     WHERE relname = $1 AND coalesce(nspname = $2, nspname = ANY(current_schemas(false)))
 """)
+#: Only for definitions. At other times a missing table must not fall through to a namesake.
+_REACH_THE_HOSTS_TABLES = """;
+    SELECT set_config(name, concat_ws(', ', setting, nullif(reset_val, '')), true)
+    FROM pg_settings WHERE name = 'search_path'
+"""
 _HAS_SCHEMA = "SELECT 1 FROM pg_namespace WHERE nspname = $1"
 _MAY_MAKE_TEMPORARY = Statement("SELECT has_database_privilege(current_database(), 'TEMP')")
 _ADVANCE_SEQUENCE = Statement(
@@ -109,11 +114,7 @@ class PostgresSession(SetSession, InspectingSession):
                     f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK}); CREATE "
                     f'SCHEMA IF NOT EXISTS "{schema}"'
                 )
-            # The host's tables stay in reach, to be referred to.
-            session.start(
-                f"SELECT set_config('search_path', '\"{schema}\", "
-                "' || current_setting('search_path'), false)"
-            )
+            session.start(f'SET search_path = "{schema}"')
         session._may_copy = session.run(session.query, _MAY_MAKE_TEMPORARY)[0][0]
         return session
 
@@ -165,7 +166,11 @@ class PostgresSession(SetSession, InspectingSession):
         ), error.diag.constraint_name or ""
 
     def transaction(self, mode: Mode) -> Frame:
-        return Frame([_BEGIN[mode].format(self._local_settings)])
+        widened = _REACH_THE_HOSTS_TABLES if self._schema and mode is Mode.SCHEMA else ""
+        return Frame([_BEGIN[mode].format(self._local_settings + widened)])
+
+    def in_transaction(self) -> bool:
+        return self.connection.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS
 
     def has_table(self, name: str) -> bool:
         return bool(self.run(self.query, _HAS_TABLE, [name, self._schema]))

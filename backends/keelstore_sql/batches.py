@@ -4,7 +4,9 @@ A server handles a statement's rows as a set. This module cuts a batch into sets
 order cannot matter, so that it still acts as its rows applied in order.
 """
 
+import os
 import selectors
+import socket
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,13 +16,24 @@ from typing import Any
 from keelstore.spi import Column, Params, in_order, plans
 from keelstore_sql.session import SqlSession
 
+#: Both drivers turn keep-alive on, but leave it at two hours. These make it about 25 seconds.
+_SILENCE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 25_000}
+
 
 class SetSession(SqlSession):
     _selector: selectors.BaseSelector | None = None
 
-    def watch(self, socket: int) -> None:
+    def watch(self, descriptor: int) -> None:
+        """Listen for the server closing the connection, and give up on a host that falls silent."""
         self._selector = selectors.DefaultSelector()
-        self._selector.register(socket, selectors.EVENT_READ)
+        self._selector.register(descriptor, selectors.EVENT_READ)
+        blocking = os.get_blocking(descriptor)
+        with socket.socket(fileno=socket.dup(descriptor)) as link:
+            if link.family in (socket.AF_INET, socket.AF_INET6):
+                for name in _SILENCE.keys() & vars(socket):
+                    link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _SILENCE[name])
+            # Wrapping it has applied the process's default timeout, if there is one.
+            link.setblocking(blocking)
 
     @abstractmethod
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:

@@ -16,6 +16,7 @@ from keelstore.spi import (
     StoreError,
     TableChange,
     TableSpec,
+    TransactionAborted,
     Unavailable,
     plans,
 )
@@ -63,7 +64,7 @@ class SqlSession(ABC):
         self.connection = connection
         #: For a host's connection, what stands in for a transaction.
         self.lent: Frame | None = None
-        self._lost = False
+        self._lost = self._exposed = False
         self.dialect = dialect
         self.broken = False
         self.locking = self._writing = False
@@ -110,6 +111,10 @@ class SqlSession(ABC):
     @abstractmethod
     def close(self) -> None:
         """Close the connection. Never raises."""
+
+    def in_transaction(self) -> bool:
+        """Whether the connection has a transaction that can still commit."""
+        return True
 
     def hung_up(self) -> bool:
         """Whether the server has closed this idle connection. Must not wait."""
@@ -182,7 +187,14 @@ class SqlSession(ABC):
     def nested(self) -> Frame:
         return Frame.savepoint(len(self.frames))
 
+    def expose(self) -> Any:
+        self._exposed = True
+        return self.connection
+
     def commit(self) -> None:
+        # A raw statement may have ended or spoilt the transaction, and COMMIT would not say.
+        if (self._exposed or self.lent) and not self.in_transaction():
+            raise TransactionAborted
         if len(self.frames) == 1 and self._writing:
             for sql in self.frames[0].commit:
                 self._commit(self.command, Statement(sql))
@@ -201,6 +213,7 @@ class SqlSession(ABC):
     def release(self) -> None:
         if self.frames:
             self._abandon()
+        self._exposed = False
         self.give_back(self)
 
     def _abandon(self) -> None:

@@ -21,6 +21,9 @@ class ApswSession(SqliteSession):
             uri, apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE | apsw.SQLITE_OPEN_URI
         )
 
+    def read_plain_rows(self) -> None:
+        self.cursor.row_trace = lambda _, row: row
+
     def define(self, name: str, function: Any) -> None:
         self.connection.create_scalar_function(name, function, 1, deterministic=True)
 

@@ -98,7 +98,10 @@ class SqliteSession(InspectingSession):
                 f"This store takes a `{cls.connection_type.__module__}` connection. "
                 "Open it with `sqlite+stdlib://` for sqlite3, or `sqlite://` for apsw."
             )
-        session = cls(connection)
+        try:
+            (session := cls(connection)).read_plain_rows()
+        except cls.errors as error:
+            raise ConfigError(f"The lent connection cannot be used: {error}") from error
         ((path, enforces, has_functions),) = session.run(session.query, _LENT_STATE)
         if not file or Path(path).resolve() != file:
             raise ConfigError("The lent connection is to another database than this store's.")
@@ -119,6 +122,10 @@ class SqliteSession(InspectingSession):
         self.define("keelstore_collation", catalog.collation)
         for kind, cls in HEX_KINDS.items():
             self.define(f"keelstore_{kind}", cls.fromhex)
+
+    @abstractmethod
+    def read_plain_rows(self) -> None:
+        """Make this session's cursor give tuples, whatever the host's others give."""
 
     def begins_by_itself(self) -> bool:
         """Whether the driver opens transactions for the host to commit."""
@@ -162,6 +169,9 @@ class SqliteSession(InspectingSession):
 
     def transaction(self, mode: Mode) -> Frame:
         return _TRANSACTIONS[mode]
+
+    def in_transaction(self) -> bool:
+        return bool(self.connection.in_transaction)
 
     def has_table(self, name: str) -> bool:
         lookup = Statement("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE")

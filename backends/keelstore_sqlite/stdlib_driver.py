@@ -15,9 +15,10 @@ class StdlibSession(SqliteSession):
     cursor: sqlite3.Cursor
     connection_type = sqlite3.Connection
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        super().__init__(connection)
+    def read_plain_rows(self) -> None:
         self.cursor.row_factory = None
+        if self.connection.text_factory is not str:
+            raise ConfigError("The lent connection needs `text_factory = str`.")
 
     def begins_by_itself(self) -> bool:
         legacy = getattr(self.connection, "autocommit", -1) == -1

@@ -2,6 +2,7 @@
 
 import argparse
 import random
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Annotated
@@ -65,6 +66,7 @@ SHAPES = {
 }
 
 
+@contextmanager
 def with_keelstore(url, shape):
     fields = {
         n: attrs.field(type=t, **({"default": AUTO} if shape.on and n == "id" else {}))
@@ -85,6 +87,7 @@ def with_keelstore(url, shape):
         store.drop_schemas()
 
 
+@contextmanager
 def with_sqlalchemy(url, shape, driver):
     peer, registry = SqlalchemyOrm(url, driver), orm.registry()
     columns = [
@@ -119,31 +122,19 @@ def with_sqlalchemy(url, shape, driver):
     peer.close()
 
 
-def measure(contender, shape):
+def measure(shape, make, write, get, scan):
     """The times to write, to get and to scan."""
-    for make, write, get, scan in contender:
-        rows = [
-            make(
-                {
-                    name: VALUES[t](n)
-                    for name, t in shape.fields.items()
-                    if not (shape.on and name == "id")
-                }
-            )
-            for n in range(shape.rows)
-        ]
-        size = shape.batch or shape.rows
-        writing, _ = timed(
-            lambda: [write(rows[at : at + size]) for at in range(0, shape.rows, size)]
-        )
-        scanning, found = timed(scan)
-        assert len(found) == shape.rows
-        keys = list(
-            map(attrgetter(*shape.key), random.Random(1).sample(found, min(500, shape.rows)))
-        )
-        del found
-        getting, got = timed(lambda: list(map(get, keys)))  # noqa: B023
-        assert list(map(attrgetter(*shape.key), got)) == keys
+    given = {name: VALUES[t] for name, t in shape.fields.items() if not (shape.on and name == "id")}
+    rows = [make({name: value(n) for name, value in given.items()}) for n in range(shape.rows)]
+    size = shape.batch or shape.rows
+    writing, _ = timed(lambda: [write(rows[at : at + size]) for at in range(0, shape.rows, size)])
+    scanning, found = timed(scan)
+    assert len(found) == shape.rows
+    keys = list(map(attrgetter(*shape.key), random.Random(1).sample(found, min(500, shape.rows))))
+    # Or the session would answer from the objects that it still has.
+    del found
+    getting, got = timed(lambda: list(map(get, keys)))
+    assert list(map(attrgetter(*shape.key), got)) == keys
     return writing, getting, scanning
 
 
@@ -156,11 +147,11 @@ def main():
             for name, shape in SHAPES.items():
                 ours, theirs = [], []
                 for _ in range(1 if shape.rows > 10_000 else 2):
-                    ours.append(measure(with_keelstore(url, shape), shape))
-                    theirs += [
-                        measure(with_sqlalchemy(url, shape, d), shape)
-                        for d in DRIVERS[url.partition(":")[0]]
-                    ]
+                    with with_keelstore(url, shape) as calls:
+                        ours.append(measure(shape, *calls))
+                    for driver in DRIVERS[url.partition(":")[0]]:
+                        with with_sqlalchemy(url, shape, driver) as calls:
+                            theirs.append(measure(shape, *calls))
                 best = [map(min, zip(*times, strict=True)) for times in (theirs, ours)]
                 line(name, *(f"{peer / own:.1f}" for peer, own in zip(*best, strict=True)))
 

@@ -16,7 +16,8 @@ TABLE = """
         id VARCHAR(36) PRIMARY KEY, started_at {time} NOT NULL, ended_at {time},
         agent VARCHAR(64) NOT NULL, job_type VARCHAR(64) NOT NULL, host VARCHAR(64) NOT NULL,
         status VARCHAR(7) NOT NULL CHECK (status IN ('running', 'success', 'failure')),
-        items BIGINT NOT NULL CHECK (items >= 0), duration_ms BIGINT NOT NULL CHECK (duration_ms >= 0),
+        items BIGINT NOT NULL CHECK (items >= 0),
+        duration_ms BIGINT NOT NULL CHECK (duration_ms >= 0),
         score DOUBLE PRECISION NOT NULL, posted BOOLEAN NOT NULL, metrics TEXT NOT NULL
     )
 """

@@ -7,6 +7,7 @@ to finish on, however many others are waiting.
 
 import asyncio
 import contextvars
+import os
 import weakref
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from keelstore.errors import LockTimeout, Unavailable, UsageError
+from keelstore.errors import LockTimeout, TransactionAborted, Unavailable, UsageError
 from keelstore.spi.backend import Mode
 from keelstore.store.blocks import Block
 from keelstore.store.config import Config
@@ -26,22 +27,30 @@ R = TypeVar("R")
 class Scheduler:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._threads = ThreadPoolExecutor(config.pool_size, "keelstore")
-        self._permits = asyncio.Semaphore(config.pool_size)
-        self._turns: weakref.WeakKeyDictionary[Block, asyncio.Semaphore] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._closing: asyncio.Task[None] | None = None
+        self._start()
+
+    def _start(self) -> None:
+        self._process = os.getpid()
+        self._threads = ThreadPoolExecutor(self._config.pool_size, "keelstore")
+        self._permits = asyncio.Semaphore(self._config.pool_size)
+        self._turns = weakref.WeakKeyDictionary[Block, asyncio.Semaphore]()
         self._endings: set[asyncio.Task[None]] = set()
-        self._closed = False
 
     async def call(self, runner: Runner, function: Callable[[], R]) -> R:
-        turn = await self._take_turn(runner)
-        # The thread cannot be cancelled, so the turn lasts until it is done.
-        return await self._in_thread(function, turn.release)
+        block, turn = await self._take_turn(runner)
+        try:
+            # The thread cannot be cancelled, so the turn lasts until it is done.
+            return await self._in_thread(function, turn.release)
+        except asyncio.CancelledError:
+            if block:
+                # The caller will never know what the call did, so it must not be kept.
+                block.fail(TransactionAborted())
+            raise
 
     @asynccontextmanager
     async def block(self, runner: Runner, mode: Mode) -> AsyncIterator[Block]:
-        turn = await self._take_turn(runner)
+        _, turn = await self._take_turn(runner)
         begun: asyncio.Future[Block] = self._in_thread(partial(runner.begin, mode))
         error = None
         try:
@@ -59,7 +68,11 @@ class Scheduler:
             ending = asyncio.create_task(self._end(runner, begun, error, turn))
             self._endings.add(ending)
             ending.add_done_callback(self._endings.discard)
-            if begun.done():
+            # A cancelled task does not wait for a call that may itself be waiting for a lock.
+            busy = not begun.done() or (
+                not begun.exception() and self._turn_in(begun.result()).locked()
+            )
+            if not (busy and isinstance(error, asyncio.CancelledError)):
                 await asyncio.shield(ending)
 
     async def _end(
@@ -86,12 +99,13 @@ class Scheduler:
     def _turn_in(self, block: Block) -> asyncio.Semaphore:
         return self._turns.get(block) or self._turns.setdefault(block, asyncio.Semaphore())
 
-    async def _take_turn(self, runner: Runner) -> asyncio.Semaphore:
+    async def _take_turn(self, runner: Runner) -> tuple[Block | None, asyncio.Semaphore]:
         config = self._config
+        if self._process != os.getpid():
+            self._start()
         while True:
-            if self._closed:
+            if (block := runner.joined()) is None and self._closing:
                 raise UsageError("This store is closed. Open it again.")
-            block = runner.joined()
             turn = self._turn_in(block) if block else self._permits
             try:
                 await _acquire(turn, config.lock_timeout if block else config.pool_timeout)
@@ -102,7 +116,7 @@ class Scheduler:
                     else Unavailable.for_pool(config.pool_size, config.pool_timeout)
                 ) from None
             if block is None or block.open:
-                return turn
+                return block, turn
             turn.release()
 
     def _in_thread(
@@ -120,6 +134,9 @@ class Scheduler:
         def work() -> None:
             try:
                 outcome: Any = future.set_result, function()
+            except StopIteration as error:
+                # A future refuses to carry this one.
+                outcome = future.set_exception, RuntimeError(f"The function raised {error!r}")
             except BaseException as error:
                 outcome = future.set_exception, error
             with suppress(RuntimeError):  # The loop has closed.
@@ -130,9 +147,10 @@ class Scheduler:
 
     async def close(self, close_store: Callable[[], None]) -> None:
         """Wait for the calls and blocks under way, then close the store and end the threads."""
-        if self._closed:
-            return
-        self._closed = True
+        self._closing = self._closing or asyncio.create_task(self._close(close_store))
+        await asyncio.shield(self._closing)
+
+    async def _close(self, close_store: Callable[[], None]) -> None:
         with suppress(TimeoutError):
             for _ in range(self._config.pool_size):
                 await _acquire(self._permits, self._config.lock_timeout)

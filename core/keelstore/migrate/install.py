@@ -118,6 +118,11 @@ class Installer:
             raise SchemaError(
                 "An upgrade stopped half-way, with other steps than these. Finish it with those."
             )
+        for placed in self._tables:
+            if not placed.table.managed and not ledger.can_see(placed.name):
+                raise SchemaError(
+                    f"The database has no `{placed.name}` to refer to. Create it first."
+                )
         if progress is None:
             self._try(plan, records)
             discard(
@@ -208,11 +213,6 @@ class Installer:
                 raise SchemaError(
                     f"The database already has a `{name}` that this schema did not create. "
                     "Set a `prefix`, or give the table another name."
-                )
-        for placed in self._tables:
-            if not placed.table.managed and not self.ledger.can_see(placed.name):
-                raise SchemaError(
-                    f"The database has no `{placed.name}` to refer to. Create it first."
                 )
         changed = {change.old.name for change in changes}
         changing = [lineage for lineage in plan.lineages.values() if lineage.old.name in changed]

@@ -25,7 +25,7 @@ class Explains(Protocol):
 
 @runtime_checkable
 class Borrows(Protocol):
-    """A backend whose sessions have their driver's `connection`, and that can use a host's."""
+    """A backend that can use a host's connection, and whose sessions `expose()` their own."""
 
     def borrow(self, connection: object) -> Session:
         """A session on the host's connection, which it never reconfigures or closes.

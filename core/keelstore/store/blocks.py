@@ -58,7 +58,7 @@ class Block:
             try:
                 return work(self.session, argument)
             except BaseException as error:
-                self._fail(error)
+                self.fail(error)
                 raise
 
     def nest(self, mode: Mode) -> "Block":
@@ -71,7 +71,7 @@ class Block:
             try:
                 self.session.begin(mode)
             except BaseException as error:
-                self.root._fail(error)
+                self.root.fail(error)
                 raise
             self.child = Block(self.session, mode, self, self._patience)
             return self.child
@@ -98,7 +98,7 @@ class Block:
         try:
             self.session.commit()
         except BaseException as error:
-            self.root._fail(error)
+            self.root.fail(error)
             raise
         self.committed = True
 
@@ -116,7 +116,7 @@ class Block:
             try:
                 self.session.rollback()
             except StoreError as error:
-                self.root._fail(error)
+                self.root.fail(error)
 
     def _await_turn(self) -> None:
         # A call from outside a nested block must not land in it, where a rollback would undo it.
@@ -128,14 +128,14 @@ class Block:
                 )
             self._child_ended = self._child_ended or threading.Condition(self.lock)
             if not self._child_ended.wait_for(lambda: self.child is None, self._patience):
-                self._fail(error := LockTimeout())
+                self.fail(error := LockTimeout())
                 raise error
         if not self.open:
             raise Ended
         if self.doom:
             raise TransactionAborted from self.doom
 
-    def _fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException) -> None:
         # After an interrupt, no one knows what the connection was doing.
         fatal = isinstance(error, FATAL) or not isinstance(error, Exception)
         block: Any = self.root if fatal else self

@@ -89,11 +89,19 @@ class Link:
             except Exception:
                 _log.exception("The plugin `%s` failed after a commit", listener.plugin_name)
 
-    def close(self) -> None:
-        def refuse() -> NoReturn:
-            raise UsageError("This store is closed. Open it again.")
+    def refuse_writes(self) -> None:
+        """Raise if the store cannot begin a transaction."""
+        if self.session is _closed:
+            _closed()
+        if self.read_only:
+            raise UsageError("This store is `read_only`. Use `snapshot`, or open it for writing.")
 
-        self.session = refuse
+    def close(self) -> None:
+        self.session = _closed
+
+
+def _closed() -> NoReturn:
+    raise UsageError("This store is closed. Open it again.")
 
 
 class Runner:
@@ -224,8 +232,8 @@ class Runner:
             block.end(GeneratorExit())
 
     def begin(self, mode: Mode, lent: Session | None = None) -> Block:
-        if self._link.read_only and mode is not Mode.SNAPSHOT:
-            raise UsageError("This store is `read_only`. Use `snapshot`, or open it for writing.")
+        if mode is not Mode.SNAPSHOT and self._link.read_only:
+            self._link.refuse_writes()
         while parent := self.joined():
             with suppress(Ended):
                 return parent.nest(mode)

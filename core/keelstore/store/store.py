@@ -161,6 +161,7 @@ class Store:
     def using(self, connection: object) -> AbstractContextManager["Store"]:
         """A block on the host's driver connection, which commits or rolls back with the host."""
         self._refuse_in_a_block("using")
+        self._shared.link.refuse_writes()
         if not isinstance(backend := self._shared.backend, Borrows):
             raise UsageError("This backend has no driver connections, so it cannot use the host's.")
         return self._block(Mode.WRITE, backend.borrow(connection))
@@ -173,7 +174,7 @@ class Store:
             raise UsageError(
                 "Only a block on a SQL backend has a `connection`. Open a transaction."
             )
-        return block.session.connection  # type: ignore[attr-defined]
+        return block.session.expose()  # type: ignore[attr-defined]
 
     @contextmanager
     def _block(self, mode: Mode, lent: Session | None = None) -> Iterator["Store"]:
