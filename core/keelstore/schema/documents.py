@@ -2,7 +2,7 @@
 
 import reprlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cache
@@ -34,6 +34,11 @@ _PLAIN: dict[Any, type] = {
 }
 
 
+def _ordered(items: Iterable[Any]) -> list[Any]:
+    # So that equal sets have one text, whatever the process and the order of insertion.
+    return sorted(items, key=repr)
+
+
 @cache
 def _converter() -> "cattrs.Converter":
     # Imported late: most programs never need it, and it is slow to load.
@@ -41,7 +46,7 @@ def _converter() -> "cattrs.Converter":
     from cattrs.strategies import configure_union_passthrough
 
     converter = cattrs.Converter(
-        unstruct_collection_overrides={set: list, frozenset: list, tuple: list}
+        unstruct_collection_overrides={set: _ordered, frozenset: _ordered, tuple: list}
     )
     configure_union_passthrough(str | bool | int | float | None, converter)
     for scalar in (str, int, float, bool, bytes, UUID, date, Decimal):

@@ -1,0 +1,45 @@
+"""`keelstore export`."""
+
+import sys
+from typing import Any
+
+import click
+
+import keelstore
+from keelstore import Config
+from keelstore.cli.data_options import encoding_option, with_filters
+from keelstore.cli.options import with_config
+from keelstore.cli.streams import data_output, progress_line, tell
+
+
+@click.command(epilog="Example: keelstore export runs --since 30d -o runs.csv.gz")
+@click.argument("table")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    default="-",
+    help="Gzipped if it ends in .gz.  [default: standard output]",
+)
+@click.option(
+    "--format",
+    type=click.Choice(["jsonl", "json", "csv"]),
+    help="[default: by the file's name, or else jsonl]",
+)
+@encoding_option
+@with_filters
+@with_config
+def export(config: Config, table: str, output: str, filters: dict[str, Any], **how: Any) -> None:
+    """Write a table as JSON Lines, JSON or CSV."""
+    from keelstore import transfer
+
+    to_file = output != "-"
+    with (
+        keelstore.open(config, read_only=True) as store,
+        progress_line(to_file or not sys.stdout.isatty()) as progress,
+    ):
+        query = transfer.select(store, table, **filters)
+        file = output if to_file else data_output()
+        count = transfer.export(store, table, file, query, progress=progress, **how)
+    if to_file:
+        tell(f"Wrote {count} rows to {output}.")

@@ -1,0 +1,72 @@
+"""`keelstore import`."""
+
+from typing import Any
+
+import click
+
+import keelstore
+from keelstore import Config, Plugins
+from keelstore.cli import data_options
+from keelstore.cli.options import with_config
+from keelstore.cli.streams import progress_line, tell, tell_all
+
+
+def _delimiter(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    character = "\t" if text in ("tab", "\\t") else text
+    if character is not None and (len(character) != 1 or character in '"\r\n'):
+        raise click.BadParameter("give one character other than a quote, or `tab`.")
+    return character
+
+
+@click.command("import", epilog="Example: keelstore import runs runs.csv --rejects bad.csv")
+@click.argument("table")
+@data_options.files_argument
+@click.option("--upsert", is_flag=True, help="Overwrite stored rows, instead of skipping them.")
+@data_options.fields_option("--on", help="The unique fields that match rows.  [default: the key]")
+@data_options.rejects_option
+@click.option("--ignore-unknown", is_flag=True, help="Leave out columns that the table lacks.")
+@click.option("--format", type=click.Choice(["jsonl", "json", "csv"]), help="[default: by content]")
+@data_options.encoding_option
+@click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="[default: by the header]")
+@click.option("--decimal-mark", type=click.Choice([".", ","]), help="What 1,234 and 1.234 mean.")
+@click.option(
+    "--date-format", "date_formats", metavar="FORMAT", multiple=True, help="Such as %d/%m/%Y."
+)
+@data_options.timezone_option
+@with_config
+def import_(
+    config: Config,
+    table: str,
+    files: list[Any],
+    upsert: bool,
+    on: list[str],
+    rejects: str | None,
+    **reading: Any,
+) -> None:
+    """Add rows from JSON Lines, JSON or CSV files.
+
+    Files may be gzipped, and - is standard input. Rows that are stored already are skipped.
+    A bad row stops the import, and nothing is written.
+    """
+    from keelstore import transfer
+
+    # First, so that a misspelt name leaves no new database.
+    transfer.find_table(map(Plugins().schema, config.schemas), table)
+    with keelstore.open(config) as store, progress_line() as progress:
+        try:
+            done = transfer.import_files(
+                store,
+                table,
+                files,
+                transfer.Reading(**reading),
+                upsert=upsert,
+                on=on,
+                rejects=rejects,
+                refused=tell if rejects else None,
+                progress=progress,
+            )
+        except transfer.TransferError as error:
+            raise transfer.TransferError(f"{error} Nothing was written.") from error
+    tell_all(done.notes)
+    fate = "overwritten" if upsert else "skipped"
+    click.echo(f"{done.new} new, {done.duplicate} duplicate ({fate}), {done.refused} refused")

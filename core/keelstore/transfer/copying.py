@@ -1,0 +1,148 @@
+"""Copying a database to another, and proving that the two agree."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from datetime import tzinfo
+
+import attrs
+
+import keelstore
+from keelstore import Config, Plugins, Schema, Store
+from keelstore.transfer.digests import Digest
+from keelstore.transfer.errors import TransferError
+from keelstore.transfer.exporting import batched
+from keelstore.transfer.loading import Row
+from keelstore.transfer.matching import match_tables, recorded_schemas
+from keelstore.transfer.sources import OwnTable, Source, place_of
+from keelstore.transfer.tables import Progress
+from keelstore.transfer.trees import ParentsFirst
+from keelstore.transfer.writing import bad_row, write_sound
+
+
+@attrs.frozen
+class CopiedTable:
+    table: str
+    rows: int
+    digest: str
+    #: False if the target already held exactly these rows.
+    written: bool
+
+
+@attrs.frozen
+class Copied:
+    tables: list[CopiedTable]
+    #: Whatever was left behind, assumed or mended.
+    notes: set[str]
+
+
+def copy(
+    source: Store | Config | str,
+    target: Store | Config | str,
+    schemas: Iterable[Schema | str] = (),
+    *,
+    timezone: tzinfo | None = None,
+    leave_behind: bool = False,
+    progress: Progress | None = None,
+) -> Copied:
+    """Copy a snapshot of the source in one transaction, then read it back and compare.
+
+    Without `schemas`, those of the target are copied, or else those of the source.
+    """
+    with ExitStack() as stack:
+        wanted = schemas or _schemas_of(target) or _schemas_of(source)
+        if not isinstance(source, Store):
+            source = stack.enter_context(keelstore.open(source, schemas=(), read_only=True))
+        chosen = list(map(Plugins().schema, wanted))
+        recorded = recorded_schemas(source, chosen)
+        chosen = chosen or list(map(Plugins().schema, recorded))
+        if not chosen:
+            raise TransferError("keelstore did not make the source. Name a `--schema` for it.")
+        # The source has these already, so opening them writes nothing.
+        own = [schema for schema in chosen if schema.full_name in recorded]
+        source = source.with_schemas(*own, migrate=False)
+        job = _Copy(progress or (lambda *_: None))
+        tables, left = match_tables(source, chosen, timezone, job.notes)
+        if left and not leave_behind:
+            raise TransferError(
+                f"These tables and columns of the source would not be copied: {', '.join(left)}. "
+                "Add a `--schema` that has them, or pass `--leave-behind`."
+            )
+        if left:
+            job.notes.add(f"Left behind: {', '.join(left)}.")
+        # Only now, so that a copy that is refused leaves no new database.
+        if not isinstance(target, Store):
+            target = stack.enter_context(keelstore.open(target, schemas=chosen))
+        return Copied(job.run(source, target, tables), job.notes)
+
+
+def _schemas_of(database: Store | Config | str) -> Sequence[Schema | str]:
+    return () if isinstance(database, str) else database.schemas
+
+
+@attrs.frozen
+class _Copy:
+    progress: Progress
+    notes: set[str] = attrs.Factory(set)
+
+    def run(self, source: Store, target: Store, tables: Sequence[Source]) -> list[CopiedTable]:
+        filled = [t for t in tables if target.repo(t.table.entity).where().exists()]
+        with source.snapshot():
+            with target.snapshot() as view:
+                digests = {t.name: self._require_same(t, view) for t in filled}
+            with target.transaction() as tx:
+                digests |= {t.name: self._write(t, tx) for t in tables if t not in filled}
+        with target.snapshot() as view:
+            for table in (t for t in tables if t not in filled):
+                if (found := self._read_back(table, view)) != (sent := digests[table.name]):
+                    raise TransferError(
+                        f"The copy of `{table.name}` differs: the source has {sent.rows:,} rows "
+                        f"with the digest {sent}, and the target {found.rows:,} with {found}. "
+                        "Stop whatever else writes to the target, empty it, and copy again."
+                    )
+        return [
+            CopiedTable(t.table.name, digests[t.name].rows, str(digests[t.name]), t not in filled)
+            for t in tables
+        ]
+
+    def _require_same(self, source: Source, view: Store) -> Digest:
+        digest = Digest(source.table, source.fields)
+        for _ in self._read(source, view, digest):
+            pass
+        if digest != self._read_back(source, view):
+            raise TransferError(
+                f"The target's `{source.table.name}` holds other rows than the source's, so "
+                "nothing was copied. Copy to an empty database, or merge with `keelstore import`."
+            )
+        return digest
+
+    def _read(self, source: Source, target: Store, digest: Digest) -> Iterator[list[Row]]:
+        for rows in source.batches(target):
+            yield rows
+            # After the write, which names a bad row better than the digest could.
+            digest.add([row[0] for row in rows], stored=type(source) is OwnTable)
+            self.progress(source.name, digest.rows)
+
+    def _write(self, source: Source, tx: Store) -> Digest:
+        table, digest = source.table, Digest(source.table, source.fields)
+        repository, tree = tx.repo(table.entity), ParentsFirst(tx, table)
+
+        def add(rows: Sequence[Row]) -> None:
+            repository.add_many([row[0] for row in rows])
+
+        def apply(write: Callable[[Sequence[Row]], None], rows: list[Row]) -> None:
+            for error, key, _ in write_sound(tx, write, rows):
+                raise bad_row(source.name, table, error, place_of(table, key))
+
+        for rows in self._read(source, tx, digest):
+            apply(add, tree.ready(rows))
+        # Rows in a circle go in without their references, which follow.
+        apply(add, tree.unlinked(circle := tree.rest()))
+        apply(tree.link, circle)
+        return digest
+
+    def _read_back(self, source: Source, view: Store) -> Digest:
+        table, digest = source.table, Digest(source.table, source.fields)
+        for entities in batched(view.repo(table.entity).where().stream()):
+            digest.add(entities, stored=True)
+            self.progress(f"{table.name} (verifying)", digest.rows)
+        return digest

@@ -1,0 +1,40 @@
+"""A digest of a table's content, whatever the order of its rows."""
+
+from collections.abc import Collection
+from hashlib import blake2b
+from typing import Any
+
+import attrs
+import msgspec
+
+from keelstore import Table
+from keelstore.transfer.exporting import each, for_json
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+_BYTES = 16
+#: Kinds in which equal values can be spelt in several ways: 1.5 and 1.50, or two zones.
+_MANY_SPELLINGS = ("float", "decimal", "datetime")
+
+
+@attrs.define
+class Digest:
+    """The sum of the rows' hashes. Another program's table need not sort as keelstore's does."""
+
+    table: Table
+    fields: Collection[str]
+    rows: int = 0
+    total: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.total % 256**_BYTES:0{2 * _BYTES}x}"
+
+    def add(self, entities: list[Any], *, stored: bool) -> None:
+        """`stored` says that keelstore read the entities, which gives each value one spelling."""
+        columns = []
+        for name in self.fields:
+            field, values = self.table.fields[name], for_json(self.table, name, entities)
+            loose = not stored and field.column.kind in _MANY_SPELLINGS
+            columns.append(each(field.operand, values) if loose else values)
+        lines = _encode_lines(zip(*columns, strict=True)).splitlines()
+        self.rows += len(entities)
+        self.total += sum([int.from_bytes(blake2b(n, digest_size=_BYTES).digest()) for n in lines])

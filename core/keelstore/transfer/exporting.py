@@ -1,0 +1,123 @@
+"""Exporting a table, or part of one."""
+
+import csv
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from operator import attrgetter
+from typing import IO, Any
+
+import msgspec
+
+from keelstore import Query, Store, Table
+from keelstore.transfer import files
+from keelstore.transfer.cells import to_cell
+from keelstore.transfer.errors import TransferError
+from keelstore.transfer.tables import Names, Progress, find_table
+
+_encoder = msgspec.json.Encoder()
+#: Documents with these annotations hold only JSON's own types, and so need no cattrs.
+_PLAIN = (Any, dict, list, dict[str, Any], list[Any])
+
+
+def export(
+    store: Store,
+    table: str | type[Any],
+    file: files.File,
+    query: Query[Any] | None = None,
+    *,
+    format: str | None = None,
+    fields: Sequence[str] = (),
+    encoding: str = "utf-8",
+    progress: Progress | None = None,
+) -> int:
+    """Write a snapshot of a table, or of a `query` on it, and return the number of rows.
+
+    The format is `jsonl`, `json` or `csv`. By default the file's name decides, or else it is
+    `jsonl`. A name that ends in `.gz` is compressed.
+    """
+    found = find_table(store.schemas, table)
+    names = _field_names(found, fields)
+    format = format or files.format_by_name(files.name_of(file)) or "jsonl"
+    if format not in _WRITERS:
+        raise TransferError(f"`{format}` is not a format. Choose from: {', '.join(_WRITERS)}.")
+    query = store.repo(found.entity).where() if query is None else query
+    count = 0
+
+    def batches() -> Iterator[list[Any]]:
+        nonlocal count
+        for batch in batched(query.stream()):
+            yield batch
+            count += len(batch)
+            if progress:
+                progress(found.name, count)
+
+    with store.snapshot(), files.created(file, encoding) as text:
+        _WRITERS[format](text, found, names, batches())
+    return count
+
+
+def as_table(
+    store: Store, table: str | type[Any], entities: Sequence[Any], fields: Sequence[str] = ()
+) -> dict[str, list[str | None]]:
+    """Entities as a column of text for each field, for showing to people."""
+    found = find_table(store.schemas, table)
+    return {name: _as_texts(found, name, entities) for name in _field_names(found, fields)}
+
+
+def _field_names(table: Table, wanted: Iterable[str]) -> list[str]:
+    names = Names(table)
+    return list(dict.fromkeys(names[name] for name in wanted)) or list(table.fields)
+
+
+def batched(entities: Iterator[Any], size: int = 1_000) -> Iterator[list[Any]]:
+    return iter(lambda: list(islice(entities, size)), [])
+
+
+def for_json(table: Table, name: str, entities: Iterable[Any]) -> list[Any]:
+    """One field's values, as msgspec can encode them."""
+    field, values = table.fields[name], list(map(attrgetter(name), entities))
+    if field.column.kind == "json" and field.hint not in _PLAIN:
+        return each(lambda value: msgspec.Raw(field.operand(value)), values)
+    return values
+
+
+def _as_texts(table: Table, name: str, entities: Iterable[Any]) -> list[str | None]:
+    """One field's values, spelt as in JSON but without its quotes."""
+    values = for_json(table, name, entities)
+    if table.fields[name].column.kind not in ("json", "bool"):
+        return each(str, msgspec.to_builtins(values))
+    return each(lambda value: _encoder.encode(value).decode(), values)
+
+
+def each(function: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
+    return [None if value is None else function(value) for value in values]
+
+
+def _lines(table: Table, names: list[str], entities: list[Any]) -> str:
+    rows = zip(*(for_json(table, name, entities) for name in names), strict=True)
+    return _encoder.encode_lines([dict(zip(names, row, strict=True)) for row in rows]).decode()
+
+
+def _jsonl(text: IO[str], table: Table, names: list[str], batches: Iterable[list[Any]]) -> None:
+    text.writelines(_lines(table, names, batch) for batch in batches)
+
+
+def _json(text: IO[str], table: Table, names: list[str], batches: Iterable[list[Any]]) -> None:
+    text.write("[")
+    for number, batch in enumerate(batches):
+        text.write(",\n" if number else "\n")
+        text.write(_lines(table, names, batch)[:-1].replace("\n", ",\n"))
+    text.write("\n]\n")
+
+
+def _csv(text: IO[str], table: Table, names: list[str], batches: Iterable[list[Any]]) -> None:
+    writer = csv.writer(text)
+    writer.writerow(names)
+    free = {name for name in names if table.fields[name].column.kind in ("text", "bytes")}
+    for batch in batches:
+        columns = {name: _as_texts(table, name, batch) for name in names}
+        columns |= {name: each(to_cell, columns[name]) for name in free}
+        writer.writerows(zip(*columns.values(), strict=True))
+
+
+_WRITERS = {"jsonl": _jsonl, "json": _json, "csv": _csv}

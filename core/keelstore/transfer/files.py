@@ -1,0 +1,142 @@
+"""Opening files and streams as text, through gzip where they have it."""
+
+import gzip
+import io
+import os
+import secrets
+import shutil
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+from keelstore.transfer.errors import BadRow, TransferError
+
+#: A path, or a binary stream that the caller closes.
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+
+#: A row holds 7 MB, and JSON may spend six characters on a byte.
+LONGEST_ROW = 43_000_000
+TOO_LONG = "This row is far longer than the 7 MB that a row holds. Check its quotes and line ends."
+#: A batch of rows ends after this many, or after this many characters.
+BATCH_ROWS, BATCH_CHARACTERS = 2_000, 2_000_000
+_HEAD = 65_536
+_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "csv"}
+
+
+def listed(files: File | Iterable[File]) -> list[File]:
+    is_one = isinstance(files, str | os.PathLike) or hasattr(files, "read")
+    return [files] if is_one else list(files)  # type: ignore[list-item, arg-type]
+
+
+def name_of(file: File) -> str:
+    return (
+        os.fspath(file)
+        if isinstance(file, str | os.PathLike)
+        else str(getattr(file, "name", "<stream>"))
+    )
+
+
+def format_by_name(name: str) -> str | None:
+    return _FORMATS.get(Path(name.lower().removesuffix(".gz")).suffix)
+
+
+class Input:
+    """A text, with its start at hand for telling what it holds."""
+
+    def __init__(self, name: str, stream: IO[str]) -> None:
+        self.name = name
+        self.stream = stream
+        self.head = stream.read(_HEAD).removeprefix("\N{BYTE ORDER MARK}")
+        #: How many characters `lines` has given.
+        self.consumed = 0
+
+    def lines(self) -> Iterator[str]:
+        read = partial(self.stream.readline, LONGEST_ROW)
+        start = io.StringIO(self.head, newline="").readlines()
+        if start:
+            start[-1:] = filter(None, _rejoined(start[-1], read()))
+        for number, line in enumerate(chain(start, iter(read, "")), 1):
+            if (size := len(line)) >= LONGEST_ROW:
+                raise BadRow(self.name, number, None, TOO_LONG)
+            self.consumed += size
+            yield line
+
+
+def _rejoined(last: str, following: str) -> list[str]:
+    """The head's last line and the next read, which are one line if the head ended within it."""
+    is_whole = last.endswith("\n") or (last.endswith("\r") and following != "\n")
+    return [last, following] if is_whole else [last + following]
+
+
+@contextmanager
+def opened(file: File, encoding: str, errors: str = "strict") -> Iterator[Input]:
+    name = name_of(file)
+    with _explained("read", name, encoding), ExitStack() as stack:
+        binary: Any
+        if isinstance(file, str | os.PathLike):
+            binary = stack.enter_context(Path(file).open("rb"))
+        else:
+            binary = io.BufferedReader(file)
+            stack.callback(binary.detach)
+        if binary.peek(1).startswith(b"\x1f"):
+            binary = stack.enter_context(gzip.open(binary))
+        text = io.TextIOWrapper(binary, encoding, errors, newline="")
+        stack.callback(text.detach)
+        yield Input(name, text)
+
+
+@contextmanager
+def created(file: File, encoding: str, errors: str = "strict") -> Iterator[IO[str]]:
+    name = name_of(file)
+    with _explained("write", name, encoding), ExitStack() as stack:
+        binary: Any = file
+        if isinstance(file, str | os.PathLike):
+            binary = stack.enter_context(_replacing(Path(file)))
+            if name.lower().endswith(".gz"):
+                binary = stack.enter_context(gzip.GzipFile(name, "wb", 6, binary))
+        text = io.TextIOWrapper(binary, encoding, errors, newline="")
+        stack.callback(text.detach)
+        yield text
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Writes beside a file and then takes its place, so that a failure leaves it as it was."""
+    if path.exists() and not path.is_file():
+        with path.open("wb") as device:
+            yield device
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with draft.open("xb") as stream:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield stream
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _explained(verb: str, name: str, encoding: str) -> Iterator[None]:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise TransferError(f"`{encoding}` is not an encoding. Try cp1252 or utf-16.") from None
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except UnicodeError as error:
+        raise TransferError(
+            f"Cannot {verb} {name} as {encoding.upper()} text. "
+            "Pass `--encoding`, such as cp1252, utf-16 or utf-8."
+        ) from error
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise TransferError(f"Cannot {verb} {name}: {cause}.") from error

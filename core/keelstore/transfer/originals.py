@@ -1,0 +1,36 @@
+"""What an entity's author knows of the table that another program kept for it."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from datetime import UTC, tzinfo
+from typing import Any
+
+import attrs
+
+from keelstore import Store, Table
+
+
+@attrs.frozen(kw_only=True)
+class Original:
+    """An entity class names one as `__original__ = "module:attribute"`, for `copy` to import."""
+
+    #: The zone of its times that name none.
+    timezone: tzinfo | None = None
+    #: By field, a function that returns a raw value itself, or a stand-in that can be converted.
+    repairs: Mapping[str, Callable[[Any], Any]] = attrs.Factory(dict)
+    #: `mend(target, entities, notes)` gives the entities to store, and notes what it changed.
+    mend: Callable[[Store, list[Any], set[str]], list[Any]] | None = None
+
+    def repaired(self, field: str, value: Any, notes: set[str]) -> Any:
+        if value is not None and (stand_in := self.repairs[field](value)) is not value:
+            notes.add(f"Some values of `{field}` did not fit its type, and were repaired.")
+            return stand_in
+        return value
+
+
+IN_UTC = Original(timezone=UTC)
+
+
+def original_of(table: Table) -> Original:
+    name = getattr(table.entity, "__original__", None)
+    return pkgutil.resolve_name(name) if name else Original()

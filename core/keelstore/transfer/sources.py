@@ -1,0 +1,119 @@
+"""The tables that a copy reads: keelstore's own, or another program's."""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import tzinfo
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import attrs
+
+from keelstore import Store, Table
+from keelstore.transfer.errors import TransferError
+from keelstore.transfer.exporting import batched
+from keelstore.transfer.loading import Batch, Loader, Row, required
+from keelstore.transfer.originals import original_of
+from keelstore.transfer.spellings import Reading
+from keelstore.transfer.tables import Names
+from keelstore.transfer.values import Medium
+from keelstore.transfer.writing import bad_row
+
+_BATCH_ROWS = 5_000
+
+
+@attrs.frozen
+class OwnTable:
+    """A table that keelstore made."""
+
+    table: Table
+    name: str
+    store: Store
+    left_behind: Sequence[str] = ()
+
+    @property
+    def fields(self) -> Collection[str]:
+        return self.table.fields
+
+    def batches(self, target: Store) -> Iterator[list[Row]]:
+        for entities in batched(self.store.repo(self.table.entity).where().stream(), _BATCH_ROWS):
+            yield as_rows(self.table, entities)
+
+
+class ForeignTable:
+    """A table that another program made, whose columns match fields by name."""
+
+    def __init__(
+        self, table: Table, name: str, store: Store, timezone: tzinfo | None, notes: set[str]
+    ) -> None:
+        self.table = table
+        self.name = name
+        self._store = store
+        self._notes = notes
+        self._original = original_of(table)
+        reading = Reading(timezone=self._original.timezone or timezone)
+        self._loader = Loader(table, reading, Medium.DATABASE, notes)
+        live, names = store.live_tables()[name], Names(table)
+        #: The source's columns, by field. Of two for one field, the one spelt exactly wins.
+        self._columns = {
+            field: column.name
+            for column in sorted(live.columns, key=lambda c: c.name in table.fields)
+            if (field := names.get(column.name))
+        }
+        #: The fields that the source has values for.
+        self.fields = [field for field in table.fields if field in self._columns]
+        taken = self._columns.values()
+        self.left_behind = [f"{name}.{c.name}" for c in live.columns if c.name not in taken]
+        for field in required(table):
+            if field not in self._columns:
+                raise TransferError(f"`{field}` is required, and the source's `{name}` lacks it.")
+        if lacking := [field for field in table.fields if field not in self._columns]:
+            notes.add(f"`{name}` has no {', '.join(lacking)}, so defaults were used.")
+
+    def batches(self, target: Store) -> Iterator[list[Row]]:
+        done = 0
+        for raw in self._store.read_live(self.name, list(self._columns.values())):
+            columns: dict[str, Sequence[Any]] = dict(
+                zip(self._columns, zip(*raw, strict=True), strict=False)
+            )
+            numbers = range(done + 1, (done := done + len(raw)) + 1)
+            self._settle_auto(columns, numbers, target)
+            for name in self._original.repairs.keys() & columns.keys():
+                columns[name] = [
+                    self._original.repaired(name, v, self._notes) for v in columns[name]
+                ]
+            rows, bad = self._loader.load(Batch(numbers, raw, columns))
+            if bad:
+                error, number, _ = min(bad, key=lambda row: row[1])
+                key = [columns[n][numbers.index(number)] for n in self.table.key if n in columns]
+                place = place_of(self.table, key) if len(key) == len(self.table.key) else None
+                raise bad_row(self.name, self.table, error, place or f"row {number}")
+            entities = [row[0] for row in rows]
+            if mend := self._original.mend:
+                entities = mend(target, entities, self._notes)
+            yield as_rows(self.table, entities)
+
+    def _settle_auto(
+        self, columns: dict[str, Sequence[Any]], numbers: range, target: Store
+    ) -> None:
+        """Fill in what the target would, because the digest must know the value."""
+        for name, field in self.table.fields.items():
+            if field.column.generated:
+                if None in columns.setdefault(name, numbers):
+                    raise TransferError(f"A row of the source's `{self.name}` has no `{name}`.")
+            elif field.column.auto and not field.column.nullable and None in columns.get(name, ()):
+                now = target.now()
+                columns[name] = [now if value is None else value for value in columns[name]]
+                self._notes.add(f"Nulls in `{self.name}.{name}` became the time of the copy.")
+
+
+Source: TypeAlias = OwnTable | ForeignTable
+
+
+def as_rows(table: Table, entities: list[Any]) -> list[Row]:
+    """Rows whose place is their key."""
+    return list(zip(entities, map(attrgetter(*table.key), entities), repeat(None)))
+
+
+def place_of(table: Table, key: Any) -> str:
+    parts = key if isinstance(key, tuple | list) else [key]
+    return ", ".join(f"{name} {part}" for name, part in zip(table.key, parts, strict=True))

@@ -1,0 +1,1 @@
+"""Import, export, query and copy."""

@@ -1,0 +1,97 @@
+"""Copying between databases that keelstore made."""
+
+import pytest
+
+import keelstore
+from keelstore import Schema, SchemaVersionMismatch, transfer
+from keelstore.transfer import TransferError
+from keelstore_conformance.tables import Sample
+from transfer.shop import TABLES, Node, Order, Parcel, contents, samples, shop
+
+
+def fill(store):
+    store.repo(Order).add_many(Order(id=n, customer=f"c{n}") for n in (3, 40))
+    store.repo(Parcel).add(Parcel(id=7, order_id=40, code="A"))
+    store.repo(Sample).add_many(samples())
+    nodes = store.repo(Node)
+    nodes.add_many([Node(5), Node(4), Node(3, 5), Node(2, 3, twin=4), Node(1, 2), Node(6, 6)])
+    # A circle, which no order of inserts can make.
+    nodes.update(4, parent=1)
+    return store
+
+
+def test_every_row_goes_to_a_backend_and_back(local, store, fresh):
+    there = transfer.copy(fill(local), store)
+    back = transfer.copy(store, home := fresh("memory://", shop), leave_behind=True)
+    assert contents(store) == contents(home) == contents(local)
+    assert there.tables == back.tables
+    assert {t.table: t.rows for t in there.tables}["samples"] == len(samples())
+    assert store.repo(Order).add(Order(customer="next")).id > 40
+
+
+def test_an_interrupted_copy_leaves_nothing_and_can_be_run_again(local, store):
+    def interrupt(table, rows):
+        if table == "parcels":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        transfer.copy(fill(local), store, progress=interrupt)
+    assert not any(contents(store).values())
+    assert all(table.written for table in transfer.copy(local, store).tables)
+    assert not any(table.written for table in transfer.copy(local, store).tables)
+    assert contents(store) == contents(local)
+
+
+def test_a_target_with_other_rows_is_refused_and_left_alone(local, fresh):
+    target = fresh("memory://", shop)
+    target.repo(Order).add_many([Order(id=3, customer="c3"), Order(id=40, customer="C40")])
+    before = contents(target)
+    with pytest.raises(TransferError, match="`orders` holds other rows"):
+        transfer.copy(fill(local), target)
+    assert contents(target) == before
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda rows: rows.delete(7), lambda rows: rows.update(7, class_="")]
+)
+def test_a_target_that_differs_fails_the_copy(local, damage):
+    class Meddler:
+        @keelstore.hookimpl
+        def keelstore_committed(self, tables):
+            if "orders" in tables:
+                damage(target.repo(Parcel))
+
+    with (
+        keelstore.open("memory://", schemas=[shop], plugins=[Meddler()]) as target,
+        pytest.raises(TransferError, match="`parcels` differs"),
+    ):
+        transfer.copy(fill(local), target)
+
+
+@pytest.mark.backends("sqlite-wal", "postgres", "mariadb", "mysql")
+def test_the_copy_is_of_one_moment(store, local):
+    def write_meanwhile(table, rows):
+        if table.endswith("orders"):
+            with keelstore.open(store.config) as other:
+                order = other.repo(Order).add(Order(customer="late"))
+                other.repo(Parcel).add(Parcel(order_id=order.id, code="late"))
+
+    before = contents(fill(store))
+    transfer.copy(store, local, leave_behind=True, progress=write_meanwhile)
+    assert contents(local) == before != contents(store)
+
+
+def test_the_source_is_only_read_and_a_refusal_makes_no_target(tmp_path):
+    source, target = (f"sqlite:///{tmp_path}/{name}.db" for name in ("source", "target"))
+    with pytest.raises(keelstore.Unavailable):
+        transfer.copy(source, target, [shop])
+    assert not list(tmp_path.iterdir())
+    with keelstore.open(source, schemas=[shop]) as store:
+        fill(store)
+    before = (tmp_path / "source.db").read_bytes()
+    with pytest.raises(SchemaVersionMismatch):
+        newer = Schema("shop", version=2, tables=TABLES)
+        transfer.copy(keelstore.Config(url=source, migrate=True), target, [newer])
+    assert not (tmp_path / "target.db").exists()
+    transfer.copy(source, target, [shop])
+    assert (tmp_path / "source.db").read_bytes() == before
