@@ -95,3 +95,9 @@ def test_the_source_is_only_read_and_a_refusal_makes_no_target(tmp_path):
     assert not (tmp_path / "target.db").exists()
     transfer.copy(source, target, [shop])
     assert (tmp_path / "source.db").read_bytes() == before
+
+
+def test_a_table_of_another_schema_is_never_read_as_a_foreign_one(local, fresh):
+    renamed = Schema("renamed", version=1, tables=TABLES)
+    with pytest.raises(TransferError, match="for the schema `shop`"):
+        transfer.copy(fill(local), fresh("memory://", renamed))

@@ -131,7 +131,7 @@ def test_a_point_may_group_thousands_in_a_file_that_may_have_decimal_commas(orde
         '"items":1.5',
         '"placed_at":1930000000',
         '"paid":0.5',
-        '"price":12345678.100000001e7',
+        '"items":1000000000000000.01',
         '"weight":9007199254740993',
         '"ID":1,"id":2',
     ],

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
+_NARROWEST_COLUMN = 8
+
 format_option = click.option(
     "--format", "format_", type=click.Choice(["table", "json"]), default="table", show_default=True
 )
@@ -29,8 +31,8 @@ def show(header: Sequence[str], rows: Iterable[Sequence[object]], format_: str =
     for row in rows:
         table.add_row(*("" if value is None else printable(str(value)) for value in row))
     console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        # One line for each row, whatever reads it.
+    if not console.is_terminal or len(header) * _NARROWEST_COLUMN > console.width:
+        # One line for each row, whatever reads it, and no columns too narrow to read.
         console.width = 1_000_000
     console.print(table)
 

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from datetime import tzinfo
 from graphlib import TopologicalSorter
+from itertools import chain
+
+import msgspec
 
 from keelstore import Schema, Store, UsageError
 from keelstore.transfer.errors import TransferError
@@ -30,6 +33,18 @@ def recorded_schemas(source: Store, wanted: Sequence[Schema]) -> list[str]:
     return sorted({name for batch in source.read_live(ledger, ["name"]) for (name,) in batch})
 
 
+def _refuse_if_recorded(source: Store, live: Sequence[str], table: str) -> None:
+    """Stored forms are not plain values: read as another program's, 1.50 could become 150."""
+    for ledger in (name for name in live if name.endswith(_LEDGER)):
+        for schema, shape in [*chain.from_iterable(source.read_live(ledger, ["name", "shape"]))]:
+            tables = msgspec.json.decode(shape) if isinstance(shape, str) else shape
+            if any(recorded["name"] == table for recorded in tables):
+                raise TransferError(
+                    f"keelstore made the source's `{table}`, for the schema `{schema}` in "
+                    f"`{ledger}`. Copy it with that schema and prefix."
+                )
+
+
 def match_tables(
     source: Store, schemas: Sequence[Schema], timezone: tzinfo | None, notes: set[str]
 ) -> tuple[list[Source], list[str]]:
@@ -44,6 +59,7 @@ def match_tables(
         if table.entity in own:
             found[table.entity] = OwnTable(table, name, source)
         elif len(alike) == 1:
+            _refuse_if_recorded(source, live, alike[0])
             found[table.entity] = ForeignTable(table, alike[0], source, timezone, notes)
         else:
             notes.add(f"The source has no table `{name}`.")

@@ -118,10 +118,9 @@ class Converter:
         if type(value) is not float:
             text = _spelling(value, "a number")
             return spellings.number(text, self._reading.decimal_mark, self._trust_point)
-        number = Decimal(repr(value))
-        if len(repr(value).partition("e")[0].replace(".", "").strip("-0")) > sys.float_info.dig:
-            raise Unreadable("is a float, which may have lost digits. Write it as text")
-        return number
+        if abs(value) >= 10 ** (sys.float_info.dig - self._field.column.scale):
+            raise Unreadable("is so large a float that it may have lost digits. Write it as text")
+        return Decimal(repr(value))
 
     def _int(self, value: Any) -> int:
         number = self._number(value)

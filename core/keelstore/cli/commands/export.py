@@ -34,12 +34,12 @@ def export(config: Config, table: str, output: str, filters: dict[str, Any], **h
     from keelstore import transfer
 
     to_file = output != "-"
+    file = output if to_file else data_output()
     with (
         keelstore.open(config, read_only=True) as store,
         progress_line(to_file or not sys.stdout.isatty()) as progress,
     ):
         query = transfer.select(store, table, **filters)
-        file = output if to_file else data_output()
         count = transfer.export(store, table, file, query, progress=progress, **how)
     if to_file:
         tell(f"Wrote {count} rows to {output}.")
