@@ -133,7 +133,12 @@ class _Copy:
             for error, key, _ in write_sound(tx, write, rows):
                 raise bad_row(source.name, table, error, place_of(table, key))
 
-        for rows in self._read(source, tx, digest):
+        batches = self._read(source, tx, digest)
+        if type(source) is OwnTable and not tree.links:
+            # These rows have met the same constraints already, so none need be singled out.
+            repository.add_many(row[0] for rows in batches for row in rows)
+            return digest
+        for rows in batches:
             apply(add, tree.ready(rows))
         # Rows in a circle go in without their references, which follow.
         apply(add, tree.unlinked(circle := tree.rest()))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from keelstore import Store, Table
+from keelstore import AUTO, Store, Table
 from keelstore.transfer.errors import TransferError
 from keelstore.transfer.exporting import batched
 from keelstore.transfer.loading import Batch, Loader, Row, required
@@ -17,8 +17,6 @@ from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import Names
 from keelstore.transfer.values import Medium
 from keelstore.transfer.writing import bad_row
-
-_BATCH_ROWS = 5_000
 
 
 @attrs.frozen
@@ -35,7 +33,7 @@ class OwnTable:
         return self.table.fields
 
     def batches(self, target: Store) -> Iterator[list[Row]]:
-        for entities in batched(self.store.repo(self.table.entity).where().stream(), _BATCH_ROWS):
+        for entities in batched(self.store.repo(self.table.entity).where().stream()):
             yield as_rows(self.table, entities)
 
 
@@ -51,6 +49,8 @@ class ForeignTable:
         self._notes = notes
         self._original = original_of(table)
         reading = Reading(timezone=self._original.timezone or timezone)
+        if timezone not in (None, reading.timezone):
+            notes.add(f"Times without a zone in `{name}` are known to be in {reading.timezone}.")
         self._loader = Loader(table, reading, Medium.DATABASE, notes)
         live, names = store.live_tables()[name], Names(table)
         #: The source's columns, by field. Of two for one field, the one spelt exactly wins.
@@ -72,38 +72,42 @@ class ForeignTable:
     def batches(self, target: Store) -> Iterator[list[Row]]:
         done = 0
         for raw in self._store.read_live(self.name, list(self._columns.values())):
-            columns: dict[str, Sequence[Any]] = dict(
-                zip(self._columns, zip(*raw, strict=True), strict=False)
-            )
-            numbers = range(done + 1, (done := done + len(raw)) + 1)
-            self._settle_auto(columns, numbers, target)
-            for name in self._original.repairs.keys() & columns.keys():
-                columns[name] = [
-                    self._original.repaired(name, v, self._notes) for v in columns[name]
-                ]
-            rows, bad = self._loader.load(Batch(numbers, raw, columns))
-            if bad:
-                error, number, _ = min(bad, key=lambda row: row[1])
-                key = [columns[n][numbers.index(number)] for n in self.table.key if n in columns]
-                place = place_of(self.table, key) if len(key) == len(self.table.key) else None
-                raise bad_row(self.name, self.table, error, place or f"row {number}")
-            entities = [row[0] for row in rows]
+            entities = self._load(raw, range(done + 1, (done := done + len(raw)) + 1))
+            self._settle_times(entities, target)
             if mend := self._original.mend:
                 entities = mend(target, entities, self._notes)
             yield as_rows(self.table, entities)
 
-    def _settle_auto(
-        self, columns: dict[str, Sequence[Any]], numbers: range, target: Store
-    ) -> None:
-        """Fill in what the target would, because the digest must know the value."""
-        for name, field in self.table.fields.items():
-            if field.column.generated:
-                if None in columns.setdefault(name, numbers):
-                    raise TransferError(f"A row of the source's `{self.name}` has no `{name}`.")
-            elif field.column.auto and not field.column.nullable and None in columns.get(name, ()):
-                now = target.now()
-                columns[name] = [now if value is None else value for value in columns[name]]
+    def _load(self, raw: Sequence[Sequence[Any]], numbers: range) -> list[Any]:
+        table, repaired = self.table, self._original.repaired
+        columns: dict[str, Sequence[Any]] = {
+            name: [row[position] for row in raw] for position, name in enumerate(self._columns)
+        }
+        for name in self._original.repairs.keys() & columns.keys():
+            columns[name] = [repaired(name, value, self._notes) for value in columns[name]]
+        for name in table.key:
+            # Numbered here, not by the target, so that every backend gets the same keys.
+            if table.fields[name].column.generated and None in columns.setdefault(name, numbers):
+                raise TransferError(f"A row of the source's `{self.name}` has no `{name}`.")
+        rows, bad = self._loader.load(Batch(numbers, raw, columns))
+        if bad:
+            error, number, _ = min(bad, key=lambda row: row[1])
+            key = [columns[name][numbers.index(number)] for name in table.key if name in columns]
+            place = place_of(table, key) if len(key) == len(table.key) else f"row {number}"
+            raise bad_row(self.name, table, error, place)
+        return [row[0] for row in rows]
+
+    def _settle_times(self, entities: list[Any], target: Store) -> None:
+        """Give a time to each null that is now `AUTO`, because the digest must know it."""
+        for name in self.fields:
+            if self.table.fields[name].column.auto and (
+                timeless := as_rows(self.table, [e for e in entities if getattr(e, name) is AUTO])
+            ):
                 self._notes.add(f"Nulls in `{self.name}.{name}` became the time of the copy.")
+                # An earlier try has chosen these times already.
+                stored = target.repo(self.table.entity).get_many(key for _, key, _ in timeless)
+                for entity, key, _ in timeless:
+                    object.__setattr__(entity, name, getattr(stored.get(key), name, target.now()))
 
 
 Source: TypeAlias = OwnTable | ForeignTable

@@ -17,16 +17,14 @@ class ParentsFirst:
         self._rows = tx.repo(table.entity)
         self._table = table
         #: The fields that refer, and those that they refer to.
-        self._links = [
-            (r.fields, r.to or table.key) for r in table.refs if r.target is table.entity
-        ]
-        referring = [name for fields, _ in self._links for name in fields]
+        self.links = [(r.fields, r.to or table.key) for r in table.refs if r.target is table.entity]
+        referring = [name for fields, _ in self.links for name in fields]
         self._optional = [name for name in referring if table.fields[name].column.nullable]
         self._waiting: dict[tuple[Any, ...], list[Row]] = {}
 
     def ready(self, rows: list[Row]) -> list[Row]:
         """The rows, these or earlier ones, that can be written now."""
-        if not self._links:
+        if not self.links:
             return rows
         ready: list[Row] = []
         while rows:
@@ -41,7 +39,7 @@ class ParentsFirst:
                 ready.append(row)
                 known |= own
                 # A second parent of a released row may be stored, and has not been looked up.
-                released = stack if len(self._links) == 1 else rows
+                released = stack if len(self.links) == 1 else rows
                 released += [child for name in own for child in self._waiting.pop(name, ())]
         return ready
 
@@ -61,15 +59,15 @@ class ParentsFirst:
         self._rows.update_many({key: {n: getattr(e, n) for n in names} for e, key, _ in rows})
 
     def _names(self, entity: object) -> set[tuple[Any, ...]]:
-        return {(to, *(getattr(entity, name) for name in to)) for _, to in self._links}
+        return {(to, *(getattr(entity, name) for name in to)) for _, to in self.links}
 
     def _parents(self, entity: object) -> set[tuple[Any, ...]]:
-        parents = {(to, *(getattr(entity, n) for n in fields)) for fields, to in self._links}
+        parents = {(to, *(getattr(entity, n) for n in fields)) for fields, to in self.links}
         return {parent for parent in parents if None not in parent}
 
     def _stored_parents(self, rows: Sequence[Row]) -> set[tuple[Any, ...]]:
         stored = set()
-        for fields, to in self._links:
+        for fields, to in self.links:
             field = self._table.fields[fields[0]]
             wanted = {v for row in rows if _fits(field.operand, v := getattr(row[0], fields[0]))}
             for parent in self._rows.where(column_of(self._table, to[0]).in_(wanted)).all():
