@@ -1,8 +1,9 @@
 """What an import writes, skips and refuses."""
 
+import attrs
 import pytest
 
-from keelstore import transfer
+from keelstore import Schema, Table, transfer
 from keelstore.transfer import BadRow, Imported, TransferError, import_files
 from keelstore_conformance.tables import Sample
 from transfer.shop import Node, Order, Parcel
@@ -104,3 +105,15 @@ def test_a_row_past_the_size_limit_is_refused_by_field(local, saved):
 def test_an_unknown_table_names_the_nearest(local):
     with pytest.raises(TransferError, match="Did you mean `orders`"):
         transfer.select(local, "order")
+
+
+@attrs.frozen
+class Even:
+    id: int = attrs.field(validator=attrs.validators.in_(range(0, 9, 2)))
+
+
+def test_an_entitys_own_validators_refuse_rows(fresh, saved):
+    store = fresh("memory://", Schema("s", version=1, tables=[Table(Even, "evens", key="id")]))
+    heard = []
+    assert import_files(store, Even, saved("id\n2\n3\n4"), refused=heard.append).new == 2
+    assert [(row.place, "`Even` refuses" in row.cause) for row in heard] == [(3, True)]

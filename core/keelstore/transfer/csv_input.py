@@ -7,11 +7,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from keelstore import StoreError, Table
+from keelstore import Table
 from keelstore.transfer.cells import from_cell
 from keelstore.transfer.errors import BadRow, TransferError
 from keelstore.transfer.files import BATCH_CHARACTERS, BATCH_ROWS, LONGEST_ROW, TOO_LONG, Input
-from keelstore.transfer.loading import Batch, required
+from keelstore.transfer.loading import Batch, Faults, required
 from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import Names
 from keelstore.transfer.values import Medium
@@ -112,7 +112,7 @@ class CsvInput:
             batch.columns[name] = self._values(name, columns[position])
         return batch
 
-    def _fitted(self, row: list[str], position: int, faults: dict[int, StoreError]) -> list[str]:
+    def _fitted(self, row: list[str], position: int, faults: Faults) -> list[str]:
         width = len(self._header)
         cells = row + [""] * (width - len(row))
         if len(row) > width or len(row) <= max(self._fields.values()):

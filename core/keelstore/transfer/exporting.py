@@ -12,11 +12,9 @@ from keelstore import Query, Store, Table
 from keelstore.transfer import files
 from keelstore.transfer.cells import to_cell
 from keelstore.transfer.errors import TransferError
-from keelstore.transfer.tables import Names, Progress, find_table
+from keelstore.transfer.tables import PLAIN_DOCUMENTS, Names, Progress, find_table
 
 _encoder = msgspec.json.Encoder()
-#: Documents with these annotations hold only JSON's own types, and so need no cattrs.
-_PLAIN = (Any, dict, list, dict[str, Any], list[Any])
 
 
 def export(
@@ -76,7 +74,7 @@ def batched(entities: Iterator[Any], size: int = 1_000) -> Iterator[list[Any]]:
 def for_json(table: Table, name: str, entities: Iterable[Any]) -> list[Any]:
     """One field's values, as msgspec can encode them."""
     field, values = table.fields[name], list(map(attrgetter(name), entities))
-    if field.column.kind == "json" and field.hint not in _PLAIN:
+    if field.column.kind == "json" and field.hint not in PLAIN_DOCUMENTS:
         return each(lambda value: msgspec.Raw(field.operand(value)), values)
     return values
 

@@ -22,7 +22,7 @@ File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 LONGEST_ROW = 43_000_000
 TOO_LONG = "This row is far longer than the 7 MB that a row holds. Check its quotes and line ends."
 #: A batch of rows ends after this many, or after this many characters.
-BATCH_ROWS, BATCH_CHARACTERS = 2_000, 2_000_000
+BATCH_ROWS, BATCH_CHARACTERS = 1_000, 2_000_000
 _HEAD = 65_536
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "csv"}
 

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from keelstore import InvalidValue, StoreError, Table
+from keelstore import InvalidValue, Table
 from keelstore.transfer.errors import BadRow, TransferError
 from keelstore.transfer.files import BATCH_CHARACTERS, BATCH_ROWS, LONGEST_ROW, TOO_LONG, Input
-from keelstore.transfer.loading import ABSENT, Batch
+from keelstore.transfer.loading import ABSENT, Batch, Faults
 from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import Names
 from keelstore.transfer.values import Medium
@@ -78,7 +78,7 @@ class JsonInput:
         while True:
             lines: list[int] = []
             texts, records, size = [], [], 0
-            faults: dict[int, StoreError] = {}
+            faults: Faults = {}
             for line, text in self._objects:
                 try:
                     record: dict[str, Any] | None = _decode(text)
@@ -96,7 +96,7 @@ class JsonInput:
                 return
             yield Batch(lines, texts, self._columns(records, faults), faults)
 
-    def _columns(self, records: list[Any], faults: dict[int, StoreError]) -> dict[str, Any]:
+    def _columns(self, records: list[Any], faults: Faults) -> dict[str, Any]:
         columns: dict[str, list[Any]] = {}
         unknown = set()
         for key in sorted(set().union(*records)):

@@ -1,7 +1,8 @@
 """Turning batches of raw values into entities, a column at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import attrs
@@ -14,6 +15,8 @@ from keelstore.transfer.values import Converter, Medium
 ABSENT: Any = object()
 #: An entity, or the error that takes its place; where its row is; and that row as it was read.
 Row = tuple[Any, Any, Any]
+#: Why rows cannot be used, by their position in a batch.
+Faults = dict[int, StoreError]
 
 
 @attrs.frozen
@@ -22,8 +25,7 @@ class Batch:
     originals: Sequence[Any]
     #: The raw values, by field.
     columns: dict[str, Sequence[Any]]
-    #: Why a row cannot be used, by its position.
-    faults: dict[int, StoreError] = attrs.Factory(dict)
+    faults: Faults = attrs.Factory(dict)
 
 
 class Loader:
@@ -40,16 +42,8 @@ class Loader:
             for name, attribute in self._attributes.items()
             if name in batch.columns or (attribute.init and attribute.default is attrs.NOTHING)
         }
-        given: dict[Any, Sequence[Any]] = {
-            self._attributes[n].alias: c for n, c in columns.items() if self._attributes[n].init
-        }
-        entity, entities = self._table.entity, []
-        for position, *values in zip(range(len(absent)), *given.values(), strict=True):
-            try:
-                entities.append(None if position in faults else entity(**dict(zip(given, values))))  # noqa: B905
-            except (ValueError, TypeError) as error:
-                faults[position] = StoreError(f"`{entity.__name__}` refuses this row: {error}")
-                entities.append(None)
+        given = [name for name in columns if self._attributes[name].init]
+        entities = self._build(given, [range(len(absent)), *map(columns.get, given)], faults)
         for name, column in columns.items():
             if not self._attributes[name].init:
                 _assign(entities, name, column)
@@ -57,18 +51,32 @@ class Loader:
         bad = [(fault, *rows[position][1:]) for position, fault in faults.items()]
         return [row for row in rows if row[0] is not None] if faults else rows, bad
 
-    def _column(
-        self, name: str, values: Sequence[Any], faults: dict[int, StoreError]
-    ) -> Sequence[Any]:
-        converter = self._converters[name]
-        present = [value for value in values if value is not None and value is not ABSENT]
-        if (converted := converter.many(present) if present else ()) is not None:
-            if len(present) == len(values):
+    def _build(self, names: list[str], columns: list[Any], faults: Faults) -> list[Any]:
+        """The first column numbers the rows. A faulty one gives None."""
+        build = _builder(self._table, tuple(names))
+        if not faults:
+            with suppress(ValueError, TypeError):
+                return list(map(build, *columns))
+        entities: list[Any] = [None] * len(columns[0])
+        for row in zip(*columns, strict=True):
+            try:
+                entities[row[0]] = None if row[0] in faults else build(*row)
+            except (ValueError, TypeError) as error:
+                name = self._table.entity.__name__
+                faults[row[0]] = StoreError(f"`{name}` refuses this row: {error}")
+        return entities
+
+    def _column(self, name: str, values: Sequence[Any], faults: Faults) -> Sequence[Any]:
+        converter, types = self._converters[name], set(map(type, values))
+        gaps = [gap for gap in (None, ABSENT) if type(gap) in types]
+        present = [v for v in values if v is not None and v is not ABSENT] if gaps else values
+        converted = converter.many(present, types - {*map(type, gaps)}) if present else ()
+        if converted is not None:
+            if not gaps:
                 return converted
             with suppress(InvalidValue):
-                take = iter(converted).__next__
-                gaps = {gap: self._fill(name, gap) for gap in (None, ABSENT) if gap in values}
-                return [gaps[v] if v is None or v is ABSENT else take() for v in values]
+                take, fills = iter(converted).__next__, {gap: self._fill(name, gap) for gap in gaps}
+                return [fills[v] if v is None or v is ABSENT else take() for v in values]
         column = []
         for position, value in enumerate(values):
             try:
@@ -88,6 +96,15 @@ class Loader:
         # Passing NOTHING makes attrs call the factory.
         is_factory = isinstance(attribute.default, attrs.Factory)  # type: ignore[arg-type]
         return attrs.NOTHING if is_factory else attribute.default
+
+
+@lru_cache(256)
+def _builder(table: Table, fields: tuple[str, ...]) -> Callable[..., Any]:
+    """`build(number, *values)`, which spares each row a dict of keywords."""
+    aliases = [attrs.fields_dict(table.entity)[name].alias for name in fields]
+    parameters = "".join(f", v{n}" for n in range(len(aliases)))
+    keywords = ", ".join(f"{alias}=v{n}" for n, alias in enumerate(aliases))
+    return eval(f"lambda _{parameters}: entity({keywords})", {"entity": table.entity})  # type: ignore[no-any-return]
 
 
 def _assign(entities: Iterable[Any], name: str, values: Iterable[Any]) -> None:

@@ -19,7 +19,7 @@ from keelstore import InvalidValue, Table
 from keelstore.transfer import spellings
 from keelstore.transfer.errors import Unreadable
 from keelstore.transfer.spellings import Reading
-from keelstore.transfer.tables import loosely
+from keelstore.transfer.tables import PLAIN_DOCUMENTS, loosely
 
 
 class Medium(enum.Enum):
@@ -62,15 +62,16 @@ class Converter:
             name = self._field.name
             raise InvalidValue(name, f"`{name}`: {shown!s:.60} {problem}.") from None
 
-    def many(self, values: Sequence[Any]) -> Sequence[Any] | None:
+    def many(self, values: Sequence[Any], types: set[type]) -> Sequence[Any] | None:
         """What `one` gives for each, if all are plain enough to convert at once."""
-        kind, types = self._kind, set(map(type, values))
+        kind = self._kind
         with suppress(ValueError, KeyError, RecursionError, InvalidValue, msgspec.MsgspecError):
             if self._members:
                 plain = types == {kind.type}
                 return list(map(self._members.__getitem__, values)) if plain else None
             if kind == "json":
-                return list(map(self._json, values))
+                is_ready = self._field.hint in PLAIN_DOCUMENTS and types <= {dict, list}
+                return values if is_ready else list(map(self._json, values))
             if types == {kind.type} and kind != "datetime":
                 return values
             if types == {int} and kind == "bool":
