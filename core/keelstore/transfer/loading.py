@@ -1,0 +1,123 @@
+"""Turning batches of raw values into entities, a column at a time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import attrs
+
+from keelstore import InvalidValue, StoreError, Table
+from keelstore.transfer.spellings import Reading
+from keelstore.transfer.values import Converter, Medium
+
+#: Stands for a field that a row does not mention.
+ABSENT: Any = object()
+#: An entity, or the error that takes its place; where its row is; and that row as it was read.
+Row = tuple[Any, Any, Any]
+#: Why rows cannot be used, by their position in a batch.
+Faults = dict[int, StoreError]
+
+
+@attrs.frozen
+class Batch:
+    places: Sequence[Any]
+    originals: Sequence[Any]
+    #: The raw values, by field.
+    columns: dict[str, Sequence[Any]]
+    faults: Faults = attrs.Factory(dict)
+
+
+class Loader:
+    def __init__(self, table: Table, reading: Reading, medium: Medium, notes: set[str]) -> None:
+        self._table = table
+        self._attributes = attrs.fields_dict(table.entity)
+        self._converters = {n: Converter(table, n, reading, medium, notes) for n in table.fields}
+
+    def load(self, batch: Batch) -> tuple[list[Row], list[Row]]:
+        """The rows that became entities, and the others."""
+        faults, absent = batch.faults, [ABSENT] * len(batch.places)
+        columns = {
+            name: self._column(name, batch.columns.get(name, absent), faults)
+            for name, attribute in self._attributes.items()
+            if name in batch.columns or (attribute.init and attribute.default is attrs.NOTHING)
+        }
+        given = [name for name in columns if self._attributes[name].init]
+        entities = self._build(given, [range(len(absent)), *map(columns.get, given)], faults)
+        for name, column in columns.items():
+            if not self._attributes[name].init:
+                _assign(entities, name, column)
+        rows = list(zip(entities, batch.places, batch.originals, strict=True))
+        bad = [(fault, *rows[position][1:]) for position, fault in faults.items()]
+        return [row for row in rows if row[0] is not None] if faults else rows, bad
+
+    def _build(self, names: list[str], columns: list[Any], faults: Faults) -> list[Any]:
+        """The first column numbers the rows. A faulty one gives None."""
+        build = _builder(self._table, tuple(names))
+        if not faults:
+            with suppress(ValueError, TypeError):
+                return list(map(build, *columns))
+        entities: list[Any] = [None] * len(columns[0])
+        for row in zip(*columns, strict=True):
+            try:
+                entities[row[0]] = None if row[0] in faults else build(*row)
+            except (ValueError, TypeError) as error:
+                name = self._table.entity.__name__
+                faults[row[0]] = StoreError(f"`{name}` refuses this row: {error}")
+        return entities
+
+    def _column(self, name: str, values: Sequence[Any], faults: Faults) -> Sequence[Any]:
+        converter, types = self._converters[name], set(map(type, values))
+        gaps = [gap for gap in (None, ABSENT) if type(gap) in types]
+        present = [v for v in values if v is not None and v is not ABSENT] if gaps else values
+        converted = converter.many(present, types - {*map(type, gaps)}) if present else ()
+        if converted is not None:
+            if not gaps:
+                return converted
+            with suppress(InvalidValue):
+                take, fills = iter(converted).__next__, {gap: self._fill(name, gap) for gap in gaps}
+                return [fills[v] if v is None or v is ABSENT else take() for v in values]
+        column = []
+        for position, value in enumerate(values):
+            try:
+                is_gap = value is None or value is ABSENT
+                column.append(self._fill(name, value) if is_gap else converter.one(value))
+            except InvalidValue as error:
+                faults.setdefault(position, error)
+                column.append(None)
+        return column
+
+    def _fill(self, name: str, gap: object) -> Any:
+        attribute, nullable = self._attributes[name], self._table.fields[name].column.nullable
+        if nullable and (gap is None or attribute.default is attrs.NOTHING):
+            return None
+        if attribute.default is attrs.NOTHING and attribute.init:
+            raise InvalidValue(name, f"`{name}` is required, and this row has no value for it.")
+        # Passing NOTHING makes attrs call the factory.
+        is_factory = isinstance(attribute.default, attrs.Factory)  # type: ignore[arg-type]
+        return attrs.NOTHING if is_factory else attribute.default
+
+
+@lru_cache(256)
+def _builder(table: Table, fields: tuple[str, ...]) -> Callable[..., Any]:
+    """`build(number, *values)`, which spares each row a dict of keywords."""
+    aliases = [attrs.fields_dict(table.entity)[name].alias for name in fields]
+    parameters = "".join(f", v{n}" for n in range(len(aliases)))
+    keywords = ", ".join(f"{alias}=v{n}" for n, alias in enumerate(aliases))
+    return eval(f"lambda _{parameters}: entity({keywords})", {"entity": table.entity})  # type: ignore[no-any-return]
+
+
+def _assign(entities: Iterable[Any], name: str, values: Iterable[Any]) -> None:
+    """Restore a field that `__init__` does not take."""
+    for entity, value in zip(entities, values, strict=True):
+        if entity is not None and value is not attrs.NOTHING:
+            object.__setattr__(entity, name, value)
+
+
+def required(table: Table) -> list[str]:
+    """The fields that every row must have."""
+    return [
+        a.name
+        for a in attrs.fields(table.entity)
+        if a.init and a.default is attrs.NOTHING and not table.fields[a.name].column.nullable
+    ]
