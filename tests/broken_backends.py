@@ -6,6 +6,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 import attrs
+import msgspec
 
 from keelstore import spi
 from keelstore.spi import Codec, Kind, Mode, plans
@@ -118,7 +119,9 @@ filters(
     "has_an_exclusive_bound",
     "ranges",
     lambda node: (
-        attrs.evolve(node, operator="<") if getattr(node, "operator", "") == "<=" else node
+        msgspec.structs.replace(node, operator="<")
+        if getattr(node, "operator", "") == "<="
+        else node
     ),
 )
 filters(

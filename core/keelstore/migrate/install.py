@@ -1,24 +1,21 @@
 """Creating, upgrading and removing schemas, under the database's schema lock."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import attrs
 
-from keelstore.errors import SchemaError, SchemaVersionMismatch
+from keelstore.errors import SchemaError
 from keelstore.migrate.actions import Action, Create, plan_actions
-from keelstore.migrate.ledger import FORMAT, Ledger, Record, applied
+from keelstore.migrate.ledger import FORMAT, Record, applied
 from keelstore.migrate.lineage import Lineage, Tracer
 from keelstore.migrate.obstacles import refuse_obstacles
 from keelstore.migrate.perform import Performer
-from keelstore.migrate.shapes import changed_tables, to_shape
 from keelstore.migrate.summary import summarise
 from keelstore.migrate.trial import try_on_rows
 from keelstore.migrate.uninstall import discard, refuse_broken_refs, refuse_outside_refs
+from keelstore.migrate.versions import Versions
 from keelstore.query.expressions import col
-from keelstore.schema.declarations import Schema
-from keelstore.schema.layout import Placed
 from keelstore.spi.backend import Mode, Session
 from keelstore.spi.tables import TableChange, TableSpec
 
@@ -40,62 +37,12 @@ class Plan:
         return hashlib.sha256(repr((len(self.actions), self.summary)).encode()).hexdigest()
 
 
-class Installer:
+class Installer(Versions):
     """Brings a database in line with some schemas."""
-
-    def __init__(
-        self, ledger: Ledger, schemas: Sequence[Schema], tables: Mapping[Placed, TableSpec]
-    ) -> None:
-        self.ledger = ledger
-        self.schemas = {schema.full_name: schema for schema in schemas}
-        self._tables = tables
-
-    def tables_of(self, name: str) -> dict[Placed, TableSpec]:
-        return {
-            p: spec
-            for p, spec in self._tables.items()
-            if p.schema.full_name == name and p.table.managed
-        }
-
-    def _shape(self, name: str) -> list[Any]:
-        return sorted(map(to_shape, self.tables_of(name).values()), key=lambda table: table["name"])
-
-    def behind(self, records: Sequence[Record], migrate: bool) -> list[str]:
-        """The schemas to create or upgrade. Raises for one that may not be."""
-        latest = applied(records)
-        for name, schema in self.schemas.items():
-            if (record := latest.get(name)) is None:
-                continue
-            if record.version > schema.version or (record.version < schema.version and not migrate):
-                raise SchemaVersionMismatch(name, record.version, schema.version)
-            if record.version == schema.version and (
-                changed := changed_tables(record.shape, self._shape(name))
-            ):
-                raise SchemaError(
-                    f"The declaration of `{'`, `'.join(changed)}` has changed, "
-                    "but not the version of "
-                    f"`{name}`. Raise that, and migrate."
-                )
-        return [
-            n for n, s in self.schemas.items() if n not in latest or latest[n].version < s.version
-        ]
-
-    def open(self, migrate: bool, read_only: bool) -> None:
-        # Most opens find everything in place, and need no lock and no right to write.
-        records = self.ledger.read(self.schemas) if self.schemas else []
-        unfinished = any(record.applied_at is None for record in records)
-        if read_only:
-            self._interrupted(records, migrate=False)
-            for name in self.behind(records, migrate=False):
-                raise SchemaError(
-                    f"The database has no schema `{name}`. Check the URL and the prefix."
-                )
-        elif unfinished or self.behind(records, migrate):
-            self.apply(migrate)
 
     def rehearse(self) -> list[str]:
         records = self.ledger.read()
-        progress = self._interrupted(records, migrate=True)
+        progress = self.interrupted(records, migrate=True)
         plan = self.plan(records, self.behind(records, migrate=True))
         if progress is None:
             self._try(plan, records)
@@ -110,7 +57,7 @@ class Installer:
         ledger = self.ledger
         # Read again, since another process may have done the work while this one waited.
         records = ledger.read()
-        progress = self._interrupted(records, migrate)
+        progress = self.interrupted(records, migrate)
         if not (names := self.behind(records, migrate)):
             return []
         plan = self.plan(records, names)
@@ -118,7 +65,7 @@ class Installer:
             raise SchemaError(
                 "An upgrade stopped half-way, with other steps than these. Finish it with those."
             )
-        for placed in self._tables:
+        for placed in self.tables:
             if not placed.table.managed and not ledger.can_see(placed.name):
                 raise SchemaError(
                     f"The database has no `{placed.name}` to refer to. Create it first."
@@ -143,7 +90,7 @@ class Installer:
                             name,
                             self.schemas[name].version,
                             FORMAT,
-                            self._shape(name),
+                            self.shape_of(name),
                             None,
                             progress,
                         )
@@ -153,27 +100,9 @@ class Installer:
         unfinished.update(applied_at=ledger.now(), progress=None)
         return plan.summary
 
-    def _interrupted(self, records: Sequence[Record], migrate: bool) -> dict[str, Any] | None:
-        """The progress of an upgrade that stopped half-way, if this program can finish it."""
-        begun = {record.name: record for record in records if record.progress}
-        for name in begun.keys() & self.schemas.keys():
-            progress: Any = begun[name].progress
-            wanted = {n: (begun[n].version, begun[n].shape) for n in progress["schemas"]}
-            behind = self.behind(records, migrate=True)
-            if migrate and wanted == {n: (self.schemas[n].version, self._shape(n)) for n in behind}:
-                return progress  # type: ignore[no-any-return]
-            versions = " and ".join(
-                f"version {version} of `{n}`" for n, (version, _) in wanted.items()
-            )
-            raise SchemaError(
-                "An upgrade stopped half-way. To finish it, "
-                f"run `keelstore migrate` with {versions}."
-            )
-        return None
-
     def plan(self, records: Sequence[Record], names: Sequence[str], alone: bool = False) -> Plan:
         """If `alone`, the plan is only for show, and leaves out other schemas' part in it."""
-        stay = [Lineage.unchanged(spec) for p, spec in self._tables.items() if not p.table.managed]
+        stay = [Lineage.unchanged(spec) for p, spec in self.tables.items() if not p.table.managed]
         dropped: list[TableSpec] = []
         for name, record in applied(records).items():
             if name in names:

@@ -73,7 +73,7 @@ def _node_shape(node: Any) -> Any:
     if isinstance(node, tuple):
         return [_node_shape(part) for part in node]
     if type(node) in _NODE_NAMES:
-        return {_NODE_NAMES[type(node)]: _node_shape(attrs.astuple(node, recurse=False))}
+        return {_NODE_NAMES[type(node)]: _node_shape(msgspec.structs.astuple(node))}
     return node
 
 

@@ -4,15 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from typing import TYPE_CHECKING
 
 import attrs
 
 from keelstore.errors import SchemaError
-from keelstore.migrate.install import Installer
 from keelstore.migrate.ledger import applied
 from keelstore.spi.backend import Session
 from keelstore.spi.optional import Inspects, LiveTable
 from keelstore.spi.tables import TableSpec
+
+if TYPE_CHECKING:
+    from keelstore.migrate.install import Installer
 
 
 @attrs.frozen
@@ -36,7 +39,7 @@ class SchemaStatus:
         return self.found == self.declared and not self.drift and not self.problem
 
 
-def read_status(installer: Installer) -> list[SchemaStatus]:
+def read_status(installer: "Installer") -> list[SchemaStatus]:
     ledger = installer.ledger
     records = ledger.read()
     statuses = []

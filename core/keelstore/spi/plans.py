@@ -9,44 +9,45 @@ from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
 import attrs
+import msgspec
 
 from keelstore.spi.tables import Column, IndexSpec, TableSpec
+
+
+class Node(msgspec.Struct, frozen=True):
+    """A part of a plan. Structs, because this many attrs classes would slow every start."""
+
 
 # Values. Each has a `column`, whose type it shares.
 
 
-@attrs.frozen
-class Stored:
+class Stored(Node, frozen=True):
     """A column of the stored row."""
 
     column: Column
 
 
-@attrs.frozen
-class Incoming:
+class Incoming(Node, frozen=True):
     """A column of the row that an `Insert` offers."""
 
     column: Column
 
 
-@attrs.frozen
-class Param:
+class Param(Node, frozen=True):
     """The call's parameter at `index`."""
 
     column: Column
     index: int
 
 
-@attrs.frozen
-class Const:
+class Const(Node, frozen=True):
     """None, or a constant in a check. It has not been through the backend's codec."""
 
     column: Column
     value: Any
 
 
-@attrs.frozen
-class Arithmetic:
+class Arithmetic(Node, frozen=True):
     """None if an operand is. Overflow of a double, or of 64 bits' worth of digits, is invalid."""
 
     column: Column
@@ -55,28 +56,24 @@ class Arithmetic:
     right: "Value"
 
 
-@attrs.frozen
-class ToFloat:
+class ToFloat(Node, frozen=True):
     column: Column
     value: "Value"
 
 
-@attrs.frozen
-class Coalesce:
+class Coalesce(Node, frozen=True):
     column: Column
     values: "tuple[Value, ...]"
 
 
-@attrs.frozen
-class When:
+class When(Node, frozen=True):
     column: Column
     condition: "Predicate"
     then: "Value"
     otherwise: "Value"
 
 
-@attrs.frozen
-class Prefix:
+class Prefix(Node, frozen=True):
     """The first `length` characters or bytes."""
 
     column: Column
@@ -84,8 +81,7 @@ class Prefix:
     length: int
 
 
-@attrs.frozen
-class Bucket:
+class Bucket(Node, frozen=True):
     """A time's UTC hour, as a time, or its UTC day, as a date."""
 
     column: Column
@@ -100,28 +96,24 @@ Value: TypeAlias = (
 # Predicates
 
 
-@attrs.frozen
-class Compare:
+class Compare(Node, frozen=True):
     operator: Literal["==", "!=", "<", "<=", ">", ">="]
     left: Value
     right: Value
 
 
-@attrs.frozen
-class IsNull:
+class IsNull(Node, frozen=True):
     value: Value
     negated: bool = False
 
 
-@attrs.frozen
-class Contains:
+class Contains(Node, frozen=True):
     value: Value
     needle: Value
     negated: bool = False
 
 
-@attrs.frozen
-class In:
+class In(Node, frozen=True):
     """Whether `values` are among the source's rows, leaving out those that hold None.
 
     A parameter is a non-empty list: of values, or of tuples if there are several `values`.
@@ -132,23 +124,20 @@ class In:
     negated: bool = False
 
 
-@attrs.frozen
-class HasNull:
+class HasNull(Node, frozen=True):
     """Whether a subquery of one column yields None."""
 
     source: "Select"
     negated: bool = False
 
 
-@attrs.frozen
-class And:
+class And(Node, frozen=True):
     """True if it has no parts."""
 
     parts: "tuple[Predicate, ...]" = ()
 
 
-@attrs.frozen
-class Or:
+class Or(Node, frozen=True):
     """False if it has no parts."""
 
     parts: "tuple[Predicate, ...]" = ()
@@ -161,8 +150,7 @@ FALSE = Or()
 # Plans. They compare by identity, which makes them quick cache keys.
 
 
-@attrs.frozen
-class Measure:
+class Measure(Node, frozen=True):
     """An aggregate over the values that are not None. Of no values, only a count or sum is 0."""
 
     function: Literal["count", "distinct", "sum", "min", "max"]
@@ -171,16 +159,14 @@ class Measure:
     where: Predicate = TRUE
 
 
-@attrs.frozen
-class Order:
+class Order(Node, frozen=True):
     """None sorts before every value."""
 
     value: Value
     descending: bool = False
 
 
-@attrs.frozen
-class Change:
+class Change(Node, frozen=True):
     column: Column
     #: Sees the row as it was before any change.
     value: Value
@@ -247,6 +233,6 @@ def walk(node: object) -> Iterator[object]:
     if isinstance(node, tuple):
         for part in node:
             yield from walk(part)
-    elif isinstance(node, Value | Predicate | Change):
+    elif isinstance(node, Node):
         yield node
-        yield from walk(attrs.astuple(node, recurse=False))
+        yield from walk(msgspec.structs.astuple(node))

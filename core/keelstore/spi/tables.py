@@ -1,7 +1,7 @@
 """Tables as a backend sees them: plain data, with every name and limit worked out."""
 
 import enum
-import hashlib
+import zlib
 from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Context, Decimal
@@ -192,4 +192,4 @@ def fit_name(name: str) -> str:
     """Shorten a generated name to what every engine keeps, without making two alike."""
     if len(name) <= MAX_NAME_LENGTH:
         return name
-    return f"{name[: MAX_NAME_LENGTH - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{name[: MAX_NAME_LENGTH - 9]}_{zlib.crc32(name.encode()):08x}"

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -30,8 +29,6 @@ R = TypeVar("R")
 RETRY_SECONDS = 30.0
 _STALE_RETRIES = 2
 _log = logging.getLogger("keelstore")
-#: Its own generator, so that a host's seeded one is neither used nor disturbed.
-_jitter = random.SystemRandom()
 
 
 class Retries:
@@ -51,8 +48,9 @@ class Retries:
             return 0 if self._stale <= _STALE_RETRIES else None
         if not isinstance(error, TransactionConflict) or time.monotonic() > self._deadline:
             return None
+        # Not from `random`, which is the host's to seed.
         self._longest = min(2 * self._longest, 0.25)
-        return _jitter.uniform(0, self._longest)
+        return self._longest * os.urandom(1)[0] / 255
 
     def allow(self, error: BaseException) -> bool:
         if (seconds := self.pause(error)) is not None:

@@ -4,16 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import attrs
 
 from keelstore.errors import ConfigError, SchemaError, UsageError
 from keelstore.hooks import Operation
-from keelstore.migrate.install import Installer
 from keelstore.migrate.ledger import Ledger
 from keelstore.migrate.status import SchemaStatus, read_status
-from keelstore.migrate.uninstall import uninstall
+from keelstore.migrate.versions import Versions
 from keelstore.protocols import Repository
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import lay_out
@@ -26,6 +25,10 @@ from keelstore.store.model import Model, make_models
 from keelstore.store.plugins import Plugins
 from keelstore.store.repository import StoreRepository
 from keelstore.store.runner import Link, Runner
+
+if TYPE_CHECKING:
+    # Imported where it is used, since most programs find their tables in place.
+    from keelstore.migrate.install import Installer
 
 E = TypeVar("E")
 R = TypeVar("R")
@@ -93,7 +96,10 @@ class _Shared:
             Ledger(backend, link, config, now),
         )
         tables = lay_out(schemas, config.prefix)
-        Installer(ledger, schemas, tables).open(migrate=config.migrate, read_only=config.read_only)
+        if Versions(ledger, schemas, tables).need_work(config.migrate, config.read_only):
+            from keelstore.migrate.install import Installer
+
+            Installer(ledger, schemas, tables).apply(config.migrate)
         return cls(
             config, plugins, backend, link, now, schemas, make_models(tables, backend, now), ledger
         )
@@ -202,6 +208,8 @@ class Store:
 
     def drop_schemas(self, *schemas: Schema | str) -> None:
         """Remove some schemas, or else this store's, with all their tables, rows and versions."""
+        from keelstore.migrate.uninstall import uninstall
+
         self._refuse_in_a_block("drop_schemas")
         wanted = [*map(self._shared.plugins.schema, schemas)] or self.schemas
         uninstall(self._shared.ledger, [schema.full_name for schema in wanted])
@@ -218,7 +226,9 @@ class Store:
         """How the database stands with some schemas, or else with this store's."""
         return read_status(self._installer("status", schemas))
 
-    def _installer(self, method: str, wanted: Sequence[Schema | str]) -> Installer:
+    def _installer(self, method: str, wanted: Sequence[Schema | str]) -> "Installer":
+        from keelstore.migrate.install import Installer
+
         self._refuse_in_a_block(method)
         schemas = [*map(self._shared.plugins.schema, wanted)] or self.schemas
         return Installer(self._shared.ledger, schemas, lay_out(schemas, self.config.prefix))

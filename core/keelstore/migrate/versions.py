@@ -1,0 +1,83 @@
+"""Whether a database has the declared versions. Every open asks, so this imports little."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from keelstore.errors import SchemaError, SchemaVersionMismatch
+from keelstore.migrate.ledger import Ledger, Record, applied
+from keelstore.migrate.shapes import changed_tables, to_shape
+from keelstore.schema.declarations import Schema
+from keelstore.schema.layout import Placed
+from keelstore.spi.tables import TableSpec
+
+
+class Versions:
+    """Compares some schemas with what a database has recorded of them."""
+
+    def __init__(
+        self, ledger: Ledger, schemas: Sequence[Schema], tables: Mapping[Placed, TableSpec]
+    ) -> None:
+        self.ledger = ledger
+        self.schemas = {schema.full_name: schema for schema in schemas}
+        self.tables = tables
+
+    def tables_of(self, name: str) -> dict[Placed, TableSpec]:
+        return {
+            p: spec
+            for p, spec in self.tables.items()
+            if p.schema.full_name == name and p.table.managed
+        }
+
+    def shape_of(self, name: str) -> list[Any]:
+        return sorted(map(to_shape, self.tables_of(name).values()), key=lambda table: table["name"])
+
+    def behind(self, records: Sequence[Record], migrate: bool) -> list[str]:
+        """The schemas to create or upgrade. Raises for one that may not be."""
+        latest = applied(records)
+        for name, schema in self.schemas.items():
+            if (record := latest.get(name)) is None:
+                continue
+            if record.version > schema.version or (record.version < schema.version and not migrate):
+                raise SchemaVersionMismatch(name, record.version, schema.version)
+            if record.version == schema.version and (
+                changed := changed_tables(record.shape, self.shape_of(name))
+            ):
+                raise SchemaError(
+                    f"The declaration of `{'`, `'.join(changed)}` has changed, "
+                    "but not the version of "
+                    f"`{name}`. Raise that, and migrate."
+                )
+        return [
+            n for n, s in self.schemas.items() if n not in latest or latest[n].version < s.version
+        ]
+
+    def need_work(self, migrate: bool, read_only: bool) -> bool:
+        """Asked without the lock, and with no need of the right to write."""
+        records = self.ledger.read(self.schemas) if self.schemas else []
+        if read_only:
+            self.interrupted(records, migrate=False)
+            for name in self.behind(records, migrate=False):
+                raise SchemaError(
+                    f"The database has no schema `{name}`. Check the URL and the prefix."
+                )
+        return any(r.applied_at is None for r in records) or bool(self.behind(records, migrate))
+
+    def interrupted(self, records: Sequence[Record], migrate: bool) -> dict[str, Any] | None:
+        """The progress of an upgrade that stopped half-way, if this program can finish it."""
+        begun = {record.name: record for record in records if record.progress}
+        for name in begun.keys() & self.schemas.keys():
+            progress: Any = begun[name].progress
+            wanted = {n: (begun[n].version, begun[n].shape) for n in progress["schemas"]}
+            behind = self.behind(records, migrate=True)
+            if migrate and wanted == {
+                n: (self.schemas[n].version, self.shape_of(n)) for n in behind
+            }:
+                return progress  # type: ignore[no-any-return]
+            versions = " and ".join(
+                f"version {version} of `{n}`" for n, (version, _) in wanted.items()
+            )
+            raise SchemaError(
+                "An upgrade stopped half-way. To finish it, "
+                f"run `keelstore migrate` with {versions}."
+            )
+        return None
