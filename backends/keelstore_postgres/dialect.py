@@ -78,6 +78,10 @@ class PostgresDialect(Dialect):
             else f"date_trunc('hour', {sql}, 'UTC')"
         )
 
+    def not_among(self, sql: str, subquery: str) -> str:
+        # Any other form is quadratic once the subquery outgrows `work_mem`.
+        return f"NOT EXISTS ({subquery} AND v0 = {sql})"
+
     def position(self, text: str, needle: str) -> str:
         return f"strpos({text}, {needle})"
 

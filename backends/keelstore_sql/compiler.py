@@ -110,12 +110,10 @@ class Compiler:
                 test = self.dialect.among(self, values, param)
                 return f"NOT ({test})" if negated else self._hinted(node, test)
             case plans.In(values, plans.Select() as select, negated):
-                row = ", ".join(map(self.value, values))
-                test = f"({row}) IN ({self._subquery(select, 'IS NOT NULL')})"
-                if not negated:
-                    return test
-                # Not NOT IN: MySQL can find it unknown because of a NULL that was filtered out.
-                return f"({self.value(values[0])} IS NOT NULL AND ({test}) IS NOT TRUE)"
+                row, rows = [*map(self.value, values)], self._subquery(select, "IS NOT NULL")
+                if negated:
+                    return f"({row[0]} IS NOT NULL AND {self.dialect.not_among(row[0], rows)})"
+                return f"({', '.join(row)}) IN ({rows})"
             case plans.HasNull(select, negated):
                 return f"{'NOT ' * negated}EXISTS ({self._subquery(select, 'IS NULL')})"
             case plans.And(parts):

@@ -86,6 +86,11 @@ class Dialect(ABC):
     def bucket(self, sql: str, unit: str) -> str:
         """A time's UTC `hour` or `day`."""
 
+    def not_among(self, sql: str, subquery: str) -> str:
+        """The subquery has one column, `v0`, and ends in a WHERE clause."""
+        # Not NOT IN: MySQL can find that unknown because of a NULL that was filtered out.
+        return f"({sql} IN ({subquery})) IS NOT TRUE"
+
     def position(self, text: str, needle: str) -> str:
         return f"position({needle} IN {text})"
 

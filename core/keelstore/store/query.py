@@ -17,6 +17,7 @@ from keelstore.query.expressions import (
     as_slot,
     count,
 )
+from keelstore.schema.limits import fits_an_index
 from keelstore.spi import plans
 from keelstore.spi.backend import Mode, Row, Session
 from keelstore.spi.optional import Explains
@@ -159,7 +160,10 @@ class StoreQuery(Generic[E]):
         whole: Prepared[plans.Select] = self._model.planned(selects.rows, self._selection)
         # Refuses a bad value now, not when the first row is drawn.
         whole.bind(self._values)
-        batches = self._walk_index() if selects.serving_index(whole.plan) else self._walk_keys()
+        index = selects.serving_index(whole.plan)
+        # MySQL would sort again for each batch if the index had no room for the key.
+        served = index and (index.unique or fits_an_index(index.ending_with(whole.plan.table.key)))
+        batches = self._walk_index() if served else self._walk_keys()
         return islice(chain.from_iterable(batches), self._selection.limit)
 
     def _walk_index(self) -> Iterator[list[E]]:
