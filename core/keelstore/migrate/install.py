@@ -1,7 +1,8 @@
-"""Creating, upgrading and removing schemas, under the database's schema lock."""
+"""Creating and upgrading schemas, under the database's schema lock."""
 
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
@@ -72,33 +73,29 @@ class Installer(Versions):
                 )
         if progress is None:
             self._try(plan, records)
-            discard(
-                ledger,
-                session,
-                {r.name for r in records if r.name in names} - applied(records).keys(),
-            )
-            if not session.has_table(ledger.spec.name):
-                session.create_table(ledger.spec)
-            upgrades = applied(records).keys() & names
-            progress = (
-                {"schemas": sorted(names), "plan": plan.digest, "action": 0} if upgrades else None
-            )
-            with ledger.runner.block(Mode.WRITE):
-                for name in names:
-                    ledger.records.add(
-                        Record(
-                            name,
-                            self.schemas[name].version,
-                            FORMAT,
-                            self.shape_of(name),
-                            None,
-                            progress,
-                        )
-                    )
+            progress = self._record_intent(session, records, names, plan)
         unfinished = ledger.named(names).where(col(Record.applied_at) == None)
         Performer(ledger, session, unfinished, progress).perform(plan.actions)
         unfinished.update(applied_at=ledger.now(), progress=None)
         return plan.summary
+
+    def _record_intent(
+        self, session: Session, records: Sequence[Record], names: Sequence[str], plan: Plan
+    ) -> dict[str, Any] | None:
+        """Returns the progress so far, which only an upgrade keeps."""
+        ledger, upgraded = self.ledger, applied(records).keys() & names
+        # An install that was interrupted starts again.
+        discard(ledger, session, {record.name for record in records} & {*names} - upgraded)
+        if not session.has_table(ledger.spec.name):
+            session.create_table(ledger.spec)
+        progress = (
+            {"schemas": sorted(names), "plan": plan.digest, "action": 0} if upgraded else None
+        )
+        with ledger.runner.block(Mode.WRITE):
+            for name in names:
+                version, shape = self.schemas[name].version, self.shape_of(name)
+                ledger.records.add(Record(name, version, FORMAT, shape, None, progress))
+        return progress
 
     def plan(self, records: Sequence[Record], names: Sequence[str], alone: bool = False) -> Plan:
         """If `alone`, the plan is only for show, and leaves out other schemas' part in it."""
@@ -107,37 +104,28 @@ class Installer(Versions):
         for name, record in applied(records).items():
             if name in names:
                 tables = {p.table.name: (p.table, spec) for p, spec in self.tables_of(name).items()}
-                kept, gone = Tracer(
-                    self.schemas[name], record.version, tables, self.ledger.now()
-                ).trace(record.tables)
+                tracer = Tracer(self.schemas[name], record.version, tables, self.ledger.now())
+                kept, gone = tracer.trace(record.tables)
                 stay, dropped = stay + kept, dropped + gone
         declared = {spec.name: spec for name in names for spec in self.tables_of(name).values()}
         upgraded = {lineage.new.name for lineage in stay}
         created = [spec for name, spec in declared.items() if name not in upgraded]
         others = [t for name, r in applied(records).items() if name not in names for t in r.tables]
-        refuse_broken_refs(
-            [] if alone else others, [lineage.old for lineage in stay] + dropped, stay
-        )
-        lineages = {
-            lineage.new.name: lineage for lineage in (*map(Lineage.unchanged, others), *stay)
-        }
+        if not alone:
+            refuse_broken_refs(others, [lineage.old for lineage in stay] + dropped, stay)
+        lineages = {each.new.name: each for each in (*map(Lineage.unchanged, others), *stay)}
         return Plan(lineages, plan_actions(lineages, created, dropped), dropped)
 
     def _try(self, plan: Plan, records: Sequence[Record]) -> None:
         ours = {table.name for table in plan.dropped}
-        ours |= {
-            lineage.old.name for lineage in plan.lineages.values() if lineage.old is not lineage.new
-        }
-        ours |= {
-            t["name"]
-            for r in records
-            if r.name in self.schemas and not r.applied_at
-            for t in r.shape
-        }
+        ours.update(each.old.name for each in plan.lineages.values() if each.old is not each.new)
+        for record in records:
+            if record.name in self.schemas and not record.applied_at:
+                ours.update(table["name"] for table in record.shape)
         changes = [action for action in plan.actions if isinstance(action, TableChange)]
-        for name in [a.table.name for a in plan.actions if isinstance(a, Create)] + [
-            c.new.name for c in changes if c.new.name != c.old.name
-        ]:
+        wanted = [action.table.name for action in plan.actions if isinstance(action, Create)]
+        wanted += [change.new.name for change in changes if change.new.name != change.old.name]
+        for name in wanted:
             if name not in ours and self.ledger.has_table(name):
                 raise SchemaError(
                     f"The database already has a `{name}` that this schema did not create. "

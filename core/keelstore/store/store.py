@@ -1,6 +1,6 @@
 """`open`, and the `Store` that it returns."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -15,7 +15,7 @@ from keelstore.migrate.status import SchemaStatus, read_status
 from keelstore.migrate.versions import Versions
 from keelstore.protocols import Repository
 from keelstore.schema.declarations import Schema
-from keelstore.schema.layout import lay_out
+from keelstore.schema.layout import Placed, lay_out
 from keelstore.spi.backend import Backend, Mode, Session
 from keelstore.spi.optional import Borrows, Compacts, LiveTable, inspector
 from keelstore.spi.tables import TableSpec
@@ -49,14 +49,16 @@ def open(
     """
     config = Config.of(url, settings)
     loaded = Plugins(plugins)
+    schemas = tuple(map(loaded.schema, config.schemas))
     # Before connecting, so that a bad schema leaves no new file behind.
-    lay_out([*map(loaded.schema, config.schemas)], config.prefix)
+    tables = lay_out(schemas, config.prefix)
     now = partial(datetime.now, UTC) if clock is None else partial(_read_clock, clock)
     backend = loaded.backend(config)
     try:
         link = Link(backend.session, config)
         link.attach(loaded.manager)
-        return Store(_Shared.of(config, loaded, backend, link, now), Runner(link))
+        shared = _Shared(config, loaded, backend, link, Ledger(backend, link, config, now))
+        return Store(shared.opening(schemas, tables), Runner(link))
     except BaseException:
         backend.close()
         raise
@@ -77,32 +79,18 @@ class _Shared:
     plugins: Plugins
     backend: Backend
     link: Link
-    now: Callable[[], datetime]
-    schemas: tuple[Schema, ...]
-    models: dict[type, Model]
     ledger: Ledger
+    schemas: tuple[Schema, ...] = ()
+    models: dict[type, Model] = attrs.Factory(dict)
 
-    @classmethod
-    def of(
-        cls,
-        config: Config,
-        plugins: Plugins,
-        backend: Backend,
-        link: Link,
-        now: Callable[[], datetime],
-    ) -> Self:
-        schemas, ledger = (
-            tuple(map(plugins.schema, config.schemas)),
-            Ledger(backend, link, config, now),
-        )
-        tables = lay_out(schemas, config.prefix)
+    def opening(self, schemas: tuple[Schema, ...], tables: Mapping[Placed, TableSpec]) -> Self:
+        config, ledger = self.config, self.ledger
         if Versions(ledger, schemas, tables).need_work(config.migrate, config.read_only):
             from keelstore.migrate.install import Installer
 
             Installer(ledger, schemas, tables).apply(config.migrate)
-        return cls(
-            config, plugins, backend, link, now, schemas, make_models(tables, backend, now), ledger
-        )
+        models = make_models(tables, self.backend, ledger.now)
+        return attrs.evolve(self, schemas=schemas, models=models)
 
 
 class Store:
@@ -136,7 +124,7 @@ class Store:
 
     def now(self) -> datetime:
         """The time by the store's clock, in UTC."""
-        return self._shared.now()
+        return self._shared.ledger.now()
 
     def repo(self, entity: type[E]) -> Repository[E]:
         """The repository of an entity class."""
@@ -198,12 +186,12 @@ class Store:
         The two stores join each other's blocks, and closing one closes both.
         """
         self._refuse_in_a_block("with_schemas")
-        old = self._shared
-        config = attrs.evolve(
-            old.config, schemas=schemas, migrate=old.config.migrate if migrate is None else migrate
-        )
+        resolved = tuple(map(self._shared.plugins.schema, schemas))
+        migrate = self.config.migrate if migrate is None else migrate
+        config = attrs.evolve(self.config, schemas=resolved, migrate=migrate)
+        shared = attrs.evolve(self._shared, config=config)
         return Store(
-            _Shared.of(config, old.plugins, old.backend, old.link, old.now), Runner(old.link)
+            shared.opening(resolved, lay_out(resolved, config.prefix)), Runner(shared.link)
         )
 
     def drop_schemas(self, *schemas: Schema | str) -> None:
@@ -235,9 +223,10 @@ class Store:
 
     def live_tables(self) -> dict[str, LiveTable]:
         """Every table in the database, keelstore's or not, as the engine describes it."""
-        return self._runner.run(
-            _INSPECT, lambda session, _: inspector(session).live_tables(None), None
-        )
+        return self._live(None)
+
+    def _live(self, names: list[str] | None) -> dict[str, LiveTable]:
+        return self._runner.run(_INSPECT, lambda s, _: inspector(s).live_tables(names), None)
 
     def read_live(self, table: str, columns: Sequence[str]) -> Iterator[list[tuple[Any, ...]]]:
         """Batches of any table's rows, as the driver gives them, in key order.
@@ -245,9 +234,7 @@ class Store:
         Outside a block it holds a snapshot of its own until it ends. Inside one, make no other
         call on this store meanwhile.
         """
-        live = self._runner.run(
-            _INSPECT, lambda s, name: inspector(s).live_tables([name]), table
-        ).get(table)
+        live = self._live([table]).get(table)
         if live is None or not {column.name for column in live.columns}.issuperset(columns):
             raise SchemaError(
                 f"The database has no table `{table}` with the columns {list(columns)}."
