@@ -65,6 +65,15 @@ def test_the_status_follows_from_what_happened(log):
         raise KeyError
 
 
+def test_metadata_that_cannot_be_stored_costs_neither_the_outcome_nor_the_jobs_error(log):
+    with pytest.raises(KeyError), log.run(Origin.SEO, "seo") as run:
+        run.metadata["when"] = START
+        raise KeyError
+    (row,) = log.rows.where().all()
+    assert (row.status, row.metadata) == (Status.FAILED, None)
+    assert "metadata" in row.error_messages
+
+
 def test_a_second_finish_overwrites_and_every_change_touches_the_row(log, clock):
     row = log.start(Origin.OTHER, "x" * 50)
     log.finish(row, Tally(failure_count=1, errors=["no"], metadata='{"twice": 1}'))

@@ -121,11 +121,24 @@ def test_stopping_finishes_the_current_job_and_puts_back_the_rest(open_store):
     assert signal.getsignal(signal.SIGTERM) == before
 
 
-def test_an_exit_keeps_what_had_finished_and_leaves_its_own_job_to_expire(open_store):
+def test_a_handler_that_exits_or_never_runs_its_body_has_failed(open_store):
+    async def awaited(task):
+        pass
+
+    jobs = Jobs(open_store("jobs"))
+    add(jobs, ["exit", "coroutine", "generator"], max_attempts=1)
+    handlers = {"exit": sys.exit, "coroutine": lambda t: awaited(t), "generator": lambda t: (yield)}
+    Worker(jobs, handlers).run(until_idle=True)
+    assert states(jobs) == [("failed", 1)] * 3
+    with pytest.raises(InvalidValue, match="async"):
+        Worker(jobs, {"coroutine": awaited})
+
+
+def test_ctrl_c_keeps_what_had_finished_and_leaves_its_own_job_to_expire(open_store):
     jobs = Jobs(open_store("jobs"))
     add(jobs, ["plain", "plain", "exit", "plain"])
-    with pytest.raises(SystemExit):
-        Worker(jobs, {"plain": id, "exit": sys.exit}).run()
+    with pytest.raises(KeyboardInterrupt):
+        Worker(jobs, {"plain": id, "exit": lambda _: signal.default_int_handler(2, None)}).run()
     assert states(jobs) == [("completed", 1), ("completed", 1), ("running", 1), ("pending", 0)]
 
 

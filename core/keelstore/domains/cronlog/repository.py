@@ -12,7 +12,7 @@ from uuid import UUID, uuid4
 
 import attrs
 
-from keelstore import AUTO, Store, col, count
+from keelstore import AUTO, InvalidValue, Store, col, count
 from keelstore.domains.common.errors import PASSING
 from keelstore.domains.common.filters import matching, within
 from keelstore.domains.common.retention import ago, delete_in_batches
@@ -88,7 +88,16 @@ class CronLog:
             raise
         finally:
             with _carrying_on(cron_code):
+                self._finish_with_or_without_metadata(row, tally)
+
+    def _finish_with_or_without_metadata(self, row: CronRun, tally: Tally) -> None:
+        try:
+            # A block of its own, so that a refusal dooms no outer one.
+            with self.store.transaction():
                 self.finish(row, tally)
+        except InvalidValue as error:
+            _log.warning("The metadata of %s was left out: %s", row.cron_code, error)
+            self.finish(row, attrs.evolve(tally, metadata=None, errors=[*tally.errors, str(error)]))
 
     def start(
         self,

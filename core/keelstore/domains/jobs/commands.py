@@ -8,10 +8,18 @@ import click
 
 from keelstore import Config
 from keelstore.cli.options import with_config
+from keelstore.cli.output import printable
 from keelstore.domains.common import commands as common
 from keelstore.domains.jobs import Jobs, Status, Worker, schema
 
 group = click.Group()
+
+
+class _Printable(logging.Formatter):
+    """An exception's text may hold a job's parameters."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n".join(map(printable, super().format(record).split("\n")))
 
 
 @group.command(epilog="Example: keelstore jobs work myapp.tasks:handlers")
@@ -30,7 +38,10 @@ def work(
     except (ImportError, AttributeError, ValueError) as error:
         raise click.ClickException(f"Cannot import the handlers {handlers!r}: {error}") from error
     # After the import, so that the handlers' own set-up wins.
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    (handler := logging.StreamHandler()).setFormatter(
+        _Printable("%(asctime)s %(levelname)s %(message)s")
+    )
+    logging.basicConfig(handlers=[handler])
     with common.open_domain(config, schema, create=True) as store:
         Worker(Jobs(store, lease=lease), by_type, batch=batch, poll=poll).run(until_idle=until_idle)
 

@@ -1,11 +1,12 @@
 """`Worker`: runs handlers on claimed jobs, and keeps their leases alive."""
 
+import inspect
 import logging
 import queue
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
@@ -58,6 +59,11 @@ class Worker:
             isinstance(handlers, Mapping) and handlers and all(map(callable, handlers.values()))
         ):
             raise InvalidValue("handlers", "`handlers` takes a dict from job types to functions.")
+        for job_type, handler in handlers.items():
+            if inspect.iscoroutinefunction(handler):
+                raise InvalidValue(
+                    "handlers", f"The handler of `{job_type}` is async. Wrap it in `asyncio.run`."
+                )
         if not 0 < poll <= 3600:
             raise InvalidValue("poll", f"`poll` takes seconds, up to 3,600, got {poll}.")
         self.jobs = jobs
@@ -93,8 +99,15 @@ class Worker:
 
     def _perform(self, job: Job) -> None:
         try:
-            self._handlers[job.job_type](Task(job, self))
-        except Exception as error:
+            result = self._handlers[job.job_type](Task(job, self))
+            if isinstance(result, Awaitable | Generator | AsyncGenerator):
+                getattr(result, "close", lambda: None)()
+                raise TypeError(
+                    "The handler is async or a generator, so its body never ran. "
+                    "Use a plain function."
+                )
+        # A handler that wraps a command line exits when it fails.
+        except (Exception, SystemExit) as error:
             if isinstance(error, LeaseLost):
                 _log.info("%s", error)
             else:
