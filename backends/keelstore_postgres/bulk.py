@@ -15,6 +15,16 @@ def insert_returning_key(dialect: Dialect, plan: plans.Insert) -> Statement:
     return attrs.evolve(statement, sql=f"{statement.sql} RETURNING {dialect.names(plan.table.key)}")
 
 
+def arrays(rows: Sequence[Params]) -> Params:
+    """Each column as an array. One of nothing but None has no type to send, so it goes as text."""
+    return tuple(
+        list(values)
+        if any(v is not None for v in values)
+        else f"{{{','.join(['NULL'] * len(rows))}}}"
+        for values in zip(*rows, strict=True)
+    )
+
+
 def insert_from_arrays(dialect: Dialect, plan: plans.Insert) -> Statement:
     def source(compiler: Compiler) -> str:
         arrays = [array(compiler.number(c.position), c) for c in statements.inserted(dialect, plan)]

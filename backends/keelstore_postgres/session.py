@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 import psycopg
+from psycopg.types.array import ListBinaryDumper
 
 from keelstore.spi import (
     Column,
@@ -92,6 +93,8 @@ class PostgresSession(SetSession, InspectingSession):
         super().__init__(PostgresDialect(), connection)
         self._cursor = psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row)
         self._cursor.format = psycopg.pq.Format.BINARY
+        # As text, an array's every quote and backslash is escaped in Python.
+        self._cursor.adapters.register_dumper(list, ListBinaryDumper)
         self._schema = config.url.options.get("schema")
         self._may_copy = False
         #: Behind a pooler, settings last only as long as a transaction.
@@ -228,7 +231,7 @@ class PostgresSession(SetSession, InspectingSession):
         if len(rows) == 1 or not statements.inserted(self.dialect, plan):
             return sum(self._insert_row(plan, row + extra) for row in rows)
         if len(rows) < _COPY_ROWS or not self._may_copy:
-            arrays = (*map(list, zip(*rows, strict=True)), *extra)
+            arrays = (*bulk.arrays(rows), *extra)
             return self.run(self.execute, self.statement(bulk.insert_from_arrays, plan), arrays)
         columns = statements.inserted(self.dialect, plan)
         staging = bulk.staging_name(columns)
@@ -256,7 +259,7 @@ class PostgresSession(SetSession, InspectingSession):
         self.run(send, Statement(f"COPY {staging} FROM STDIN (FORMAT BINARY)"))
 
     def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
-        arrays = tuple(map(list, zip(*rows, strict=True)))
+        arrays = bulk.arrays(rows)
         return self.run(self.execute, self.statement(bulk.update_from_arrays, plan), arrays)
 
     def _keep_sequence_ahead(self, plan: plans.Insert, rows: Sequence[Params]) -> None:

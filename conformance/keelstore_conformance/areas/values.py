@@ -262,7 +262,15 @@ def json_keeps_key_order_numbers_and_escapes(lab: Lab) -> None:
 
 def json_holds_64_levels(lab: Lab) -> None:
     repo = lab.repo(SAMPLES)
-    _round_trip(repo, "data", _nested(31), _nested(32), _nested(64), [[]] * 100, "[" * 200)
+    _round_trip(
+        repo,
+        "data",
+        _nested(31),
+        _nested(32),
+        _nested(64),
+        [[]] * 100,
+        ["[" * 200, '\\"[', "\\", "9" * 400],
+    )
     _refuses(repo, "data", _nested(65), _nested(5_000))
 
 

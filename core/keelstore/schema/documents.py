@@ -1,7 +1,6 @@
 """Entities and nested values as JSON."""
 
 import reprlib
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
@@ -125,27 +124,34 @@ def document_writer(hint: Any, field: str, label: str) -> Callable[[Any], str]:
                 f"would not come back equal from JSON: {reprlib.repr(value)}. Use the declared "
                 "types, or else lists, dicts with text keys, text, finite numbers, bools and None"
             )
-        if len(text) > 2 * MAX_DEPTH and (problem := _beyond_engines(text, data)):
+        if len(text) > 2 * MAX_DEPTH and (problem := _beyond_engines(text)):
             raise refuse(problem)
         return text.decode()
 
     return write
 
 
-_SKELETON = bytes.maketrans(b"{123456789", b"[000000000")
+#: Makes every bracket square, and every digit a zero.
+_SKELETON = bytes.maketrans(b"{}123456789", b"[]000000000")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]"'))
+_HUGE_NUMBER = b"0" * 309
 
 
-def _beyond_engines(text: bytes, data: Any) -> str | None:
+def _beyond_engines(text: bytes) -> str | None:
     """What some engine's JSON parser would refuse in a document, if anything."""
     skeleton = text.translate(_SKELETON)
-    if skeleton.count(b"[") <= MAX_DEPTH and b"0" * 309 not in skeleton:
+    if skeleton.count(b"[") <= MAX_DEPTH and _HUGE_NUMBER not in skeleton:
         return None
-    level = [data]
-    for _ in range(MAX_DEPTH + 1):
-        if any(type(item) is int and abs(item) > sys.float_info.max for item in level):
-            return "holds numbers up to 1.79e308. Store a larger one as text"
-        nested = [item for item in level if isinstance(item, dict | list)]
-        if not nested:
-            return None
-        level = [v for item in nested for v in (item.values() if isinstance(item, dict) else item)]
-    return f"holds at most {MAX_DEPTH} levels. Flatten it"
+    if b"\\" in skeleton:
+        skeleton = skeleton.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if _HUGE_NUMBER in skeleton and _HUGE_NUMBER in _outside_strings(skeleton):
+        return "holds numbers below 1e308. Store a larger one as text"
+    brackets = _outside_strings(skeleton.translate(None, _NOT_STRUCTURE).replace(b'""', b""))
+    for _ in range(MAX_DEPTH):
+        # Each pass takes off the innermost level.
+        brackets = brackets.replace(b"[]", b"")
+    return f"holds at most {MAX_DEPTH} levels. Flatten it" if brackets else None
+
+
+def _outside_strings(text: bytes) -> bytes:
+    return b"".join(text.split(b'"')[::2])
