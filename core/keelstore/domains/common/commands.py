@@ -13,6 +13,7 @@ import keelstore
 from keelstore import Config, Plugins, Schema, Store
 from keelstore.cli.options import with_config
 from keelstore.cli.output import format_option, show, show_json
+from keelstore.cli.streams import progress_line, tell, tell_all
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -110,3 +111,12 @@ def _brief(value: object) -> object:
     if isinstance(value, list):
         return ", ".join(value)
     return round(value, 1) if isinstance(value, float) else value
+
+
+def import_logs(config: Config, schema: Schema, files: Iterable[Any], format_: str) -> None:
+    """Run the `import_logs` of a domain's `logs` module, and print its report."""
+    run = pkgutil.resolve_name(f"keelstore.domains.{schema.name}.logs:import_logs")
+    with open_domain(config, schema, create=True) as store, progress_line() as progress:
+        figures = attrs.asdict(run(store, files, refused=tell, progress=progress))
+    tell_all(figures.pop("notes"))
+    show_figures(figures, format_)

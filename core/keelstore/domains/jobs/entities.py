@@ -30,6 +30,8 @@ class User:
 
 @attrs.frozen(kw_only=True)
 class Job:
+    __original__ = "keelstore.transfer:IN_UTC"
+
     id: int = AUTO
     job_type: Annotated[str, MaxLen(50)]
     status: Status = Status.PENDING

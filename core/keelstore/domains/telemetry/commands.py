@@ -57,3 +57,11 @@ def cleanup(
         ended = sum(telemetry.close_stale(agent, stale_after, dry_run=dry_run) for agent in stale)
         deleted = telemetry.purge(older_than, dry_run=dry_run, compact=compact)
     common.show_figures({"cancelled": ended, "deleted": deleted, "dry_run": dry_run}, format_)
+
+
+@group.command("import", epilog="Example: keelstore telemetry import raw/events_*.ndjson")
+@click.argument("files", nargs=-1, required=True)
+@common.reporting
+def import_(config: Config, format_: str, files: tuple[str, ...]) -> None:
+    """Import NDJSON logs, merging the start and the end of each run."""
+    common.import_logs(config, schema, files, format_)

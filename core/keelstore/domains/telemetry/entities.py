@@ -55,6 +55,8 @@ class CommitSource(StrEnum):
 
 @attrs.frozen(kw_only=True)
 class Run:
+    __original__ = "keelstore.domains.telemetry.original:runs"
+
     id: int = AUTO
     event_id: UUID
     run_id: RunId
@@ -114,6 +116,8 @@ class Run:
 
 @attrs.frozen(kw_only=True)
 class RunEvent:
+    __original__ = "keelstore.domains.telemetry.original:events"
+
     id: int = AUTO
     run_id: RunId
     event_type: str
@@ -125,6 +129,8 @@ class RunEvent:
 
 @attrs.frozen(kw_only=True)
 class Commit:
+    __original__ = "keelstore.transfer:IN_UTC"
+
     commit_hash: str
     run_id: RunId | None = None
     agent_name: str | None = None

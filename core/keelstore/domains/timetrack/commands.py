@@ -5,6 +5,7 @@ from datetime import timedelta
 import click
 
 from keelstore import Config
+from keelstore.cli.data_options import files_argument
 from keelstore.domains.common import commands as common
 from keelstore.domains.common.retention import ago
 from keelstore.domains.timetrack import TimeTrack, schema
@@ -49,3 +50,11 @@ def cleanup(config: Config, format_: str, dry_run: bool, compact: bool) -> None:
     with common.open_domain(config, schema, write=not dry_run) as store:
         deleted = TimeTrack(store).delete_orphaned_streams(dry_run=dry_run, compact=compact)
     common.show_figures({"deleted": deleted, "dry_run": dry_run}, format_)
+
+
+@group.command("import", epilog="Example: keelstore timetrack import events.jsonl")
+@files_argument
+@common.reporting
+def import_(config: Config, format_: str, files: list[object]) -> None:
+    """Import JSONL event logs, or standard input for -."""
+    common.import_logs(config, schema, files, format_)
