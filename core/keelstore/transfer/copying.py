@@ -1,7 +1,7 @@
 """Copying a database to another, and proving that the two agree."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
 from datetime import tzinfo
 
 import attrs
@@ -115,7 +115,9 @@ class _Copy:
             )
         return digest
 
-    def _read(self, source: Source, target: Store, digest: Digest) -> Iterator[list[Row]]:
+    def _read(
+        self, source: Source, target: Store, digest: Digest
+    ) -> Generator[list[Row], None, None]:
         for rows in source.batches(target):
             yield rows
             # After the write, which names a bad row better than the digest could.
@@ -133,13 +135,14 @@ class _Copy:
             for error, key, _ in write_sound(tx, write, rows):
                 raise bad_row(source.name, table, error, place_of(table, key))
 
-        batches = self._read(source, tx, digest)
-        if type(source) is OwnTable and not tree.links:
-            # These rows have met the same constraints already, so none need be singled out.
-            repository.add_many(row[0] for rows in batches for row in rows)
-            return digest
-        for rows in batches:
-            apply(add, tree.ready(rows))
+        # After a failure, the source's cursor must close before its snapshot does.
+        with closing(self._read(source, tx, digest)) as batches:
+            if type(source) is OwnTable and not tree.links:
+                # These rows have met the same constraints already, so none need be singled out.
+                repository.add_many(row[0] for rows in batches for row in rows)
+                return digest
+            for rows in batches:
+                apply(add, tree.ready(rows))
         # Rows in a circle go in without their references, which follow.
         apply(add, tree.unlinked(circle := tree.rest()))
         apply(tree.link, circle)
