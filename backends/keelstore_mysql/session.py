@@ -9,6 +9,7 @@ from typing import Any, Self
 import attrs
 import msgspec
 import pymysql
+from pymysql.constants import FIELD_TYPE
 from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
 
 from keelstore.spi import (
@@ -233,7 +234,9 @@ class MysqlSession(MysqlWrites, InspectingSession):
             self.commands(["DROP TEMPORARY TABLE keelstore_twin"])
 
     def batches(self, sql: str) -> Generator[Sequence[Row], None, None]:
-        ours, self.connection.decoders = self.connection.decoders, pymysql.converters.decoders
+        # Unlike a DATETIME, a TIMESTAMP is an instant, given in the session's zone of UTC.
+        theirs = {**pymysql.converters.decoders, FIELD_TYPE.TIMESTAMP: "{}Z".format}
+        ours, self.connection.decoders = self.connection.decoders, theirs
         try:
             with self.connection.cursor(pymysql.cursors.SSCursor) as cursor:
                 cursor.execute(sql)

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import psycopg
 from psycopg.types.array import ListBinaryDumper
+from psycopg.types.string import TextLoader
 
 from keelstore.spi import (
     Column,
@@ -202,7 +203,12 @@ class PostgresSession(SetSession, InspectingSession):
         }
 
     def batches(self, sql: Any) -> Generator[Sequence[Row], None, None]:
+        # These rows come as text, which the server's settings would garble or round.
+        self.command("SET LOCAL datestyle = ISO; SET LOCAL extra_float_digits = 3", ())
         with psycopg.RawServerCursor(self.connection, "keelstore_live") as cursor:
+            # As on other engines. Once decoded, a JSON string would pass for a document's text.
+            for name in ("json", "jsonb"):
+                cursor.adapters.register_loader(name, TextLoader)
             cursor.execute(sql)
             while batch := cursor.fetchmany(BATCH_ROWS):
                 yield batch

@@ -59,7 +59,7 @@ class Pool(Generic[S]):
             try:
                 session = self._connect()
             except BaseException:
-                self._put_back(None)
+                self._free_a_place()
                 raise
             self._open.add(session)
             session.give_back = self.release
@@ -71,7 +71,9 @@ class Pool(Generic[S]):
             # Whatever broke it has probably broken the idle ones too.
             self._discard_idle()
         else:
-            self._put_back(session)
+            self._free.append(session)
+            if self._waiting:
+                self._wake()
             if self._closed:
                 self._discard_idle()
 
@@ -101,17 +103,19 @@ class Pool(Generic[S]):
                 self._waiting.remove(ticket)
                 self._changed.notify_all()
 
-    def _put_back(self, session: S | None) -> None:
-        (self._free.append if session else self._free.appendleft)(session)
-        if self._waiting:
-            with self._changed:
-                self._changed.notify_all()
+    def _free_a_place(self) -> None:
+        self._free.appendleft(None)
+        self._wake()
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
 
     def _discard(self, session: S) -> None:
         self._open.discard(session)
         session.give_back = lambda _: None
         session.close()
-        self._put_back(None)
+        self._free_a_place()
 
     def _discard_idle(self) -> None:
         for session in list(self._open):

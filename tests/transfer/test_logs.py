@@ -155,3 +155,11 @@ def test_the_time_trackers_command_reads_standard_input(cli):
         "duplicates": 0,
         "malformed": 0,
     }
+
+
+def test_a_logged_end_replaces_an_assumed_one_and_keeps_earlier_counts(runs, log):
+    import_logs(runs, [log(START | {"items_discovered": 5})])
+    assert telemetry.Telemetry(runs).close_stale("seo") == 1
+    import_logs(runs, [log(END)])
+    (run,) = runs.repo(Run).where().all()
+    assert (run.status, run.error_summary, run.items_discovered) == (Status.SUCCESS, None, 5)

@@ -4,10 +4,13 @@ import functools
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
+from pathlib import Path
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 import click
+
+from keelstore import StoreError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,6 +28,14 @@ def _zone(context: click.Context, parameter: click.Parameter, name: str | None) 
         ) from None
 
 
+def _files(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> list[Any]:
+    # Checked first, so that a misspelt name leaves no new database.
+    for name in names:
+        if name != "-" and not Path(name).exists():
+            raise StoreError(f"Cannot read {name}: No such file. Nothing was written.")
+    return [click.open_file(name, "rb") if name == "-" else name for name in names]
+
+
 def _split(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[str]:
     return [name.strip() for names in given for name in names.split(",")]
 
@@ -38,14 +49,7 @@ timezone_option = click.option(
     "--timezone", metavar="ZONE", callback=_zone, help="The zone of times that name none."
 )
 encoding_option = click.option("--encoding", default="utf-8", show_default=True, metavar="NAME")
-files_argument = click.argument(
-    "files",
-    nargs=-1,
-    required=True,
-    callback=lambda context, parameter, names: [
-        click.open_file(name, "rb") if name == "-" else name for name in names
-    ],
-)
+files_argument = click.argument("files", nargs=-1, required=True, callback=_files)
 rejects_option = click.option(
     "--rejects", metavar="FILE", help="Carry on past bad rows, and keep them in this file."
 )

@@ -19,6 +19,15 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def json_escaped(text: str) -> str:
+    """The same with JSON's escapes, and keeping line ends."""
+
+    def escape(character: str) -> str:
+        return "".join(f"\\u{unit}" for unit in character.encode("utf-16-be").hex(" ", 2).split())
+
+    return "".join(c if c.isprintable() or c == "\n" else escape(c) for c in text)
+
+
 def show(header: Sequence[str], rows: Iterable[Sequence[object]], format_: str = "table") -> None:
     if format_ == "json":
         show_json([dict(zip(header, row, strict=True)) for row in rows])
@@ -38,4 +47,4 @@ def show(header: Sequence[str], rows: Iterable[Sequence[object]], format_: str =
 
 
 def show_json(data: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(data)).decode())
+    click.echo(json_escaped(msgspec.json.format(msgspec.json.encode(data)).decode()))

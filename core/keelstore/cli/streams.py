@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import click
 
-from keelstore.cli.output import printable
+from keelstore.cli.output import json_escaped, printable
 
 
 def tell(message: object) -> None:
@@ -42,15 +42,8 @@ class _Harmless(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         text = bytes(data).decode(errors="backslashreplace").replace("\r\n", "\n")
-        click.echo(
-            "".join(c if c.isprintable() or c == "\n" else _escape(c) for c in text), nl=False
-        )
+        click.echo(json_escaped(text), nl=False)
         return len(data)
-
-
-def _escape(character: str) -> str:
-    units = character.encode("utf-16-be").hex(" ", 2).split()
-    return "".join(f"\\u{unit}" for unit in units)
 
 
 def data_output() -> IO[bytes]:

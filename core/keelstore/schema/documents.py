@@ -11,7 +11,7 @@ from uuid import UUID
 import attrs
 import msgspec
 
-from keelstore.errors import InvalidValue, suggest
+from keelstore.errors import InvalidValue, UsageError, suggest
 from keelstore.schema.markers import AUTO
 
 if TYPE_CHECKING:
@@ -81,6 +81,8 @@ def dump(entity: object) -> dict[str, Any]:
 def load(cls: type[E], data: Mapping[str, Any]) -> E:
     """The entity that `dump` made this data from."""
     fields = attrs.fields_dict(attrs.resolve_types(cls))  # type: ignore[type-var, arg-type]
+    if not isinstance(data, Mapping):
+        raise UsageError(f"`load` takes a dict of fields, got {type(data).__name__}.")
     for name in data.keys() - fields.keys():
         raise InvalidValue(name, f"`{cls.__name__}` has no field `{name}`. {suggest(name, fields)}")
     arguments: dict[Any, Any] = {}

@@ -82,7 +82,7 @@ def _overwrites(
     for name, field in model.fields.items():
         column = field.column
         # A time that is still `AUTO` is that of the insert, which a stored row already has.
-        wanted = name in only if only is not None else name not in kept and field not in auto
+        wanted = field not in auto and (name not in kept if only is None else name in only)
         if name in increment:
             binder.calculated.append(field)
             total = plans.Arithmetic(column, "+", plans.Stored(column), plans.Incoming(column))

@@ -70,9 +70,17 @@ def copy(
         if left:
             job.notes.add(f"Left behind: {', '.join(left)}.")
         # Only now, so that a copy that is refused leaves no new database.
+        if source.shared and _place(source) == _place(target):
+            raise TransferError("The source and the target are one database, with one prefix.")
         if not isinstance(target, Store):
             target = stack.enter_context(keelstore.open(target, schemas=chosen))
         return Copied(job.run(source, target, tables), job.notes)
+
+
+def _place(database: Store | Config | str) -> object:
+    config = database.config if isinstance(database, Store) else Config.of(database, {})
+    url = config.url
+    return url.hosts, config.resolve(url.path).resolve(), url.options.get("schema"), config.prefix
 
 
 def _schemas_of(database: Store | Config | str) -> Sequence[Schema | str]:

@@ -35,6 +35,7 @@ def export(
     """
     found = find_table(store.schemas, table)
     names = _field_names(found, fields)
+    files.refuse_database(store, file)
     format = format or files.format_by_name(files.name_of(file)) or "jsonl"
     if format not in _WRITERS:
         raise TransferError(f"`{format}` is not a format. Choose from: {', '.join(_WRITERS)}.")

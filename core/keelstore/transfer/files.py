@@ -13,6 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
+from keelstore import Store
 from keelstore.transfer.errors import BadRow, TransferError
 
 #: A path, or a binary stream that the caller closes.
@@ -38,6 +39,17 @@ def name_of(file: File) -> str:
         if isinstance(file, str | os.PathLike)
         else str(getattr(file, "name", "<stream>"))
     )
+
+
+def refuse_database(store: Store, file: File | None) -> None:
+    """Writing to the file that the store is in would destroy it."""
+    database = store.config.resolve(store.config.url.path)
+    if (
+        isinstance(file, str | os.PathLike)
+        and Path(file).resolve() == database.resolve()
+        and database.is_file()
+    ):
+        raise TransferError(f"{file} is the database itself. Name another file.")
 
 
 def format_by_name(name: str) -> str | None:

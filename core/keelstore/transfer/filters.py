@@ -3,10 +3,12 @@
 import operator
 import re
 from collections.abc import Callable, Iterable
-from datetime import timedelta, tzinfo
+from contextlib import suppress
+from datetime import tzinfo
 from typing import Any
 
 from keelstore import Col, Condition, Query, Store, Table
+from keelstore.ages import parse_age
 from keelstore.transfer.cells import from_cell
 from keelstore.transfer.errors import TransferError
 from keelstore.transfer.spellings import Reading
@@ -25,8 +27,6 @@ _TESTS: dict[str, Callable[[Any, Any], Condition]] = {
     ">": operator.gt,
 }
 _FILTER = re.compile(rf"([\w ]+?)( )?({'|'.join(map(re.escape, _TESTS))})\2?(.*)", re.DOTALL)
-_AGE = re.compile(r"(\d{1,5}) ?([smhdw])")
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def select(
@@ -49,8 +49,10 @@ def select(
     names, reading = Names(found), Reading(timezone=timezone)
 
     def value_of(field: str, text: str) -> Any:
-        if found.fields[field].column.kind == "datetime" and (age := _AGE.fullmatch(text.strip())):
-            return store.now() - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        if found.fields[field].column.kind == "datetime" and (age := parse_age(text)) is not None:
+            # One that reaches back past the year 1 is refused below, as no time.
+            with suppress(OverflowError):
+                return store.now() - age
         return Converter(found, field, reading, Medium.CSV, set()).one(text)
 
     query = store.repo(found.entity).where()

@@ -59,6 +59,7 @@ def import_files(
     found, reading = find_table(store.schemas, table), reading or Reading()
     sources = file_io.listed(files)
     _refuse_overwriting(sources, rejects)
+    file_io.refuse_database(store, rejects)
     with store.transaction() as tx, ExitStack() as stack:
         merge = Merge(tx, found, upsert, [on] if isinstance(on, str) else on)
         job = _Import(tx, found, reading, merge, write, reshape, refused, progress)

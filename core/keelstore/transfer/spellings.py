@@ -9,7 +9,7 @@ from typing import Literal
 
 import attrs
 
-from keelstore.transfer.errors import Unreadable
+from keelstore.transfer.errors import TransferError, Unreadable
 
 
 @attrs.frozen(kw_only=True)
@@ -30,6 +30,11 @@ class Reading:
     timezone: tzinfo | None = None
     #: Whether to leave out the columns that the table lacks, instead of refusing them.
     ignore_unknown: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        for format_ in self.date_formats:
+            if len(parts := re.findall("%[^%]", format_.replace("%%", ""))) > len(set(parts)):
+                raise TransferError(f"The date format `{format_}` names one part twice.")
 
 
 _TRUTHS = {
@@ -74,6 +79,9 @@ def moment(text: str, formats: tuple[str, ...]) -> datetime:
     """A date with any time of day, which is aware only if the text has a zone."""
     for format_ in formats:
         with suppress(ValueError):
+            if "%Z" in format_:
+                # `strptime` would read a zone's name and then drop it.
+                return datetime.strptime(re.sub("UTC|GMT", "Z", text), format_.replace("%Z", "%z"))
             return datetime.strptime(text, format_)
     text = re.sub(r" ?(UTC|GMT|z)$", "Z", text)
     try:

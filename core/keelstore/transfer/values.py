@@ -17,7 +17,7 @@ import msgspec
 
 from keelstore import InvalidValue, Table
 from keelstore.transfer import spellings
-from keelstore.transfer.errors import Unreadable
+from keelstore.transfer.errors import TransferError, Unreadable
 from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import PLAIN_DOCUMENTS, loosely
 
@@ -35,6 +35,8 @@ class Medium(enum.Enum):
 #: No number or time needs more characters, and some patterns are slow on very many.
 _LONGEST_SPELLING = 400
 _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
+_THREE_PLACES = re.compile(r"^ *[+-]?[1-9]\d{0,2}\.\d{3} *$", re.MULTILINE)
+_DECIMAL_COMMA = re.compile(r",(\d\d?|\d{4,}) *$|\.\d{3},", re.MULTILINE)
 #: Only words match loosely, since that would make 1 of -1.
 _WORD = re.compile(r"\s*[^\W\d].{0,400}", re.DOTALL).fullmatch
 _AwareDatetime = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -50,6 +52,7 @@ class Converter:
         self._medium = medium
         self._notes = notes
         self._trust_point = medium is not Medium.SEMICOLON_CSV and kind != "int"
+        self._relied_on_point = ""
         self._convert: Callable[[Any], Any] = getattr(self, f"_{kind}")
         self._members = {c: field.read(c) if field.read else c for c in field.column.choices}
 
@@ -85,14 +88,30 @@ class Converter:
     def _is_plain(self, texts: str) -> bool:
         """Whether msgspec, which rounds and knows of no options, cannot misread these."""
         reading = self._reading
-        # Beside 12,5 a point may well group thousands.
-        self._trust_point &= "," not in texts
+        if self._kind in ("float", "decimal") and not reading.decimal_mark:
+            self._weigh_points(texts)
         if self._kind in ("date", "datetime"):
             return not (reading.date_formats or _PAST_MICROSECONDS.search(texts))
         if self._kind in ("int", "float"):
             has_decimals = self._trust_point and reading.decimal_mark != ","
             return not re.search("[nN]" if has_decimals else "[.eEnN]", texts)
         return self._kind in ("bool", "uuid")
+
+    def _weigh_points(self, texts: str) -> None:
+        """Beside 12,5 a point may well group thousands, even in rows that are already read."""
+        if self._relied_on_point and _DECIMAL_COMMA.search(texts):
+            raise TransferError(
+                f"`{self._field.name}` has decimal commas after values such "
+                f"as {self._relied_on_point}. "
+                "Pass `--decimal-mark` with `.` or `,`."
+            )
+        self._trust_point &= "," not in texts
+        if (
+            self._trust_point
+            and not self._relied_on_point
+            and (found := _THREE_PLACES.search(texts))
+        ):
+            self._relied_on_point = found[0].strip()
 
     def _member(self, value: Any) -> Any:
         with suppress(Unreadable, KeyError):

@@ -1,7 +1,6 @@
 """What the domains' commands share: lazy loading, options, opening and printing."""
 
 import pkgutil
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
@@ -11,13 +10,12 @@ import click
 
 import keelstore
 from keelstore import Config, Plugins, Schema, Store
+from keelstore.ages import parse_age
 from keelstore.cli.options import with_config
 from keelstore.cli.output import format_option, show, show_json
 from keelstore.cli.streams import progress_line, tell, tell_all
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class DomainGroup(click.Group):
@@ -35,9 +33,9 @@ class DomainGroup(click.Group):
 
 
 def _age(text: str) -> timedelta:
-    if not (match := re.fullmatch(r"(\d{1,8})([smhdw])", text)):
+    if (age := parse_age(text)) is None:
         raise click.BadParameter(f"{text!r} is not a length of time such as 90s, 15m, 2h or 30d.")
-    return timedelta(**{_UNITS[match[2]]: int(match[1])})
+    return age
 
 
 def age_option(name: str, default: str, help: str) -> Callable[[F], F]:

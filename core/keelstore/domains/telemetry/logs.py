@@ -16,6 +16,7 @@ import msgspec
 from keelstore import ForeignKeyViolation, Store, col
 from keelstore.domains.telemetry import original
 from keelstore.domains.telemetry.entities import Run, RunEvent, Status
+from keelstore.domains.telemetry.repository import CLEANED_UP
 from keelstore.transfer import BadRow, Progress, Reading, TransferError, import_files
 
 #: A line may have been cut in the middle of a character.
@@ -113,20 +114,27 @@ def _merge_runs(store: Store, notes: set[str], records: list[Run]) -> int:
     renames: set[str] = set()
     count = runs.add_many(original.rename_repeats(store, new, renames))
     # Only now, since a batch that fails is tried again in parts.
-    notes |= renames
+    notes |= {f"{note} Events under the old id go to the run that kept it." for note in renames}
     return count
 
 
 def _merged(known: Run, record: Run) -> Run:
     """The later state, with its gaps filled from the earlier. In a tie, what is known stands."""
     early, late = sorted((record, known), key=_stage)
-    gaps = {
-        a.name: getattr(early, a.name) for a in attrs.fields(Run) if getattr(late, a.name) is None
+    if early.output_summary == CLEANED_UP:
+        early = attrs.evolve(early, output_summary=None, error_summary=None)
+    # A null counter has become 0 by now, and counters do not go down.
+    gaps: dict[str, Any] = {
+        a.name: getattr(early, a.name)
+        for a in attrs.fields(Run)
+        if (value := getattr(late, a.name)) is None or (type(value) is int and value == 0)
     }
     if late.created_at == late.start_time:
         gaps["created_at"] = early.created_at
-    return attrs.evolve(late, **gaps, id=known.id, run_id=known.run_id)
+    gaps.update(id=known.id, run_id=known.run_id)
+    return attrs.evolve(late, **gaps)
 
 
 def _stage(run: Run) -> tuple[object, ...]:
-    return run.status is not Status.RUNNING, run.end_time or run.start_time
+    was_reported = run.output_summary != CLEANED_UP
+    return run.status is not Status.RUNNING, was_reported, run.end_time or run.start_time

@@ -25,6 +25,8 @@ _PATCHABLE = frozenset(
     | {"items_succeeded", "items_failed", "items_skipped", "metrics_json", "context_json"}
     | {"git_commit_source", "git_commit_author", "git_commit_timestamp"}
 )
+#: The summary of a run whose end was assumed, and not reported.
+CLEANED_UP = "Ended by clean-up."
 _UNPOSTED = (col(Run.api_posted) == False) & (col(Run.status) != Status.RUNNING)
 
 
@@ -301,7 +303,7 @@ class Telemetry:
             end_time=now,
             updated_at=now,
             error_summary=f"Stale: still running after {older_than}.",
-            output_summary="Ended by clean-up.",
+            output_summary=CLEANED_UP,
         )
 
     def purge(
