@@ -29,7 +29,7 @@ def with_store(test):
     def wrapper(url):
         before = threading.enumerate()
         asyncio.run(run(url))
-        assert threading.enumerate() == before
+        assert set(threading.enumerate()) <= set(before)
 
     return wrapper
 

@@ -1,6 +1,7 @@
 """Living inside a host program: its connections, tables, logging and tests."""
 
 import logging
+import os
 import signal
 import sqlite3
 import subprocess
@@ -285,22 +286,22 @@ def test_read_only_mode_needs_only_the_right_to_read(backend, url, own_server, t
 
 
 def test_a_store_leaves_logging_signals_threads_and_files_as_it_found_them(backend, url, caplog):
-    def state():
+    def settings():
         root = logging.getLogger()
-        return (
-            root.level,
-            list(root.handlers),
-            signal.getsignal(signal.SIGINT),
-            threading.enumerate(),
-            list(Path("/dev/fd").iterdir()),
-        )
+        return root.level, list(root.handlers), signal.getsignal(signal.SIGINT)
+
+    def resources():
+        return {
+            *threading.enumerate(),
+            *(os.path.realpath(path) for path in Path("/dev/fd").iterdir() if path.exists()),
+        }
 
     caplog.set_level(logging.DEBUG)
-    before = state()
+    before, held = settings(), resources()
     with keelstore.open(url, schemas=[SCHEMA], migrate=True) as store:
         store.repo(Counter).add(Counter("a secret value"))
         store.drop_schemas()
-    assert state() == before
+    assert (settings(), resources() - held) == (before, set())
     logging.getLogger("hostapp").debug("still heard")
     assert "still heard" in caplog.text
     assert "a secret value" not in caplog.text

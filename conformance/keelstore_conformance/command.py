@@ -1,6 +1,5 @@
 """`keelstore conformance`."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -39,7 +38,7 @@ def conformance(urls: tuple[str, ...], format_: str, calls: int, seed: int) -> N
     from rich.progress import track
 
     from keelstore_conformance.checks import all_checks
-    from keelstore_conformance.lab import Target
+    from keelstore_conformance.lab import Target, stopping_between_labs
     from keelstore_conformance.report import Report
 
     try:
@@ -51,7 +50,7 @@ def conformance(urls: tuple[str, ...], format_: str, calls: int, seed: int) -> N
     targets = [Target(Config.load(url=url), calls=calls, seed=seed) for url in urls]
     reports = [Report.begin(target, suite) for target in targets]
     console = Console(stderr=True, markup=False)
-    with suppress(KeyboardInterrupt):
+    with stopping_between_labs():
         for target, report in zip(targets, reports, strict=True):
             click.echo(f"Running {len(suite)} checks on {report.url}", err=True)
             for check in track(

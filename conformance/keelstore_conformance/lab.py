@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -99,6 +99,26 @@ class Target:
     seed: int = 0
 
 
+_interrupted = threading.Event()
+
+
+@contextmanager
+def stopping_between_labs() -> Iterator[None]:
+    """Put off Ctrl-C until the tables in use are removed. A second one is not put off."""
+
+    def put_off(*_: object) -> None:
+        _interrupted.set()
+        signal.signal(signal.SIGINT, previous)
+
+    previous = signal.signal(signal.SIGINT, put_off)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        _interrupted.clear()
+
+
 class Lab(ExitStack):
     """Works under a random table prefix, and removes what it made on leaving."""
 
@@ -106,6 +126,8 @@ class Lab(ExitStack):
 
     def __init__(self, target: Target) -> None:
         super().__init__()
+        if _interrupted.is_set():
+            raise KeyboardInterrupt
         config = attrs.evolve(target.config, schemas=(), prefix=f"kc{secrets.token_hex(5)}_")
         self.target = attrs.evolve(target, config=config)
         self._made: list[Schema] = []
