@@ -31,7 +31,7 @@ def test_an_install_runs_the_demo_outside_the_checkout(source, tmp_path):
         wanted,
         cwd=tmp_path,
     )
-    assert "Recorded 4 runs" in run(tmp_path / "venv/bin/keelstore", "demo", cwd=tmp_path)
+    assert "Recorded 4 events" in run(tmp_path / "venv/bin/keelstore", "demo", cwd=tmp_path)
     packages = [
         path.parent for path in tmp_path.glob("venv/lib/*/site-packages/keelstore*/__init__.py")
     ]
