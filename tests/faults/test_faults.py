@@ -6,9 +6,11 @@ import multiprocessing
 import random
 import resource
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from ledger import SCHEMA, Entry, Ledger, write
@@ -164,6 +166,44 @@ def test_ctrl_c_in_a_query(store, presses):
         with ledger.under_load(store, threads=1):
             pass
         ledger.audit(store, allowed=())
+
+    in_children(1, work)
+
+
+def press_ctrl_c(step, call):
+    """Interrupt a call at one of the points where a signal can land. False if it has no more."""
+    left = itertools.count(step, -1)
+
+    def press(_frame, event, _argument):
+        if event in ("call", "c_return") and next(left) == 0:
+            raise KeyboardInterrupt
+
+    gc.collect()
+    with suppress(KeyboardInterrupt):
+        sys.setprofile(press)
+        call()
+        sys.setprofile(None)
+    return next(left) < 0
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("kind", [0, 1, 2], ids=["statement", "batch", "block"])
+def test_ctrl_c_at_every_step_leaves_no_lock_or_connection_behind(url, kind):
+    def work(_):
+        # Left to itself, the collector would come to the rescue by chance.
+        gc.disable()
+        gc.freeze()
+        ledger, settings = Ledger(), {"pool_size": 1, "pool_timeout": 1, "lock_timeout": 1}
+        with keelstore.open(url, schemas=[SCHEMA], **settings) as store:
+            write(store, kind)
+            for step in itertools.count():
+                if not press_ctrl_c(step, partial(write, store, batch := 6 * step + 3 + kind)):
+                    break
+                write(store, batch + 3)
+                ledger.acknowledged.add(batch + 3)
+            assert step > 20
+            ledger.audit(store, allowed=())
+            store.drop_schemas()
 
     in_children(1, work)
 

@@ -33,7 +33,6 @@ class Block:
         self.parent = parent
         #: Whether the commit is up to the host whose connection this is.
         self.lent = lent
-        self.root: Block = parent.root if parent else self
         #: Callers share one session, so they take turns.
         self.lock: threading.RLock = parent.lock if parent else threading.RLock()
         self.child: Block | None = None
@@ -46,6 +45,11 @@ class Block:
         self._thread = threading.get_ident()
         self._patience = patience
         self._child_ended: threading.Condition | None = None
+
+    @property
+    def root(self) -> "Block":
+        # Not stored: a cycle would keep the session of an interrupted block from the pool.
+        return self.parent.root if self.parent else self
 
     def run(self, operation: Operation, work: Callable[[Session, A], R], argument: A) -> R:
         with self.lock:
@@ -70,10 +74,10 @@ class Block:
                 )
             try:
                 self.session.begin(mode)
+                self.child = Block(self.session, mode, self, self._patience)
             except BaseException as error:
                 self.root.fail(error)
                 raise
-            self.child = Block(self.session, mode, self, self._patience)
             return self.child
 
     def end(self, error: BaseException | None) -> None:
@@ -104,8 +108,11 @@ class Block:
 
     def _close(self) -> None:
         self.open = False
+        # An ended block can live on, and would hide from the pool that a later borrower had gone.
+        session = self.session
+        del self.session
         if self.parent is None:
-            self.session.release()
+            session.release()
             return
         self.parent.child = None
         if self.parent._child_ended:
@@ -114,7 +121,7 @@ class Block:
             self.parent.written |= self.written
         elif self.root.doom is None:
             try:
-                self.session.rollback()
+                session.rollback()
             except StoreError as error:
                 self.root.fail(error)
 

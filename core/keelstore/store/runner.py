@@ -206,7 +206,14 @@ class Runner:
 
     def enter(self, block: Block) -> None:
         """Make calls in this context join a block."""
-        block.token = self._link.current.set(block)
+        current = self._link.current
+        outer = current.get()
+        try:
+            block.token = current.set(block)
+        except BaseException:
+            # Ctrl-C has lost the token, without which the context could never leave.
+            current.set(outer)
+            raise
 
     def leave(self, block: Block) -> None:
         _leave(self._link.current, block)
@@ -240,12 +247,11 @@ class Runner:
             session = lent or self._link.session()
             try:
                 session.begin(mode)
+                return Block(session, mode, None, self._link.patience, lent=bool(lent))
             except BaseException as error:
                 session.release()
                 if lent or not retries.allow(error):
                     raise
-            else:
-                return Block(session, mode, None, self._link.patience, lent=bool(lent))
 
 
 def _leave(current: ContextVar[Block | None], block: Block) -> bool:
