@@ -162,3 +162,19 @@ def test_generated_code_shows_in_tracebacks():
             store.repo(Base).add(Base(1, "abcd"))
         (frame,) = [f for f in inspect.getinnerframes(caught.tb) if f.function == "encode"]
     assert "validate" in frame.code_context[0]
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda: keelstore.RenameField(Base, "a", "b"), "`table` of `RenameField` takes a name"),
+        (lambda: keelstore.DropField("bases", Base.name), "`field` of `DropField` takes a name"),
+        (lambda: keelstore.AddField("bases", "b", 0), "`fill` of `AddField` takes a function"),
+        (lambda: Table(Base, "bases", key="id", checks=[col(Base.id) > 0]), "`checks` .* a dict"),
+        (lambda: Table(Base, "bases", key="id", columns=["name"]), "`columns` .* a dict"),
+        (lambda: Schema("app", version=2, tables=[], upgrades=[]), "`upgrades` .* a dict"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused_where_it_is_written(slip, message):
+    with pytest.raises(SchemaError, match=message):
+        slip()

@@ -42,7 +42,7 @@ class UniqueViolation(StoreError):
     def __init__(self, table: str, fields: tuple[str, ...]) -> None:
         super().__init__(
             f"`{table}` already has a row with this {' and '.join(fields)}. "
-            "Use `add_missing` to skip such rows, or `upsert` to overwrite them."
+            f"With `on={fields}`, `add_missing` skips such rows and `upsert` overwrites them."
         )
         self.table = table
         self.fields = fields

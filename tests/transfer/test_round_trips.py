@@ -24,7 +24,7 @@ def round_trip(store, entity, file):
 
 def test_every_type_comes_back_equal_in_every_format(store, tmp_path):
     store.repo(Sample).add_many(samples())
-    for name in ("a.csv", "a.jsonl", "a.json"):
+    for name in ("a.csv", "a.tsv", "a.jsonl", "a.json"):
         round_trip(store, Sample, tmp_path / name)
 
 
@@ -36,6 +36,12 @@ def test_any_number_of_rows_goes_through_gzip(local, tmp_path, format_, count):
     unzipped = io.BytesIO(gzip.decompress(file.read_bytes()))
     assert transfer.import_files(local, Sample, [file, unzipped]).duplicate == 2 * count
     assert not unzipped.closed
+
+
+def test_a_tsv_file_has_tabs(local, tmp_path):
+    local.repo(Sample).add(Sample(1, text="a,b"))
+    transfer.export(local, Sample, file := tmp_path / "a.tsv", fields=["id", "text"])
+    assert file.read_bytes() == b"id\ttext\r\n1\ta,b\r\n"
 
 
 def test_json_is_what_dump_gives(local):

@@ -26,7 +26,7 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
 def load_config(
     url: str | None, schemas: tuple[str, ...], file: str | None, **settings: Any
 ) -> Config:
-    # So that `module:attribute` finds the user's own code, as under `python -m`.
+    # So that `module:attribute` finds the user's own code. Last, so that it shadows no library.
     sys.path.append(str(Path.cwd()))
     if schemas:
         settings["schemas"] = schemas

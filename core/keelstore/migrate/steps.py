@@ -5,33 +5,48 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from keelstore.errors import SchemaError
+
+
+class _Checked:
+    """A slip is refused where it is written, and not on the first database that has rows."""
+
+    def __attrs_post_init__(self) -> None:
+        for field in attrs.fields(type(self)):  # type: ignore[arg-type]
+            value, is_name = getattr(self, field.name), field.type is str
+            if not (isinstance(value, str) if is_name else callable(value)):
+                raise SchemaError(
+                    f"`{field.name}` of `{type(self).__name__}` takes "
+                    f"{'a name as text' if is_name else 'a function'}, not {value!r}."
+                )
+
 
 @attrs.frozen
-class RenameTable:
+class RenameTable(_Checked):
     table: str
     to: str
 
 
 @attrs.frozen
-class DropTable:
+class DropTable(_Checked):
     table: str
 
 
 @attrs.frozen
-class RenameField:
+class RenameField(_Checked):
     table: str
     field: str
     to: str
 
 
 @attrs.frozen
-class DropField:
+class DropField(_Checked):
     table: str
     field: str
 
 
 @attrs.frozen
-class AddField:
+class AddField(_Checked):
     """A new field, whose value in each stored row is `fill(row)`. The row is a dict."""
 
     table: str
@@ -40,7 +55,7 @@ class AddField:
 
 
 @attrs.frozen
-class ConvertField:
+class ConvertField(_Checked):
     """Replace each stored value, None included, with `convert(value)`."""
 
     table: str

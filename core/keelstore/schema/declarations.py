@@ -17,6 +17,7 @@ from keelstore.schema.layout import lay_out
 from keelstore.spi.plans import Predicate
 from keelstore.spi.tables import Column, Kind, OnDelete
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -37,6 +38,12 @@ def _all(cls: type[T], items: Iterable[T], label: str) -> tuple[T, ...]:
     return several
 
 
+def _dict(given: Mapping[K, T] | None, label: str) -> Mapping[K, T]:
+    if not isinstance(given, Mapping | None):
+        raise SchemaError(f"{label} takes a dict, not a {type(given).__name__}.")
+    return given or {}
+
+
 @attrs.frozen(init=False)
 class Index:
     """An index on fields. A leading `-` makes a field descend."""
@@ -46,7 +53,9 @@ class Index:
     name: str | None
 
     def __init__(self, *fields: str, unique: bool = False, name: str | None = None) -> None:
-        self.__attrs_init__(names(fields), unique, name)
+        if not all(isinstance(field, str) for field in fields):
+            raise UsageError('Name fields by text, one to an argument: `Index("a", "b")`.')
+        self.__attrs_init__(fields, unique, name)
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -103,8 +112,8 @@ class Table:
         #: If false, the table is the host program's, and is only there to be referred to.
         self.managed = managed
         annotations = read_annotations(entity)
-        self.fields = self._make_fields(annotations, columns or {})
-        self.checks = self._bind_checks(annotations, checks or {})
+        self.fields = self._make_fields(annotations, _dict(columns, f"`columns` of `{name}`"))
+        self.checks = self._bind_checks(annotations, _dict(checks, f"`checks` of `{name}`"))
         limits.check_table(self)
 
     def __repr__(self) -> str:
@@ -185,7 +194,7 @@ class Schema:
             raise SchemaError(f"The version of `{name}` must be a whole number from 1 up.")
         self.upgrades = {
             to: tuple(steps) if isinstance(steps, Iterable) else (steps,)
-            for to, steps in (upgrades or {}).items()
+            for to, steps in _dict(upgrades, f"`upgrades` of `{name}`").items()
         }
         for to, steps in self.upgrades.items():
             if to not in range(2, version + 1) or not all(isinstance(step, Step) for step in steps):

@@ -128,10 +128,11 @@ class Store:
 
     def repo(self, entity: type[E]) -> Repository[E]:
         """The repository of an entity class."""
-        if not isinstance(entity, type) or entity not in self._shared.models:
-            name = getattr(entity, "__name__", f"a {type(entity).__name__} object")
+        if not isinstance(entity, type):
+            raise UsageError(f"`repo` takes an entity class, not a {type(entity).__name__} object.")
+        if entity not in self._shared.models:
             raise UsageError(
-                f"No schema of this store has a table for `{name}`. Add it to `schemas`."
+                f"No schema of this store has a table for `{entity.__name__}`. Add it to `schemas`."
             )
         if entity not in self._repositories:
             if not self._shared.models[entity].table.managed:

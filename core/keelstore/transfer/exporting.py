@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from operator import attrgetter
 from typing import IO, Any
@@ -50,8 +51,10 @@ def export(
             if progress:
                 progress(found.name, count)
 
+    tabs = format == "csv" and files.suffix(files.name_of(file)) == ".tsv"
+    write = partial(_csv, delimiter="\t") if tabs else _WRITERS[format]
     with store.snapshot(), files.created(file, encoding) as text:
-        _WRITERS[format](text, found, names, batches())
+        write(text, found, names, batches())
     return count
 
 
@@ -109,8 +112,14 @@ def _json(text: IO[str], table: Table, names: list[str], batches: Iterable[list[
     text.write("\n]\n")
 
 
-def _csv(text: IO[str], table: Table, names: list[str], batches: Iterable[list[Any]]) -> None:
-    writer = csv.writer(text)
+def _csv(
+    text: IO[str],
+    table: Table,
+    names: list[str],
+    batches: Iterable[list[Any]],
+    delimiter: str = ",",
+) -> None:
+    writer = csv.writer(text, delimiter=delimiter)
     writer.writerow(names)
     free = {name for name in names if table.fields[name].column.kind in ("text", "bytes")}
     for batch in batches:
@@ -119,4 +128,4 @@ def _csv(text: IO[str], table: Table, names: list[str], batches: Iterable[list[A
         writer.writerows(zip(*columns.values(), strict=True))
 
 
-_WRITERS = {"jsonl": _jsonl, "json": _json, "csv": _csv}
+_WRITERS: dict[str, Callable[..., None]] = {"jsonl": _jsonl, "json": _json, "csv": _csv}

@@ -52,8 +52,12 @@ def refuse_database(store: Store, file: File | None) -> None:
         raise TransferError(f"{file} is the database itself. Name another file.")
 
 
+def suffix(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
 def format_by_name(name: str) -> str | None:
-    return _FORMATS.get(Path(name.lower().removesuffix(".gz")).suffix)
+    return _FORMATS.get(suffix(name))
 
 
 class Input:
