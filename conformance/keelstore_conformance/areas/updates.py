@@ -204,7 +204,11 @@ def touch_is_set_by_every_change_that_does_not_set_it(lab: Lab) -> None:
     expect(repo.where().values(col(Sample.time)), [at(7), at(7), at(7), NOON, None])
 
 
-def a_subquery_sees_the_rows_as_they_were_before_the_update(lab: Lab) -> None:
+def a_subquery_sees_the_rows_as_they_were_before_the_write(lab: Lab) -> None:
     repo, number = lab.repo(SAMPLES, *samples("number", 1, None, None)), col(Sample.number)
     highest = repo.where().order_by(number.desc()).limit(1).select(number)
     expect(repo.where(number.in_(highest)).update(number=None), 1)
+    # The last row is the first to need the subquery, and by then the others have gone.
+    repo.where(col(Sample.id) < 2).update(text="early")
+    early = col(Sample.text) == "early"
+    expect(repo.where(early | number.in_(repo.where(early).select(number))).delete(), 3)

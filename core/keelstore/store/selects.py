@@ -93,6 +93,13 @@ def serving_index(plan: plans.Select) -> IndexSpec | None:
     )
 
 
+def has_subquery(plan: plans.Select) -> bool:
+    """If so, a write must find its rows first: some engines run a subquery midway through one."""
+    return any(
+        isinstance(getattr(node, "source", None), plans.Select) for node in plans.walk(plan.where)
+    )
+
+
 def equal_to_params(fields: Sequence[Field], binder: Binder) -> plans.Predicate:
     params = [binder.param(Slot(field, field.operand)) for field in fields]
     return logic.all_of(*(plans.Compare("==", plans.Stored(p.column), p) for p in params))

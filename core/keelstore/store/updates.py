@@ -84,13 +84,6 @@ def _depends_on_order(plan: plans.Update) -> bool:
     return any(c.column in shared and not isinstance(c.value, plans.Param) for c in plan.changes)
 
 
-def _has_subquery(plan: plans.Update) -> bool:
-    """Some versions of SQLite run a subquery only after they have changed the first row."""
-    return any(
-        isinstance(getattr(node, "source", None), plans.Select) for node in plans.walk(plan.where)
-    )
-
-
 def _matches_one_row_at_most(plan: plans.Update) -> bool:
     known = {c for c, value in pinned(plan.where).items() if isinstance(value, plans.Param)}
     return any(known.issuperset(index.columns) for index in plan.table.uniques)
@@ -111,7 +104,7 @@ def update_matching(
     if not selection.is_cut:
         if _matches_one_row_at_most(prepared.plan):
             return prepared.apply(session.update, params)
-        if not (_depends_on_order(prepared.plan) or _has_subquery(prepared.plan)):
+        if not (_depends_on_order(prepared.plan) or selects.has_subquery(keys.plan)):
             with suppress(*VIOLATIONS), atomic(session):
                 return prepared.apply(session.update, params)
     with atomic(session):
