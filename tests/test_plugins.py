@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import subprocess
 import sys
 
@@ -183,6 +184,7 @@ def test_importing_loads_no_driver_and_opening_only_its_own():
         "keelstore.open('sqlite:///:memory:')\n"
         "print(heavy & sys.modules.keys())"
     )
-    assert (
-        subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n{'apsw'}\n"
-    )
+    # Measuring the child's coverage would load sqlite3 into it.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE")}
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True, env=env)
+    assert printed == "set()\n{'apsw'}\n"
