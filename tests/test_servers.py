@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import keelstore
-from keelstore import ConfigError, Schema, Unavailable
+from keelstore import ConfigError, Schema, Unavailable, col
 from keelstore.cli import main
 from keelstore_conformance.tables import COUNTERS, RUNS, Counter, Run
 from servers import PASSWORD
@@ -121,4 +121,14 @@ def test_a_server_that_never_answers_is_given_up_on(backend):
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(Unavailable):
         keelstore.open(
             f"{backend}://me@127.0.0.1:{silent.getsockname()[1]}/db", connect_timeout=0.5
+        )
+
+
+@pytest.mark.backends("postgres")
+def test_a_page_of_a_range_walks_its_index_before_the_table_has_statistics(store):
+    counters = store.repo(Counter)
+    with store.transaction():
+        counters.add_many(Counter(f"{n * 7_919 % 20_000:036}") for n in range(20_000))
+        assert (
+            "Sort" not in counters.where(col(Counter.id).between("0", "1")).limit(1_000).explain()
         )

@@ -16,7 +16,7 @@ _MIN_PACKET = 16 * 2**20
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 #: With shorter keys, MariaDB sorts long text wrongly without a word.
 _SORTING = "max_sort_length = 65536, sort_buffer_size = 2097152"
-#: Everything else stays text, as it is inside JSON_ARRAY, so that one codec reads both.
+#: Everything else stays text, as it is in a packed row, so that one codec reads both.
 CONVERSIONS: dict[Any, Any] = {
     **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG), int),
     FIELD_TYPE.DOUBLE: float,

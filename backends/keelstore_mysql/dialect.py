@@ -18,7 +18,7 @@ from keelstore.spi import (
     fits_an_index,
     plans,
 )
-from keelstore_mysql import literals
+from keelstore_mysql import literals, packing
 from keelstore_sql import Compiler, Dialect, Total
 
 _TYPES = {
@@ -110,9 +110,8 @@ class MysqlDialect(Dialect):
         # An infinite sum would be sent as 0. Adding to it raises the overflow.
         return Total(summed := f"coalesce(sum({sql}) + 0e0, 0)", [summed], float)
 
-    def select_list(self, values: Sequence[str]) -> str:
-        # PyMySQL parses each column in Python. One JSON column is parsed in C.
-        return f"JSON_ARRAY({', '.join(values)})"
+    def select_list(self, values: Sequence[str], columns: Sequence[Column]) -> str:
+        return packing.pack(values, columns)
 
     def use_index(self, table: TableSpec, index: IndexSpec) -> str:
         return f" FORCE INDEX ({'PRIMARY' if index == table.primary else self.quote(index.name)})"

@@ -25,9 +25,9 @@ def _float(value: float) -> str:
 CODECS = {
     Kind.TEXT: Codec(text),
     Kind.JSON: Codec(text),
-    Kind.INT: Codec(str),
+    Kind.INT: Codec(str, int),
     Kind.FLOAT: Codec(_float, float),
-    Kind.BOOL: Codec(("0", "1").__getitem__, bool),
+    Kind.BOOL: Codec(("0", "1").__getitem__, lambda value: value not in ("0", 0)),
     Kind.BYTES: Codec(lambda value: f"X'{value.hex()}'", bytes.fromhex),
     Kind.UUID: Codec(
         lambda value: f"'{_to_text(value)}'", lambda value: msgspec.convert(value, UUID)

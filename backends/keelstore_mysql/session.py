@@ -7,7 +7,6 @@ from math import ceil
 from typing import Any, Self
 
 import attrs
-import msgspec
 import pymysql
 from pymysql.constants import FIELD_TYPE
 from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
@@ -27,7 +26,7 @@ from keelstore.spi import (
     TableSpec,
     plans,
 )
-from keelstore_mysql import catalog, literals
+from keelstore_mysql import catalog, literals, packing
 from keelstore_mysql.connect import CONVERSIONS, LENT_STATE, check_lent, connect, session_settings
 from keelstore_mysql.dialect import MariadbDialect, Members, MysqlDialect
 from keelstore_mysql.writes import MAX_STATEMENT, MysqlWrites, pieces
@@ -68,7 +67,6 @@ _TRANSACTIONS = {
 _HAS_TABLE = (
     "SELECT 1 FROM information_schema.tables WHERE table_schema = database() AND table_name = {0}"
 )
-_decode_json = msgspec.json.Decoder().decode
 
 
 class MysqlSession(MysqlWrites, InspectingSession):
@@ -254,13 +252,12 @@ class MysqlSession(MysqlWrites, InspectingSession):
             self.connection.close()
 
     def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
-        packed = [row for (row,) in super().select(plan, params)]
-        if None in packed:
-            # A row's JSON outgrew the packet limit.
-            return self.run(
-                self.query, self.statement(statements.select, plan, self.locking, False), params
-            )
-        return _decode_json(f"[{','.join(packed)}]")  # type: ignore[no-any-return]
+        if len(plan.columns) > 1:
+            rows = packing.unpack(super().select(plan, params), plan.columns)
+            if rows is not None:
+                return rows
+        plain = self.statement(statements.select, plan, self.locking, False)
+        return self.run(self.query, plain, params)
 
 
 def _listed(items: Sequence[Any]) -> str:

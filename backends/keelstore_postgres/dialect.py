@@ -142,6 +142,13 @@ class PostgresDialect(Dialect):
         elif column.kind is Kind.DECIMAL:
             yield f"{sql} <> 'NaN'"
 
+    def is_a_choice(self, sql: str, column: Column) -> str:
+        # Postgres parses its checks again for each write, and an array is a single constant.
+        return (
+            f"{sql} = ANY({psycopg_sql.quote(list(column.choices)).strip()}"
+            f"::{TYPES[column.kind]}[])"
+        )
+
     def indexed(self, term: IndexTerm) -> str:
         name = super().indexed(term)
         return f"substr({name}, 1, {term.prefix})" if term.prefix else name

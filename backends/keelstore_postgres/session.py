@@ -75,6 +75,14 @@ _REACH_THE_HOSTS_TABLES = """;
     FROM pg_settings WHERE name = 'search_path'
 """
 _HAS_SCHEMA = "SELECT 1 FROM pg_namespace WHERE nspname = $1"
+#: A range of unknown size is taken to be small. At any higher cost, the planner would sort all
+#: of it for each page, rather than walk the index.
+_WALK_INDEXES = "random_page_cost = 1"
+#: The default method takes longer to compress a large value than all else does to store it.
+_COMPRESS_QUICKLY = """
+    SELECT set_config(name, 'lz4', false) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY(enumvals)
+"""
 _MAY_MAKE_TEMPORARY = Statement("SELECT has_database_privilege(current_database(), 'TEMP')")
 _ADVANCE_SEQUENCE = Statement(
     "SELECT setval(s, $3) FROM CAST(pg_get_serial_sequence($1, $2) AS regclass) AS s "
@@ -82,6 +90,9 @@ _ADVANCE_SEQUENCE = Statement(
 )
 #: From here on, COPY repays the three statements that it adds.
 _COPY_ROWS = 100
+#: A prepared plan must guess how large a range is. From this limit on, a wrong guess costs more
+#: than planning each time.
+_REPLAN_ROWS = 200
 
 
 class PostgresSession(SetSession, InspectingSession):
@@ -107,11 +118,12 @@ class PostgresSession(SetSession, InspectingSession):
         session.watch(session.connection.fileno())
         # A pooler carries these two from one transaction to the next.
         session.start("SET TIME ZONE 'UTC'; SET standard_conforming_strings = on")
-        lock_timeout = f"lock_timeout = {max(1, round(config.lock_timeout * 1000))}"
+        settings = [f"lock_timeout = {max(1, round(config.lock_timeout * 1000))}", _WALK_INDEXES]
         if is_pooled(config):
-            session._local_settings = f"; SET LOCAL {lock_timeout}"
+            session._local_settings = "".join(f"; SET LOCAL {each}" for each in settings)
             return session
-        session.start(f"SET default_transaction_isolation = 'read committed'; SET {lock_timeout}")
+        settings.append("default_transaction_isolation = 'read committed'")
+        session.start("; ".join(f"SET {each}" for each in settings), _COMPRESS_QUICKLY)
         if schema := session._schema:
             if not (config.read_only or session.about(_HAS_SCHEMA, schema)):
                 session.start(
@@ -219,6 +231,14 @@ class PostgresSession(SetSession, InspectingSession):
     def close(self) -> None:
         super().close()
         self.connection.close()
+
+    def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
+        statement = self.statement(statements.select, plan, self.locking)
+        is_large = plan.limit and plan.limit >= _REPLAN_ROWS
+        return self.run(self._query_anew if is_large else self.query, statement, params)
+
+    def _query_anew(self, sql: Any, params: Sequence[Any]) -> Sequence[Row]:
+        return self._cursor.execute(sql, params, prepare=False).fetchall()
 
     def insert(self, plan: plans.Insert, params: Params) -> int | None:
         if plan.generate:

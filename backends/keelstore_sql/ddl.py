@@ -113,7 +113,7 @@ def _type_check(dialect: Dialect, table: TableSpec, column: Column) -> str:
     sql = dialect.quote(column.name)
     tests = list(dialect.type_checks(sql, column))
     if column.choices:
-        tests.append(f"{sql} IN ({', '.join(dialect.literal(v, column) for v in column.choices)})")
+        tests.append(dialect.is_a_choice(sql, column))
     elif column.max_len:
         tests.append(f"{dialect.length(sql, column)} <= {column.max_len}")
     return " AND ".join(tests) if dialect.can_check(table, column) else ""

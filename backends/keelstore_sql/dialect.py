@@ -131,7 +131,7 @@ class Dialect(ABC):
 
     # Statements
 
-    def select_list(self, values: Sequence[str]) -> str:
+    def select_list(self, values: Sequence[str], columns: Sequence[Column]) -> str:
         return ", ".join(values)
 
     def use_index(self, table: TableSpec, index: IndexSpec) -> str:
@@ -172,6 +172,9 @@ class Dialect(ABC):
     def type_checks(self, sql: str, column: Column) -> Iterator[str]:
         """Conditions that hold other writers to the column's kind, where its type does not."""
         return iter(())
+
+    def is_a_choice(self, sql: str, column: Column) -> str:
+        return f"{sql} IN ({', '.join(self.literal(value, column) for value in column.choices)})"
 
     def default(self, column: Column) -> str:
         return self.literal(column.default, column)

@@ -39,7 +39,7 @@ class Statement:
 def select(dialect: Dialect, plan: plans.Select, locking: bool, packed: bool = True) -> Statement:
     compiler = Compiler(dialect, plan.table)
     values = [dialect.readable(compiler.stored(column), column) for column in plan.columns]
-    listed = dialect.select_list(values) if packed else ", ".join(values)
+    listed = dialect.select_list(values, plan.columns) if packed else ", ".join(values)
     hint = dialect.use_index(plan.table, plan.claim_by) if plan.claim_by else ""
     lock = dialect.skip_locked if plan.claim_by else dialect.lock if locking else ""
     return Statement.of(

@@ -173,6 +173,11 @@ class SqliteDialect(Dialect):
             case Kind.DATETIME:
                 yield f"{sql} GLOB '????-??-??T??:??:??.??????Z'"
 
+    def is_a_choice(self, sql: str, column: Column) -> str:
+        # For IN, SQLite would build a table of the choices at every write.
+        cases = " ".join(f"WHEN {self.literal(value, column)} THEN 1" for value in column.choices)
+        return f"CASE {sql} {cases} ELSE {sql} IS NULL END"
+
     def primary_key(self, table: TableSpec) -> str | None:
         return None if table.key[0].generated else super().primary_key(table)
 

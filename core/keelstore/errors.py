@@ -1,7 +1,6 @@
 """Every error that keelstore raises."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Any
 
 
@@ -142,6 +141,9 @@ class SchemaVersionMismatch(SchemaError):
 
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that names the valid choice nearest to `name`, or else all of them."""
+    # Imported late, since only a mistake needs it.
+    from difflib import get_close_matches
+
     choices = sorted(valid)
     if nearest := get_close_matches(name, choices, n=1):
         return f"Did you mean `{nearest[0]}`?"

@@ -135,6 +135,17 @@ def a_long_stream_keeps_its_order_limit_and_offset(lab: Lab) -> None:
         expect([sample.id for sample in query.offset(50).limit(2_100).stream()], expected[50:2_150])
 
 
+def a_long_stream_is_whole_when_another_index_serves_its_filter(lab: Lab) -> None:
+    table = Table(Sample, "samples", key="id", indexes=[Index("number"), Index("other")])
+    samples = [Sample(n, number=n % 5 or None, other=-n) for n in range(4_000)]
+    repo, number = lab.repo(table, *samples), col(Sample.number)
+    for condition in (number != 1, number.in_([None, 2, 3, 4]), (number > 1) | (number == None)):
+        expected = [sample.id for sample in samples if sample.number != 1]
+        query = repo.where(condition)
+        expect([sample.id for sample in query.stream()], expected)
+        expect([sample.id for sample in query.order_by(col(Sample.other)).stream()], expected[::-1])
+
+
 def a_stream_holds_no_lock_or_connection_between_rows(lab: Lab) -> None:
     repo = lab.repo(COUNTERS, *(Counter(f"{n:04}") for n in range(1_500)), pool_size=1)
     stream = repo.where().stream()

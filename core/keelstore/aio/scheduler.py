@@ -1,20 +1,19 @@
 """Gives calls threads, and makes all waiting for a turn happen on the loop.
 
-There are as many permits and threads as connections. A lone call or an outermost block holds a
-permit, and the calls in a block take turns on it. So whoever holds a lock always finds a thread
-to finish on, however many others are waiting.
+There are as many permits as connections. A lone call or an outermost block holds a permit, and
+the calls in a block take turns on it. That bounds the threads, and whoever holds a lock always
+finds one to finish on, however many others are waiting.
 """
 
 import asyncio
-import contextvars
 import os
 import weakref
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from keelstore.aio.threads import Threads
 from keelstore.errors import LockTimeout, TransactionAborted, Unavailable, UsageError
 from keelstore.spi.backend import Mode
 from keelstore.store.blocks import Block
@@ -32,7 +31,7 @@ class Scheduler:
 
     def _start(self) -> None:
         self._process = os.getpid()
-        self._threads = ThreadPoolExecutor(self._config.pool_size, "keelstore")
+        self._threads = Threads()
         self._permits = asyncio.Semaphore(self._config.pool_size)
         self._turns = weakref.WeakKeyDictionary[Block, asyncio.Semaphore]()
         self._endings: set[asyncio.Task[None]] = set()
@@ -41,7 +40,7 @@ class Scheduler:
         block, turn = await self._take_turn(runner)
         try:
             # The thread cannot be cancelled, so the turn lasts until it is done.
-            return await self._in_thread(function, turn.release)
+            return await self._threads.run(function, turn.release)
         except asyncio.CancelledError:
             if block:
                 # The caller will never know what the call did, so it must not be kept.
@@ -51,7 +50,7 @@ class Scheduler:
     @asynccontextmanager
     async def block(self, runner: Runner, mode: Mode) -> AsyncIterator[Block]:
         _, turn = await self._take_turn(runner)
-        begun: asyncio.Future[Block] = self._in_thread(partial(runner.begin, mode))
+        begun: asyncio.Future[Block] = self._threads.run(partial(runner.begin, mode))
         error = None
         try:
             block = await asyncio.shield(begun)
@@ -92,7 +91,7 @@ class Scheduler:
                     with suppress(TimeoutError):
                         await _acquire(own, self._config.lock_timeout)
                         stack.callback(own.release)
-                    await self._in_thread(partial(runner.end, block, error))
+                    await self._threads.run(partial(runner.end, block, error))
         finally:
             turn.release()
 
@@ -119,32 +118,6 @@ class Scheduler:
                 return block, turn
             turn.release()
 
-    def _in_thread(
-        self, function: Callable[[], R], done: Callable[[], None] | None = None
-    ) -> "asyncio.Future[R]":
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[R] = loop.create_future()
-
-        def finish(settle: Callable[[Any], None], outcome: Any) -> None:
-            if done:
-                done()
-            if not future.cancelled():
-                settle(outcome)
-
-        def work() -> None:
-            try:
-                outcome: Any = future.set_result, function()
-            except StopIteration as error:
-                # A future refuses to carry this one.
-                outcome = future.set_exception, RuntimeError(f"The function raised {error!r}")
-            except BaseException as error:
-                outcome = future.set_exception, error
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(finish, *outcome)
-
-        self._threads.submit(contextvars.copy_context().run, work)
-        return future
-
     async def close(self, close_store: Callable[[], None]) -> None:
         """Wait for the calls and blocks under way, then close the store and end the threads."""
         self._closing = self._closing or asyncio.create_task(self._close(close_store))
@@ -154,8 +127,8 @@ class Scheduler:
         with suppress(TimeoutError):
             for _ in range(self._config.pool_size):
                 await _acquire(self._permits, self._config.lock_timeout)
-        await self._in_thread(close_store)
-        self._threads.shutdown()
+        await self._threads.run(close_store)
+        self._threads.close()
 
 
 async def _acquire(semaphore: asyncio.Semaphore, seconds: float) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Any, TypeVar
-from zoneinfo import ZoneInfo
 
 import click
 
@@ -18,6 +17,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 def _zone(context: click.Context, parameter: click.Parameter, name: str | None) -> tzinfo | None:
     if name is None:
         return None
+    # Imported late, to keep `--help` quick.
+    from zoneinfo import ZoneInfo
+
     try:
         if re.match(r"[+-]", name):
             return datetime.strptime(name, "%z").tzinfo

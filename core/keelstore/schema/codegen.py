@@ -212,6 +212,19 @@ def make_filler(fields: Fields) -> Callable[[Any, int | None, datetime | None], 
     return source.define("fill")  # type: ignore[no-any-return]
 
 
+def make_auto_finder(fields: Fields) -> Callable[[Any], tuple[Field, ...]]:
+    """`still_auto(entity)` gives the fields that an entity leaves to the store."""
+    source = _Source(fields.entity.__name__, AUTO=AUTO)
+    source.add(0, "def still_auto(entity):")
+    source.add(1, "found = ()")
+    for name, field in fields.items():
+        if field.column.auto:
+            alone = source.name("field", (field,))
+            source.add(1, f"if getattr(entity, {name!r}, None) is AUTO: found += {alone}")
+    source.add(1, "return found")
+    return source.define("still_auto")  # type: ignore[no-any-return]
+
+
 def _builder(fields: Fields) -> _Source:
     # Filling a subclass that is not frozen, then changing its class, is five times as fast
     # as a frozen `__init__`.

@@ -94,7 +94,9 @@ def delete_matching(
 ) -> int:
     keys: Prepared[plans.Select] = model.planned(selects.rows, selection, model.spec.key)
     params = keys.bind(values)
-    if not (selection.is_cut or selects.has_subquery(keys.plan) or model.planned(needs_steps)):
+    if not (
+        selection.is_cut or selects.has_subquery(keys.plan.where) or model.planned(needs_steps)
+    ):
         return model.planned(by_condition, selection).apply(session.delete, params)  # type: ignore[no-any-return]
     with atomic(session):
         found = model.read_values(model.spec.key, keys.select(session, params))

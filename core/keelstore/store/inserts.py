@@ -8,7 +8,6 @@ from keelstore.errors import UsageError
 from keelstore.query.bind import NUMBERS, Binder
 from keelstore.query.expressions import Shape
 from keelstore.schema.fields import Field, Slot
-from keelstore.schema.markers import AUTO
 from keelstore.spi import plans
 from keelstore.spi.backend import Session
 from keelstore.spi.tables import IndexSpec
@@ -21,12 +20,6 @@ class Overwrite(NamedTuple):
     only: tuple[str, ...] | None
     increment: tuple[str, ...]
     where: Shape
-
-
-def auto_fields(model: Model, entity: object) -> tuple[Field, ...]:
-    return tuple(
-        [field for field in model.auto if getattr(entity, field.column.field, None) is AUTO]
-    )
 
 
 def insert(
@@ -122,7 +115,7 @@ def write_all(
     model.planned(insert, (), on, overwrite).bind(constants)
     runs: Iterable[tuple[tuple[Field, ...], Iterator[Any]]] = [((), iter(entities))]
     if model.auto:
-        runs = groupby(entities, lambda entity: auto_fields(model, entity))
+        runs = groupby(entities, model.still_auto)
     count = 0
     for auto, run in runs:
         prepared: Prepared[plans.Insert] = model.planned(insert, auto, on, overwrite)

@@ -110,6 +110,10 @@ class Model:
     def fill(self) -> Callable[[Any, int | None, datetime | None], Any]:
         return codegen.make_filler(self.fields)
 
+    @cached_property
+    def still_auto(self) -> Callable[[Any], tuple[Field, ...]]:
+        return codegen.make_auto_finder(self.fields)
+
     def prepare(self, plan: P, binder: Binder) -> Prepared[P]:
         suspects = binder.calculated or [slot.field for slot in binder.slots] or self.key
         return Prepared(plan, codegen.make_binder(binder.slots, self.codec), tuple(suspects))

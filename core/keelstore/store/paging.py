@@ -14,7 +14,7 @@ from keelstore.schema.fields import Slot
 from keelstore.spi import plans
 from keelstore.spi.backend import Params, Row, Session
 from keelstore.spi.tables import MAX_SORTED_LENGTH
-from keelstore.store import selects
+from keelstore.store import selects, walks
 from keelstore.store.model import Model, Prepared
 
 Position = tuple[Any, ...]
@@ -26,7 +26,7 @@ def position_of(entity: object, order: Sequence[plans.Order]) -> Position:
 
 
 def ranges_after(
-    model: Model, selection: selects.Selection, absent: tuple[bool, ...]
+    model: Model, selection: selects.Selection, absent: tuple[bool, ...], walk: bool
 ) -> list[Prepared[plans.Select]]:
     """Plans whose rows, one plan after another, are those past a position.
 
@@ -35,6 +35,8 @@ def ranges_after(
     """
     binder = selects.binder_for(model)
     whole = selects.bind_select(model, selection, model.spec.columns, binder)
+    if walk:
+        whole = walks.without_detours(whole)
     ties: list[plans.Predicate] = []
     ranges: list[plans.Predicate] = []
     for term, is_none in zip(whole.order, absent, strict=True):

@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import entry_points
+from importlib.metadata import Distribution, entry_points
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
@@ -56,12 +56,12 @@ class Plugins:
         self.manager.add_hookspecs(hooks)
         #: The plugins that could not be loaded or asked, by name.
         self.failures: dict[str, Exception] = {}
-        self._origins: dict[str, str] = {}
+        self._origins: dict[str, Distribution | None] = {}
         for entry in entry_points(group="keelstore"):
             name = (
                 entry.name if entry.name not in self._origins else f"{entry.name} ({entry.value})"
             )
-            self._origins[name] = f"{entry.dist.name} {entry.dist.version}" if entry.dist else ""
+            self._origins[name] = entry.dist
             try:
                 self._register(entry.load(), name)
             except Exception as error:
@@ -111,8 +111,12 @@ class Plugins:
             hint += f" {self._broken(plugin, failure)}"
         raise ConfigError(f"No plugin offers the {what} `{name}`. {hint}") from failure
 
+    def _origin(self, plugin: str) -> str:
+        distribution = self._origins.get(plugin)
+        return f"{distribution.name} {distribution.version}" if distribution else ""
+
     def _describe(self, plugin: str) -> str:
-        origin = self._origins.get(plugin)
+        origin = self._origin(plugin)
         return f"`{plugin}` (from {origin})" if origin else f"`{plugin}`"
 
     def _broken(self, plugin: str, error: Exception) -> ConfigError:
@@ -129,7 +133,7 @@ class Plugins:
         found = []
         for plugin, answer in self._answers("keelstore_backends"):
             for scheme in answer:
-                info = BackendInfo(scheme, self._origins.get(plugin, ""), "ready")
+                info = BackendInfo(scheme, self._origin(plugin), "ready")
                 try:
                     _imported(self._offered("keelstore_backends", "URL scheme", scheme)[1])
                 except MissingDriver as error:
@@ -138,7 +142,7 @@ class Plugins:
                     info = attrs.evolve(info, status="failed to load", problem=str(error))
                 found.append(info)
         return sorted(found, key=lambda info: info.scheme) + [
-            BackendInfo(plugin, self._origins.get(plugin, ""), "failed to load", repr(error))
+            BackendInfo(plugin, self._origin(plugin), "failed to load", repr(error))
             for plugin, error in self.failures.items()
         ]
 

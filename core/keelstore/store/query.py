@@ -21,7 +21,7 @@ from keelstore.schema.limits import fits_an_index
 from keelstore.spi import plans
 from keelstore.spi.backend import Mode, Row, Session
 from keelstore.spi.optional import Explains
-from keelstore.store import deletes, paging, selects, updates
+from keelstore.store import deletes, paging, selects, updates, walks
 from keelstore.store.aggregates import StoreGroups, whole_number
 from keelstore.store.model import Model, Prepared
 from keelstore.store.runner import Runner
@@ -146,9 +146,11 @@ class StoreQuery(Generic[E]):
         position = paging.position_of(items[size - 1], first.plan.order)
         return Page(items[:size], paging.write_cursor(model, first.plan, position))
 
-    def _after(self, operation: str, selection: Selection, position: paging.Position) -> list[E]:
-        model = self._model
-        ranges = model.planned(paging.ranges_after, selection, tuple(v is None for v in position))
+    def _after(
+        self, operation: str, selection: Selection, position: paging.Position, walk: bool = False
+    ) -> list[E]:
+        model, absent = self._model, tuple(value is None for value in position)
+        ranges = model.planned(paging.ranges_after, selection, absent, walk)
         if not ranges:
             return []
         params = ranges[0].bind((*self._values, *(v for v in position if v is not None)))
@@ -171,15 +173,24 @@ class StoreQuery(Generic[E]):
         selection = self._selection._replace(limit=min(STREAM_BATCH, limit or STREAM_BATCH))
         first: Prepared[plans.Select] = model.planned(selects.rows, selection)
         batch = model.decode(self._read("stream", first))
-        rest = self._up_to_the_present_end(first.plan) if len(batch) == STREAM_BATCH else self
-        while len(batch) == selection.limit:
+        if len(batch) < STREAM_BATCH:
+            yield batch
+            return
+        rest = self._up_to_the_present_end(first.plan)
+        later = rest._selection._replace(limit=STREAM_BATCH, offset=0)
+        walk = bool(walks.detours(first.plan)) and self._is_quicker_to_walk()
+        while len(batch) == STREAM_BATCH:
             # Taken first, because the caller may change an entity that is not frozen.
             position = paging.position_of(batch[-1], first.plan.order)
             yield batch
-            batch = rest._after(
-                "stream", rest._selection._replace(limit=selection.limit, offset=0), position
-            )
+            batch = rest._after("stream", later, position, walk)
         yield batch
+
+    def _is_quicker_to_walk(self) -> bool:
+        """Whether the table has fewer rows than sorting the matches for each batch would visit."""
+        matches = self._with(Selection(self._selection.where)).count()
+        visits = matches * (min(matches, self._selection.limit or matches) // STREAM_BATCH)
+        return not StoreQuery(self._model, self._runner).offset(visits).exists()
 
     def _up_to_the_present_end(self, plan: plans.Select) -> "StoreQuery[E]":
         """Without this, a stream that feeds its own table would chase the new rows for ever."""

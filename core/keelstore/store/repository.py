@@ -60,7 +60,7 @@ class StoreRepository(Generic[E]):
 
     def _add(self, session: Session, entity: E) -> E:
         model = self._model
-        auto = inserts.auto_fields(model, entity) if model.auto else ()
+        auto = model.still_auto(entity) if model.auto else ()
         now = model.now() if auto and model.needs_time else None
         (row,) = model.encode((entity,), now)
         key = model.planned(inserts.insert, auto).apply(session.insert, row)
@@ -111,7 +111,7 @@ class StoreRepository(Generic[E]):
         def work(session: Session, model: Model) -> tuple[E, bool]:
             match = self._match(on)
             # Refuses a bad entity or `on`, whether or not a row is found.
-            model.planned(inserts.insert, inserts.auto_fields(model, entity), match)
+            model.planned(inserts.insert, model.still_auto(entity), match)
             model.encode((entity,), model.now())
             values = [getattr(entity, name) for name in match]
             if None in values:

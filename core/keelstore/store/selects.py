@@ -93,10 +93,10 @@ def serving_index(plan: plans.Select) -> IndexSpec | None:
     )
 
 
-def has_subquery(plan: plans.Select) -> bool:
+def has_subquery(where: plans.Predicate) -> bool:
     """If so, a write must find its rows first: some engines run a subquery midway through one."""
     return any(
-        isinstance(getattr(node, "source", None), plans.Select) for node in plans.walk(plan.where)
+        isinstance(getattr(node, "source", None), plans.Select) for node in plans.walk(where)
     )
 
 

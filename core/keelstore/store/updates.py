@@ -104,7 +104,7 @@ def update_matching(
     if not selection.is_cut:
         if _matches_one_row_at_most(prepared.plan):
             return prepared.apply(session.update, params)
-        if not (_depends_on_order(prepared.plan) or selects.has_subquery(keys.plan)):
+        if not (_depends_on_order(prepared.plan) or selects.has_subquery(keys.plan.where)):
             with suppress(*VIOLATIONS), atomic(session):
                 return prepared.apply(session.update, params)
     with atomic(session):

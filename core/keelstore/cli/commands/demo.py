@@ -1,6 +1,6 @@
 """`keelstore demo`."""
 
-import secrets
+import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,7 +25,7 @@ def demo(url: str | None) -> None:
             if url is None
             else keelstore.Config.load(url=url, schemas=[])
         )
-        store = stack.enter_context(keelstore.open(config, prefix=f"demo_{secrets.token_hex(4)}_"))
+        store = stack.enter_context(keelstore.open(config, prefix=f"demo_{os.urandom(4).hex()}_"))
         stack.callback(store.drop_schemas, schema)
         for line in tour(store.with_schemas(schema)):
             click.echo(line)

@@ -1,0 +1,77 @@
+"""Threads that run functions for a loop. An executor would double the cost of each call."""
+
+import asyncio
+import contextvars
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+R = TypeVar("R")
+
+
+class Threads:
+    """Starts one whenever all are busy. Only the loop's own thread may use it."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._busy = 0
+        self._stop = weakref.finalize(self, _stop, self._jobs, self._threads)
+
+    def run(
+        self, function: Callable[[], R], done: Callable[[], None] | None = None
+    ) -> "asyncio.Future[R]":
+        """`done` runs on the loop once the function has ended, even if the future is cancelled."""
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        future: asyncio.Future[R] = loop.create_future()
+
+        def finish(settle: Callable[[Any], None], outcome: Any) -> None:
+            self._busy -= 1
+            if done:
+                done()
+            if not future.cancelled():
+                settle(outcome)
+
+        def job() -> None:
+            try:
+                outcome: Any = future.set_result, context.run(function)
+            except StopIteration as error:
+                # A future refuses to carry this one.
+                outcome = future.set_exception, RuntimeError(f"The function raised {error!r}")
+            except BaseException as error:
+                outcome = future.set_exception, error
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(finish, *outcome)
+
+        if self._busy == len(self._threads):
+            # A daemon, or Python would wait for it at exit before it could be told to stop.
+            thread = threading.Thread(
+                target=_work, args=[self._jobs], name="keelstore", daemon=True
+            )
+            thread.start()
+            self._threads.append(thread)
+        self._busy += 1
+        self._jobs.put(job)
+        return future
+
+    def close(self) -> None:
+        """Wait for the functions under way, and end the threads."""
+        self._stop()
+
+
+def _work(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
+    while job := jobs.get():
+        job()
+        # It holds a result, and its `Threads`, which must be free to be collected.
+        del job
+
+
+def _stop(jobs: SimpleQueue[Any], threads: list[threading.Thread]) -> None:
+    for _ in threads:
+        jobs.put(None)
+    for thread in threads:
+        if thread is not threading.current_thread():
+            thread.join()
