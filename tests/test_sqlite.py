@@ -38,7 +38,7 @@ def test_one_file_is_never_open_through_both_drivers(url, tmp_path):
 
 def test_a_file_that_is_no_database_is_left_alone(url, tmp_path):
     (tmp_path / "test.db").write_text("a letter\n" * 100)
-    with pytest.raises(Unavailable, match="not a database"):
+    with pytest.raises(Unavailable, match=r"test\.db: .*not a database"):
         keelstore.open(url)
     assert (tmp_path / "test.db").read_text() == "a letter\n" * 100
 

@@ -151,3 +151,13 @@ def test_a_schema_that_a_hosts_table_refers_to_is_not_dropped_even_in_part(url, 
         finally:
             raw.execute(url, "DROP TABLE hosts")
     assert [sorted(status.rows.values()) for status in store.status()] == [[1, 1]]
+
+
+@pytest.mark.backends("mariadb", "mysql")
+def test_another_writers_nul_does_not_shift_the_other_values(url, store):
+    samples = store.repo(Sample)
+    samples.add_many([Sample(1, number=1), Sample(2, text=",none", short="", flag=False)])
+    raw.execute(url, "UPDATE samples SET text = concat('a', char(0), ',b') WHERE id = 1")
+    expected = [Sample(1, text="a\0,b", number=1), Sample(2, text=",none", short="", flag=False)]
+    assert samples.where().all() == expected
+    assert samples.get(2) == expected[1]

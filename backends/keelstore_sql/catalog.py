@@ -5,9 +5,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from keelstore.spi import LiveColumn, LiveIndex, LiveRef, LiveTable, Row, TableSpec
 from keelstore_sql import ddl
@@ -17,8 +15,7 @@ from keelstore_sql.statements import Statement
 BATCH_ROWS = 2_000
 
 
-@attrs.frozen
-class Catalog:
+class Catalog(NamedTuple):
     """Queries that each take one table's name, and give their rows in the order of its parts."""
 
     #: Takes no name, and gives every table's.

@@ -3,9 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
-
-import attrs
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keelstore.spi import EXACT, Codec, Column, IndexSpec, IndexTerm, Kind, TableSpec, plans
 
@@ -13,8 +11,7 @@ if TYPE_CHECKING:
     from keelstore_sql.compiler import Compiler
 
 
-@attrs.frozen
-class Total:
+class Total(NamedTuple):
     """An exact sum: its SQL, the SQL that sorts it, and how to read it."""
 
     sql: str

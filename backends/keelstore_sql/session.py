@@ -4,7 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import attrs
 
@@ -35,8 +35,7 @@ class Compiled(Protocol):
     def __call__(self, compile: Callable[..., R], /, *arguments: Any) -> R: ...
 
 
-@attrs.frozen
-class Frame:
+class Frame(NamedTuple):
     """The statements that start and end a transaction or a savepoint."""
 
     begin: Sequence[str]

@@ -13,17 +13,21 @@ from keelstore.spi import (
     ConfigError,
     ForeignKeyViolation,
     Mode,
+    Params,
     Row,
     SchemaError,
     TableChange,
     TableSpec,
     Unavailable,
+    plans,
 )
 from keelstore_sql import SAVEPOINT, Fault, Frame, InspectingSession, Statement
 from keelstore_sql.catalog import BATCH_ROWS
 from keelstore_sqlite import alter, catalog
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 
+#: In pages of 4 KiB. A big write may hold 64 MiB of them, while a stream keeps to 2.
+_SMALL_CACHE, _LARGE_CACHE = 500, 16_383
 #: What NULL in an integer key gives.
 _MISMATCH = 20
 #: By extended result code, and then by primary one.
@@ -77,17 +81,18 @@ class SqliteSession(InspectingSession):
     @classmethod
     def own(cls, file: Path | None, config: Config, pragmas: Sequence[str]) -> Self:
         uri = f"{file.as_uri()}?mode={'ro' if config.read_only else 'rwc'}" if file else ":memory:"
+        failures: tuple[type[Exception], ...] = (*cls.errors, Unavailable)
         try:
-            session = cls(cls.connect(uri))
-        except cls.errors as error:
-            raise Unavailable(f"Cannot open {file}: {error}") from error
-        session.start(
-            f"PRAGMA busy_timeout = {round(config.lock_timeout * 1000)}",
-            *pragmas,
-            "PRAGMA foreign_keys = ON",
-            # A big write may hold 64 MiB of pages, while a big read keeps the small cache.
-            "PRAGMA cache_spill = 16383",
-        )
+            (session := cls(cls.connect(uri))).start(
+                f"PRAGMA busy_timeout = {round(config.lock_timeout * 1000)}",
+                *pragmas,
+                "PRAGMA foreign_keys = ON",
+                f"PRAGMA cache_size = {_SMALL_CACHE}",
+                f"PRAGMA cache_spill = {_LARGE_CACHE}",
+            )
+        except failures as error:
+            cause = error.__cause__ or error
+            raise Unavailable(f"Cannot open {file}: {cause}") from cause
         session.define_functions()
         return session
 
@@ -176,6 +181,16 @@ class SqliteSession(InspectingSession):
     def has_table(self, name: str) -> bool:
         lookup = Statement("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE")
         return bool(self.run(self.query, lookup, [name]))
+
+    def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
+        if self.lent or not plan.groups:
+            return super().aggregate(plan, params)
+        # Grouping along an index goes back to each page of the table for every group.
+        try:
+            self.commands([f"PRAGMA cache_size = {_LARGE_CACHE}"])
+            return super().aggregate(plan, params)
+        finally:
+            self.commands([f"PRAGMA cache_size = {_SMALL_CACHE}"])
 
     def alter_table(self, change: TableChange) -> None:
         old, name = change.old, self.dialect.quote(change.new.name)

@@ -18,6 +18,7 @@ from benchmarks.workload import AGENTS, START, Status, as_tuple, rows
 
 BATCH, CALLS, STREAMED = 20_000, 2_000, 500_000
 END = START + timedelta(days=365)
+STREAMS = {"id": "stream of 500,000", "started_at": "stream of 500,000, by another index"}
 #: The peers that return objects, and so set the mark.
 OBJECT_PEERS = ("SQLAlchemy ORM", "Django", "peewee")
 
@@ -61,15 +62,21 @@ def same_as(wanted):
     return check
 
 
-def stream(contender):
-    source = rows(STREAMED)
-    while batch := list(islice(source, BATCH)):
-        contender.add_missing(list(map(contender.make, batch)))
-    seconds, total = timed(
-        lambda: sum(map(getattr(contender, "items_of", attrgetter("items")), contender.stream()))
-    )
-    assert total == sum(row["items"] for row in rows(STREAMED)), contender.name
-    return seconds
+def stream_times(entrants, rounds):
+    """Each contender's best time in each order. Loading is slow, so a table is made once."""
+    best, total = {order: {} for order in STREAMS}, sum(row["items"] for row in rows(STREAMED))
+    for contender in entrants:
+        contender.create()
+        source = rows(STREAMED)
+        while batch := list(islice(source, BATCH)):
+            contender.add_missing(list(map(contender.make, batch)))
+        items = getattr(contender, "items_of", attrgetter("items"))
+        for order in [*STREAMS] * rounds:
+            seconds, found = timed(lambda: sum(map(items, contender.stream(order))))  # noqa: B023
+            assert found == total, contender.name
+            best[order][contender.name] = min(seconds, best[order].get(contender.name, seconds))
+        contender.drop()
+    return best
 
 
 def workloads():
@@ -106,7 +113,6 @@ def workloads():
         "2,000 updates in a transaction": on_stored(
             data, lambda c: c.update_each(changes.items()), lambda c, _: verify(c, updated)
         ),
-        "stream of 500,000": stream,
     }
 
 
@@ -131,6 +137,11 @@ def best_times(workload, entrants, rounds):
     return best
 
 
+def report(name, best):
+    ratio = min(best[peer] for peer in OBJECT_PEERS) / best["keelstore"]
+    line(name, *(f"{seconds * 1000:,.0f}" for seconds in best.values()), f"**{ratio:.1f}**")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
@@ -149,9 +160,10 @@ def main():
             names = list(dict.fromkeys(contender.name for contender in entrants))
             heading(f"{engine}, ms", *names, "ratio")
             for name, workload in chosen.items():
-                best = best_times(workload, entrants, 1 if workload is stream else options.rounds)
-                ratio = min(best[peer] for peer in OBJECT_PEERS) / best["keelstore"]
-                line(name, *(f"{best[n] * 1000:,.0f}" for n in names), f"**{ratio:.1f}**")
+                report(name, best_times(workload, entrants, options.rounds))
+            if any(word in STREAMS["id"] for word in options.only):
+                for order, best in stream_times(entrants, min(options.rounds, 2)).items():
+                    report(STREAMS[order], best)
 
 
 if __name__ == "__main__":

@@ -112,5 +112,5 @@ class Django:
     def scan(self, low, high):
         return list(Run.objects.filter(started_at__range=(low, high)).order_by("started_at"))
 
-    def stream(self):
-        return Run.objects.order_by("started_at").iterator(chunk_size=1_000)
+    def stream(self, order):
+        return Run.objects.order_by(order).iterator(chunk_size=1_000)

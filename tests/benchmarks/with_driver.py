@@ -126,5 +126,5 @@ class BareDriver:
         sql = "SELECT * FROM bare WHERE started_at BETWEEN %s AND %s ORDER BY started_at"
         return self.run(sql, self.time(low), self.time(high)).fetchall()
 
-    def stream(self):
-        return self.run("SELECT * FROM bare ORDER BY started_at")
+    def stream(self, order):
+        return self.run(f"SELECT * FROM bare ORDER BY {order}")

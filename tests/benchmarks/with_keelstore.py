@@ -77,5 +77,5 @@ class Keelstore:
         query = self.runs.where(col(Run.started_at).between(low, high))
         return query.order_by(col(Run.started_at)).all()
 
-    def stream(self):
-        return self.runs.where().order_by(col(Run.started_at)).stream()
+    def stream(self, order):
+        return self.runs.where().order_by(col(getattr(Run, order))).stream()

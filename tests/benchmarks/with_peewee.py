@@ -123,5 +123,5 @@ class Peewee:
     def scan(self, low, high):
         return list(Run.select().where(Run.started_at.between(low, high)).order_by(Run.started_at))
 
-    def stream(self):
-        return Run.select().order_by(Run.started_at).iterator()
+    def stream(self, order):
+        return Run.select().order_by(getattr(Run, order)).iterator()

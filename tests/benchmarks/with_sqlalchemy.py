@@ -127,8 +127,10 @@ class SqlalchemyOrm:
         query = sa.select(self.target).where(Run.started_at.between(low, high))
         return self.read(query.order_by(Run.started_at)).all()
 
-    def stream(self):
-        query = sa.select(self.target).order_by(Run.started_at).execution_options(yield_per=1_000)
+    def stream(self, order):
+        query = (
+            sa.select(self.target).order_by(getattr(Run, order)).execution_options(yield_per=1_000)
+        )
         with self.connect(self.engine) as session:
             result = session.execute(query)
             yield from result.scalars() if self.target is Run else result

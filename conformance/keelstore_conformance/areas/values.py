@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal, localcontext
 from functools import partial, reduce
 from math import inf, isfinite, nan
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 import attrs
 from annotated_types import MaxLen
@@ -331,6 +331,15 @@ def a_row_over_7_mb_is_refused(lab: Lab) -> None:
 class _Stamped:
     id: int = AUTO
     created: datetime = AUTO
+
+
+def choices_may_be_any_text(lab: Lab) -> None:
+    texts = ("", "NULL", "a,b", "{c}", "it's", '"', "\\", "%s", " é ")
+    choice: Any = Literal[texts]
+    fields = {"id": attrs.field(type=int), "choice": attrs.field(type=choice)}
+    entity = attrs.make_class("Choice", fields, slots=True, frozen=True)
+    entities = [entity(n, text) for n, text in enumerate(texts)]
+    expect(lab.repo(Table(entity, "choices", key="id"), *entities).where().all(), entities)
 
 
 def auto_fields_get_a_rising_key_and_the_time_of_the_insert(lab: Lab) -> None:

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import annotated_types
 import attrs
@@ -24,8 +24,7 @@ _KINDS = {kind.type: kind for kind in Kind if kind is not Kind.JSON}
 _BOUNDS = (annotated_types.Ge, annotated_types.Gt, annotated_types.Le, annotated_types.Lt)
 
 
-@attrs.frozen
-class Annotation:
+class Annotation(NamedTuple):
     """A field's annotation, taken apart."""
 
     label: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -60,8 +60,7 @@ class Field:
         raise self.invalid(f"holds {column.max_len} {unit}, got {len(value)}. Raise its `MaxLen`")
 
 
-@attrs.frozen
-class Slot:
+class Slot(NamedTuple):
     """What one of an expression's constants must be."""
 
     field: Field

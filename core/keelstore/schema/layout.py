@@ -3,9 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING, Any
-
-import attrs
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keelstore.errors import SchemaError
 from keelstore.schema import limits
@@ -15,8 +13,7 @@ if TYPE_CHECKING:
     from keelstore.schema.declarations import Ref, Schema, Table
 
 
-@attrs.frozen
-class Placed:
+class Placed(NamedTuple):
     """A declared table, with the prefix that it has in one store."""
 
     schema: "Schema"

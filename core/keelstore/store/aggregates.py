@@ -4,7 +4,7 @@ from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import isfinite
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import attrs
 
@@ -30,8 +30,7 @@ def whole_number(value: int, what: str, lowest: int = 0) -> int:
     return value
 
 
-@attrs.frozen
-class _Summary:
+class _Summary(NamedTuple):
     prepared: Prepared[plans.Aggregate]
     #: Makes a named row from one of the backend's.
     present: Callable[[Row], Any]
@@ -100,8 +99,7 @@ def _rows_in(model: Model, selection: selects.Selection, binder: Binder) -> plan
     )
 
 
-@attrs.frozen
-class _Output:
+class _Output(NamedTuple):
     """One named value of a result row."""
 
     position: int
