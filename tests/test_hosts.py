@@ -261,8 +261,8 @@ def test_read_only_mode_needs_only_the_right_to_read(backend, url, own_server, t
             (tmp_path / "test.db").chmod(0o444)
         elif backend == "postgres":
             own_server(backend).admin(
-                f"CREATE USER reader PASSWORD '{store.config.url.password}"
-                "' IN ROLE pg_read_all_data"
+                f"CREATE USER reader PASSWORD '{store.config.url.password}' "
+                "IN ROLE pg_read_all_data"
             )
         else:
             own_server(backend).admin(

@@ -1,4 +1,4 @@
-"""Values as bytes that sort as the values do."""
+"""The store's keys: names, and values as bytes that sort as the values do."""
 
 import struct
 from collections.abc import Callable, Iterable
@@ -7,6 +7,9 @@ from typing import Any
 
 from keelstore.spi import EXACT, IndexTerm, Kind
 
+# The keys are:  TABLES name -> shape;  REFERRERS parent child -> child;  and under DATA table,
+# either  key -> row,  or  index, values, key -> the row's own key,  or  COUNTER -> last key.
+TABLES, REFERRERS, DATA, COUNTER = "t", "r", "d", "#"
 _INVERTED = bytes(range(255, -1, -1))
 _FIRST_MOMENT = datetime.min.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -33,6 +36,10 @@ _ENCODINGS: dict[Kind, Callable[[Any], bytes]] = {
     Kind.DATETIME: lambda value: _int((value - _FIRST_MOMENT) // _MICROSECOND),
     Kind.DECIMAL: lambda value: (int(EXACT.scaleb(value, 18)) + 2**127).to_bytes(16),
 }
+
+
+def path(*names: str) -> bytes:
+    return "".join(f"{name}\0" for name in names).encode()
 
 
 def encode(terms: Iterable[IndexTerm], values: Iterable[Any]) -> bytes:

@@ -2,41 +2,24 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, Protocol
-
-import msgspec
+from typing import TYPE_CHECKING, Any
 
 import keelstore.spi as spi
-from keelstore.spi import Column, Evaluator, IndexSpec, RefSpec, Row, TableSpec
+from keelstore.spi import Column, Evaluator, IndexSpec, Row, TableSpec
 from keelstore_memory import keys
-from keelstore_memory.space import Space
 
-# The keys are:  TABLES name -> shape;  REFERRERS parent child -> child;  and under DATA table,
-# either  key -> row,  or  index, values, key -> the row's own key,  or  COUNTER -> last key.
-_TABLES, _REFERRERS, _DATA, _COUNTER = "t", "r", "d", "#"
-
-
-def _path(*names: str) -> bytes:
-    return "".join(f"{name}\0" for name in names).encode()
-
-
-class Packing(Protocol):
-    def pack(self, table: TableSpec, row: Row) -> Any: ...
-
-    def unpack(self, table: TableSpec, value: Any) -> Row: ...
-
-
-@lru_cache(256)
-def _read_shape(shape: bytes) -> TableSpec:
-    return spi.from_shape(msgspec.json.decode(shape))
+if TYPE_CHECKING:
+    from keelstore_memory.catalog import Catalog
 
 
 class _Layout:
     """What is worked out once for a table."""
 
     def __init__(self, spec: TableSpec) -> None:
-        self.prefixes = {index.name: _path(_DATA, spec.name, index.name) for index in spec.indexes}
-        self.prefixes[spec.primary.name] = _path(_DATA, spec.name, "")
+        self.prefixes = {
+            index.name: keys.path(keys.DATA, spec.name, index.name) for index in spec.indexes
+        }
+        self.prefixes[spec.primary.name] = keys.path(keys.DATA, spec.name, "")
         self.terms = {i.name: i.ending_with(spec.key) for i in (spec.primary, *spec.indexes)}
         self.uniques = spec.uniques
         self.checks = [
@@ -47,76 +30,12 @@ class _Layout:
 _layout: Callable[[TableSpec], _Layout] = lru_cache(256)(_Layout)
 
 
-class Catalog:
-    """The tables, as one transaction sees them."""
-
-    def __init__(self, space: Space, packing: Packing) -> None:
-        self.space = space
-        self.packing = packing
-
-    def has(self, name: str) -> bool:
-        return self.space.get(_path(_TABLES, name)) is not None
-
-    def table(self, name: str) -> "Rows":
-        if (shape := self.space.get(_path(_TABLES, name))) is None:
-            raise spi.SchemaError(
-                f"The database has no table `{name}`. Open the store again to create it."
-            )
-        return Rows(self, _read_shape(shape))
-
-    def referrers(self, name: str) -> list[tuple["Rows", RefSpec]]:
-        start = _path(_REFERRERS, name)
-        children = [
-            self.table(child.decode()) for _, child in self.space.scan(start, keys.after(start))
-        ]
-        return [(child, ref) for child in children for ref in child.spec.refs if ref.target == name]
-
-    def create(self, spec: TableSpec) -> None:
-        self.space.put(_path(_TABLES, spec.name), msgspec.json.encode(spi.to_shape(spec)))
-        for ref in spec.refs:
-            self.space.put(_path(_REFERRERS, ref.target, spec.name), spec.name.encode())
-
-    def names(self) -> list[str]:
-        start = _path(_TABLES)
-        return [
-            key[len(start) : -1].decode() for key, _ in self.space.scan(start, keys.after(start))
-        ]
-
-    def alter(self, change: spi.TableChange) -> None:
-        old = self.table(change.old.name)
-        rows, counter = old.all(), self.space.get(_path(_DATA, old.spec.name, _COUNTER))
-        positions = {column.name: column.position for column in old.spec.columns}
-        sources = [
-            positions.get(change.sources.get(column.name, "")) for column in change.new.columns
-        ]
-        self.drop(old.spec.name)
-        self.create(change.new)
-        new = self.table(change.new.name)
-        for row in rows:
-            new.store(
-                None,
-                [
-                    c.default if at is None else row[at]
-                    for c, at in zip(change.new.columns, sources, strict=True)
-                ],
-            )
-        if counter:
-            self.space.put(_path(_DATA, new.spec.name, _COUNTER), counter)
-
-    def drop(self, name: str) -> None:
-        start = _path(_DATA, name)
-        doomed = [key for key, _ in self.space.scan(start, keys.after(start))]
-        doomed += {_path(_REFERRERS, ref.target, name) for ref in self.table(name).spec.refs}
-        for key in (*doomed, _path(_TABLES, name)):
-            self.space.delete(key)
-
-
 def values_of(row: Row, columns: Sequence[Column]) -> list[Any]:
     return [row[column.position] for column in columns]
 
 
 class Rows:
-    def __init__(self, catalog: Catalog, spec: TableSpec) -> None:
+    def __init__(self, catalog: "Catalog", spec: TableSpec) -> None:
         self.catalog = catalog
         self.spec = spec
         self._space = catalog.space
@@ -162,7 +81,7 @@ class Rows:
 
     def add(self, row: Row, generate: bool) -> Row:
         if (key := self.spec.key[0]).generated:
-            counter = _path(_DATA, self.spec.name, _COUNTER)
+            counter = keys.path(keys.DATA, self.spec.name, keys.COUNTER)
             last = int(self._space.get(counter) or 0)
             if generate:
                 row = (*row[: key.position], last + 1, *row[key.position + 1 :])

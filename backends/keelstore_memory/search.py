@@ -19,7 +19,8 @@ from keelstore.spi import (
     walk_direction,
 )
 from keelstore_memory import keys
-from keelstore_memory.rows import Catalog, Rows, values_of
+from keelstore_memory.catalog import Catalog
+from keelstore_memory.rows import Rows, values_of
 
 
 @attrs.frozen

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from keelstore.spi import Evaluator, LiveTable, Mode, Params, Row, TableChange, TableSpec, plans
 from keelstore_memory.aggregates import aggregate
-from keelstore_memory.rows import Catalog, values_of
+from keelstore_memory.catalog import Catalog
+from keelstore_memory.rows import values_of
 from keelstore_memory.search import Search
 from keelstore_memory.space import Space
 

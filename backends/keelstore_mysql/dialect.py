@@ -144,11 +144,8 @@ class MysqlDialect(Dialect):
     def update(self, compiler: Compiler, plan: plans.Update, source: str = "") -> str:
         table, name = plan.table, compiler.name
         tables, alias = f"{source} STRAIGHT_JOIN {name}" if source else name, name
-        changed = {plans.Stored(change.column) for change in plan.changes}
-        if any(
-            changed.intersection(plans.walk(c.value)) - {plans.Stored(c.column)}
-            for c in plan.changes
-        ):
+        changed = {change.column for change in plan.changes}
+        if any(changed.intersection(plans.columns_in(c.value)) - {c.column} for c in plan.changes):
             # An assignment would see those before it, so it reads a second copy of the row.
             tables, alias = (
                 f"{tables} JOIN {name} AS old_row USING ({self.names(table.key)})",

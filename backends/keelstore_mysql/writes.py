@@ -60,13 +60,19 @@ class MysqlWrites(SetSession):
             self.broken = False
 
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        table = plan.table
-        if not (plan.generate or table.self_refs or batches.changes_unique(plan)):
-            # InnoDB fills pages faster in key order, and rival batches then lock in one order.
-            rows = sorted(rows, key=batches.values_of(table.key))
-        if plan.on is None or (plan.changes and len(table.uniques) == 1):
+        rows = _arranged(plan, rows)
+        if plan.on is None or _is_native_upsert(plan):
             return self._send(plan, rows, extra)
         return self._merge(plan, plan.on, rows, extra)
+
+    def as_one_statement(
+        self, plan: plans.Insert, rows: Sequence[Params], extra: Params
+    ) -> tuple[Statement, Params] | None:
+        (_, values), *more = pieces(_joined(_arranged(plan, rows)), "),(")
+        if more or (plan.changes and not _is_native_upsert(plan)):
+            return None
+        # Without changes, this fails unless every row is new.
+        return self.statement(_insert, plan), _params(plan, values, extra)
 
     def _merge(
         self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], extra: Params
@@ -131,9 +137,8 @@ class MysqlWrites(SetSession):
         return dict(zip(values, zip(*columns[-len(plan.table.key) :], strict=True), strict=True))
 
     def _send(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        statement, blanks = self.statement(_insert, plan), (None,) * (len(plan.table.columns) - 1)
         for _, values in pieces(_joined(rows), "),("):
-            self.run(self.execute, statement, (values, *blanks, *extra))
+            self.run(self.execute, self.statement(_insert, plan), _params(plan, values, extra))
         return len(rows)
 
     def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
@@ -147,6 +152,23 @@ class MysqlWrites(SetSession):
             )
             for _, piece in pieces(_joined(rows), " UNION ALL SELECT ")
         )
+
+
+def _is_native_upsert(plan: plans.Insert) -> bool:
+    """The engine's own acts on a clash in any unique index, so the key must be the only one."""
+    return bool(plan.changes) and len(plan.table.uniques) == 1
+
+
+def _arranged(plan: plans.Insert, rows: Sequence[Params]) -> Sequence[Params]:
+    if plan.generate or plan.table.self_refs or batches.changes_unique(plan):
+        return rows
+    # InnoDB fills pages faster in key order, and rival batches then lock in one order.
+    return sorted(rows, key=batches.values_of(plan.table.key))
+
+
+def _params(plan: plans.Insert, values: str, extra: Params) -> Params:
+    """All the rows stand in the place of the first column."""
+    return (values, *(None,) * (len(plan.table.columns) - 1), *extra)
 
 
 def _joined(rows: Sequence[Params]) -> list[str]:

@@ -144,10 +144,8 @@ class PostgresDialect(Dialect):
 
     def is_a_choice(self, sql: str, column: Column) -> str:
         # Postgres parses its checks again for each write, and an array is a single constant.
-        return (
-            f"{sql} = ANY({psycopg_sql.quote(list(column.choices)).strip()}"
-            f"::{TYPES[column.kind]}[])"
-        )
+        choices = psycopg_sql.quote(list(column.choices)).strip()
+        return f"{sql} = ANY({choices}::{TYPES[column.kind]}[])"
 
     def indexed(self, term: IndexTerm) -> str:
         name = super().indexed(term)

@@ -9,7 +9,6 @@ from psycopg.types.array import ListBinaryDumper
 from psycopg.types.string import TextLoader
 
 from keelstore.spi import (
-    Column,
     Config,
     ConfigError,
     LiveTable,
@@ -18,19 +17,18 @@ from keelstore.spi import (
     Row,
     StoreError,
     TableSpec,
-    UniqueViolation,
     atomic,
     plans,
 )
-from keelstore_postgres import bulk, catalog
+from keelstore_postgres import catalog
 from keelstore_postgres.connect import UtcLoader, check_lent, connect, is_pooled
 from keelstore_postgres.dialect import PostgresDialect
+from keelstore_postgres.writes import PostgresWrites
 from keelstore_sql import (
     SAVEPOINT,
     Fault,
     Frame,
     InspectingSession,
-    SetSession,
     Statement,
     statements,
 )
@@ -84,18 +82,12 @@ _COMPRESS_QUICKLY = """
     WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY(enumvals)
 """
 _MAY_MAKE_TEMPORARY = Statement("SELECT has_database_privilege(current_database(), 'TEMP')")
-_ADVANCE_SEQUENCE = Statement(
-    "SELECT setval(s, $3) FROM CAST(pg_get_serial_sequence($1, $2) AS regclass) AS s "
-    "WHERE $3::bigint > coalesce(pg_sequence_last_value(s), 0)"
-)
-#: From here on, COPY repays the three statements that it adds.
-_COPY_ROWS = 100
 #: A prepared plan must guess how large a range is. From this limit on, a wrong guess costs more
 #: than planning each time.
 _REPLAN_ROWS = 200
 
 
-class PostgresSession(SetSession, InspectingSession):
+class PostgresSession(PostgresWrites, InspectingSession):
     catalog = catalog.CATALOG
     errors = (psycopg.Error,)
 
@@ -108,7 +100,6 @@ class PostgresSession(SetSession, InspectingSession):
         # As text, an array's every quote and backslash is escaped in Python.
         self._cursor.adapters.register_dumper(list, ListBinaryDumper)
         self._schema = config.url.options.get("schema")
-        self._may_copy = False
         #: Behind a pooler, settings last only as long as a transaction.
         self._local_settings = ""
 
@@ -239,62 +230,3 @@ class PostgresSession(SetSession, InspectingSession):
 
     def _query_anew(self, sql: Any, params: Sequence[Any]) -> Sequence[Row]:
         return self._cursor.execute(sql, params, prepare=False).fetchall()
-
-    def insert(self, plan: plans.Insert, params: Params) -> int | None:
-        if plan.generate:
-            return self.write(
-                self.execute_for_key, self.statement(bulk.insert_returning_key, plan), params
-            )
-        self._keep_sequence_ahead(plan, [params])
-        return super().insert(plan, params)
-
-    def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        count = self._insert_set(plan, rows, extra)
-        self._keep_sequence_ahead(plan, rows)
-        return count
-
-    def _insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        if len(rows) == 1 or not statements.inserted(self.dialect, plan):
-            return sum(self._insert_row(plan, row + extra) for row in rows)
-        if len(rows) < _COPY_ROWS or not self._may_copy:
-            arrays = (*bulk.arrays(rows), *extra)
-            return self.run(self.execute, self.statement(bulk.insert_from_arrays, plan), arrays)
-        columns = statements.inserted(self.dialect, plan)
-        staging = bulk.staging_name(columns)
-        self.commands([bulk.stage(staging, columns)])
-        self._copy(staging, columns, rows)
-        return self.run(
-            self.execute, self.statement(bulk.insert_from_staging, plan), rows[0] + extra
-        )
-
-    def _insert_row(self, plan: plans.Insert, params: Params) -> int:
-        statement = self.statement(statements.insert, plan)
-        if plan.on and len(plan.table.uniques) > 1 + plan.generate:
-            # A rival's identical row can reach another unique index before it reaches `on`.
-            with suppress(UniqueViolation), atomic(self):
-                return self.run(self.execute, statement, params)
-        return self.run(self.execute, statement, params)
-
-    def _copy(self, staging: str, columns: Sequence[Column], rows: Sequence[Params]) -> None:
-        def send(sql: Any, _: object) -> None:
-            with self._cursor.copy(sql) as copy:
-                copy.set_types([bulk.wire_type(column) for column in columns])
-                for row in rows if len(columns) == len(rows[0]) else bulk.narrowed(rows, columns):
-                    copy.write_row(row)
-
-        self.run(send, Statement(f"COPY {staging} FROM STDIN (FORMAT BINARY)"))
-
-    def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
-        arrays = bulk.arrays(rows)
-        return self.run(self.execute, self.statement(bulk.update_from_arrays, plan), arrays)
-
-    def _keep_sequence_ahead(self, plan: plans.Insert, rows: Sequence[Params]) -> None:
-        """Other engines carry on after a key that was given. A sequence must be told."""
-        key = plan.table.primary.terms[0].column
-        if key.generated and not plan.generate:
-            highest = max(row[key.position] for row in rows)
-            self.run(
-                self.query,
-                _ADVANCE_SEQUENCE,
-                [self.dialect.quote(plan.table.name), key.name, highest],
-            )

@@ -10,12 +10,16 @@ import socket
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
-from keelstore.spi import Column, Params, in_order, plans
+from keelstore.spi import VIOLATIONS, Column, Params, atomic, in_order, plans
 from keelstore_sql.session import SqlSession
+from keelstore_sql.statements import Statement
 
+#: Below this many rows, a round trip costs more than a better way to send them would save.
+FEW_ROWS = 100
 #: Both drivers turn keep-alive on, but leave it at two hours. These make it about 25 seconds.
 _SILENCE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 25_000}
 
@@ -43,6 +47,12 @@ class SetSession(SqlSession):
     def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
         """`update_many`, for rows that cannot affect each other."""
 
+    def as_one_statement(
+        self, plan: plans.Insert, rows: Sequence[Params], extra: Params
+    ) -> tuple[Statement, Params] | None:
+        """A statement that, unless it fails, does all of `insert_set` and gives its count."""
+        return None
+
     def hung_up(self) -> bool:
         # A server speaks unasked only to say goodbye.
         return bool(self._selector and self._selector.select(0))
@@ -52,6 +62,9 @@ class SetSession(SqlSession):
             self._selector.close()
 
     def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        if not self.frames:
+            return self._insert_alone(plan, rows, extra)
+
         def apply(rows: Sequence[Params]) -> int:
             rounds = _rounds(plan, rows)
             if len(rows) > 1 and (
@@ -64,6 +77,19 @@ class SetSession(SqlSession):
         table = plan.table
         fails_one_way = len(table.uniques) == 1 and not table.refs and not plan.changes
         return apply(rows) if fails_one_way else in_order(self, rows, apply)
+
+    def _insert_alone(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        """For a few rows, beginning and committing would be most of the round trips."""
+        is_a_set = (
+            len(rows) < FEW_ROWS
+            and list(map(len, _rounds(plan, rows))) == [len(rows)]
+            and not _refer_forwards(plan, rows)
+        )
+        if is_a_set and (single := self.as_one_statement(plan, rows, extra)):
+            with suppress(*VIOLATIONS):
+                return self.write(self.execute, *single)
+        with atomic(self):
+            return self.insert_many(plan, rows, extra)
 
     def update_many(self, plan: plans.Update, rows: Sequence[Params]) -> int:
         has_lists = any(isinstance(node, plans.In) for node in plans.walk(plan.changes))

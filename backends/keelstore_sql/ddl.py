@@ -104,7 +104,7 @@ def conditions(dialect: Dialect, table: TableSpec) -> list[Part]:
         if (tests := _type_check(dialect, table, column))
     ]
     for check in table.checks:
-        used = tuple(n.column for n in plans.walk(check.condition) if isinstance(n, plans.Stored))
+        used = tuple(plans.columns_in(check.condition))
         parts.append(Part(check.name, compiler.predicate(check.condition), used))
     return sorted(parts)
 

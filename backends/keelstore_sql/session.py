@@ -18,6 +18,7 @@ from keelstore.spi import (
     TableSpec,
     TransactionAborted,
     Unavailable,
+    atomic,
     plans,
 )
 from keelstore_sql import alter, ddl, statements
@@ -252,6 +253,9 @@ class SqlSession(ABC):
         return self.write(send, self.statement(statements.insert, plan), params)
 
     def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        if not self.frames:
+            with atomic(self):
+                return self.insert_many(plan, rows, extra)
         each = [row + extra for row in rows] if extra else rows
         return self.run_each(self.statement(statements.insert, plan), each)
 

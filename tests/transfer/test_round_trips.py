@@ -38,6 +38,12 @@ def test_any_number_of_rows_goes_through_gzip(local, tmp_path, format_, count):
     assert not unzipped.closed
 
 
+def test_a_suffix_that_names_no_format_is_refused(local, tmp_path):
+    with pytest.raises(transfer.TransferError, match="xlsx` names no format"):
+        transfer.export(local, Sample, file := tmp_path / "a.xlsx")
+    assert not file.exists()
+
+
 def test_a_tsv_file_has_tabs(local, tmp_path):
     local.repo(Sample).add(Sample(1, text="a,b"))
     transfer.export(local, Sample, file := tmp_path / "a.tsv", fields=["id", "text"])

@@ -150,8 +150,7 @@ class Tracer:
         if problems:
             raise SchemaError(
                 f"The schema `{self.schema.name}` cannot go from version "
-                f"{self.found} to {self.schema.version} "
-                "by itself, and nothing was changed. "
+                f"{self.found} to {self.schema.version} by itself, and nothing was changed. "
                 f"In `upgrades={{{self.schema.version}: [...]}}`:\n" + "\n".join(problems)
             )
         kept = [lineage.old for lineage in lineages.values()]

@@ -84,9 +84,7 @@ def _tests(ledger: Ledger, lineage: Lineage, lineages: Mapping[str, Lineage]) ->
             )
     old_checks = to_shape(old)["checks"]
     for check, shape in zip(new.checks, to_shape(new)["checks"], strict=True):
-        used = [
-            node.column for node in plans.walk(check.condition) if isinstance(node, plans.Stored)
-        ]
+        used = plans.columns_in(check.condition)
         holds = Evaluator().predicate(check.condition)
         proven = shape in old_checks and all(
             getattr(origins.get(c.field), "name", "") == c.name for c in used

@@ -44,8 +44,7 @@ class Versions:
             ):
                 raise SchemaError(
                     f"The declaration of `{'`, `'.join(changed)}` has changed, "
-                    "but not the version of "
-                    f"`{name}`. Raise that, and migrate."
+                    f"but not the version of `{name}`. Raise that, and migrate."
                 )
         return [
             n for n, s in self.schemas.items() if n not in latest or latest[n].version < s.version

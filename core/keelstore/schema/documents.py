@@ -24,7 +24,7 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _AwareDatetime = Annotated[datetime, msgspec.Meta(tz=True)]
 #: The annotations that JSON holds as they are, and what their values must be.
-_PLAIN: dict[Any, type] = {
+PLAIN: dict[Any, type] = {
     Any: object,
     dict: dict,
     dict[str, Any]: dict,
@@ -97,14 +97,14 @@ def load(cls: type[E], data: Mapping[str, Any]) -> E:
 
 def document_reader(hint: Any, field: str, label: str) -> Callable[[str | bytes], Any]:
     """The function that turns a field's JSON text into its value."""
-    if hint in _PLAIN:
+    if hint in PLAIN:
         return _decode
     return lambda text: _structure(_decode(text), hint, field, label)
 
 
 def document_writer(hint: Any, field: str, label: str) -> Callable[[Any], str]:
     """The function that turns a field's value into JSON text, or refuses it."""
-    read, plain = document_reader(hint, field, label), _PLAIN.get(hint)
+    read, plain = document_reader(hint, field, label), PLAIN.get(hint)
 
     def refuse(problem: str) -> InvalidValue:
         return InvalidValue(field, f"`{label}` {problem}.")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from keelstore.errors import InvalidValue, UsageError, suggest
+from keelstore.schema.documents import PLAIN
 from keelstore.schema.values import MAX_ROW_BYTES, Refusal, byte_size, neutral
 from keelstore.spi.tables import Column, Kind
 
@@ -25,6 +26,11 @@ class Field:
     @property
     def name(self) -> str:
         return self.column.field
+
+    @property
+    def is_plain_document(self) -> bool:
+        """Whether it holds only JSON's own types, and so needs no converting."""
+        return self.hint in PLAIN
 
     def invalid(self, problem: str) -> InvalidValue:
         return InvalidValue(self.name, f"`{self.label}` {problem}.")

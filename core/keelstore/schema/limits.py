@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from keelstore.errors import SchemaError
-from keelstore.spi.plans import Stored, walk
+from keelstore.spi.plans import columns_in
 from keelstore.spi.tables import MAX_NAME_LENGTH, MAX_SORTED_LENGTH, Column, IndexTerm, Kind
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def check_table(table: "Table") -> None:
 
 
 def _column_problems(table: "Table") -> Iterator[str]:
-    checked = {n.column.field for n in walk((*table.checks.values(),)) if isinstance(n, Stored)}
+    checked = {column.field for column in columns_in(tuple(table.checks.values()))}
     cleared = {
         name
         for ref in table.refs

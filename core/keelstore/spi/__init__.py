@@ -19,7 +19,7 @@ from keelstore.migrate.shapes import from_shape, to_shape
 from keelstore.schema.limits import declared_length, fits_an_index
 from keelstore.spi import plans
 from keelstore.spi.access import conjuncts, pinned, walk_direction
-from keelstore.spi.attempts import atomic, in_order
+from keelstore.spi.attempts import VIOLATIONS, atomic, in_order
 from keelstore.spi.backend import Backend, Codec, Mode, Params, Row, Session
 from keelstore.spi.evaluate import Evaluator, sort_rows
 from keelstore.spi.optional import (
@@ -52,6 +52,7 @@ from keelstore.store.url import Url
 __all__ = [
     "EXACT",
     "MAX_INT",
+    "VIOLATIONS",
     "Backend",
     "Borrows",
     "CheckSpec",

@@ -68,7 +68,7 @@ class Session(Protocol):
         """Insert one row, with no `on`. Returns its key if `plan.generate`."""
 
     def insert_many(self, plan: Insert, rows: Sequence[Params], extra: Params) -> int:
-        """Apply the plan to each `row + extra` in order, inside a transaction.
+        """Apply the plan to each `row + extra` in order. Outside a transaction, all or none.
 
         Returns how many rows were new. That is not used if the plan has changes.
         """

@@ -236,3 +236,8 @@ def walk(node: object) -> Iterator[object]:
     elif isinstance(node, Node):
         yield node
         yield from walk(msgspec.structs.astuple(node))
+
+
+def columns_in(node: object) -> list[Column]:
+    """The stored columns that a node reads."""
+    return [part.column for part in walk(node) if isinstance(part, Stored)]

@@ -1,6 +1,7 @@
 """Plans for adding entities, and the batches that feed them."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -9,9 +10,13 @@ from keelstore.query.bind import NUMBERS, Binder
 from keelstore.query.expressions import Shape
 from keelstore.schema.fields import Field, Slot
 from keelstore.spi import plans
+from keelstore.spi.attempts import atomic
 from keelstore.spi.backend import Session
 from keelstore.spi.tables import IndexSpec
 from keelstore.store.model import Model, Prepared
+
+#: Going through these runs none of the caller's code, which might use the store.
+IN_HAND = (list, tuple)
 
 
 class Overwrite(NamedTuple):
@@ -103,7 +108,10 @@ def write_all(
     overwrite: Overwrite | None = None,
     constants: tuple[Any, ...] = (),
 ) -> int:
-    """Insert entities in batches. Returns how many were new."""
+    """Insert entities in batches, and return how many were new.
+
+    Those `IN_HAND` get a transaction only if they make several batches. Others must be in one.
+    """
     if not isinstance(entities, Iterable):
         raise UsageError(
             f"Expected entities in a list or other iterable, got {type(entities).__name__}."
@@ -116,10 +124,15 @@ def write_all(
     runs: Iterable[tuple[tuple[Field, ...], Iterator[Any]]] = [((), iter(entities))]
     if model.auto:
         runs = groupby(entities, model.still_auto)
+    unguarded = len(entities) if isinstance(entities, IN_HAND) else 0
     count = 0
-    for auto, run in runs:
-        prepared: Prepared[plans.Insert] = model.planned(insert, auto, on, overwrite)
-        extra = prepared.bind(constants)
-        while rows := model.encode(run, now):
-            count += prepared.apply(session.insert_many, rows, extra)
+    with ExitStack() as stack:
+        for auto, run in runs:
+            prepared: Prepared[plans.Insert] = model.planned(insert, auto, on, overwrite)
+            extra = prepared.bind(constants)
+            while rows := model.encode(run, now):
+                if len(rows) < unguarded:
+                    stack.enter_context(atomic(session))
+                    unguarded = 0
+                count += prepared.apply(session.insert_many, rows, extra)
     return count

@@ -99,13 +99,14 @@ class StoreRepository(Generic[E]):
     def _match(self, on: str | Sequence[str] | None) -> tuple[str, ...]:
         return self._model.table.key if on is None else names(on)
 
-    def _batch(self, operation: str, work: Callable[[Session, Model, Any], int], items: Any) -> int:
-        return self._runner.run_together(
-            self._operations[operation],
-            lambda session, model: work(session, model, items),
-            self._model,
-            isinstance(items, Collection) and not isinstance(items, Iterator),
-        )
+    def _batch(self, name: str, work: Callable[[Session, Model, Any], int], items: Any) -> int:
+        def call(session: Session, model: Model) -> int:
+            return work(session, model, items)
+
+        if type(items) in inserts.IN_HAND:
+            return self._runner.run(self._operations[name], call, self._model)
+        replayable = isinstance(items, Collection) and not isinstance(items, Iterator)
+        return self._runner.run_together(self._operations[name], call, self._model, replayable)
 
     def get_or_add(self, entity: E, on: str | Sequence[str] | None = None) -> tuple[E, bool]:
         def work(session: Session, model: Model) -> tuple[E, bool]:

@@ -55,9 +55,8 @@ class Url:
                 )
         raise ConfigError(
             "The URL is malformed. Its form is `scheme://user:password@host:port/database`, "
-            "the port "
-            "is a number up to 65535, and any `@ / ? # % [ ]` in a part must be percent-encoded. "
-            "A password can also go, as it is, in the `password` setting."
+            "the port is a number up to 65535, and any `@ / ? # % [ ]` in a part must be "
+            "percent-encoded. A password can also go, as it is, in the `password` setting."
         )
 
     @property

@@ -18,11 +18,11 @@ def detours(plan: plans.Select) -> list[plans.Predicate]:
         return []
     on_the_way = {plan.order[0].value.column, *(pinned(plan.where).keys() & serving.columns)}
     leading = {index.columns[0] for index in (plan.table.primary, *plan.table.indexes)}
-    others = {plans.Stored(column) for column in leading - on_the_way}
+    others = leading - on_the_way
     return [
         part
         for part in conjuncts(plan.where)
-        if not others.isdisjoint(plans.walk(part)) and not selects.has_subquery(part)
+        if not others.isdisjoint(plans.columns_in(part)) and not selects.has_subquery(part)
     ]
 
 

@@ -1,6 +1,7 @@
 """Exporting a table, or part of one."""
 
 import csv
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -13,7 +14,7 @@ from keelstore import Query, Store, Table
 from keelstore.transfer import files
 from keelstore.transfer.cells import to_cell
 from keelstore.transfer.errors import TransferError
-from keelstore.transfer.tables import PLAIN_DOCUMENTS, Names, Progress, find_table
+from keelstore.transfer.tables import Names, Progress, find_table
 
 _encoder = msgspec.json.Encoder()
 
@@ -31,15 +32,13 @@ def export(
 ) -> int:
     """Write a snapshot of a table, or of a `query` on it, and return the number of rows.
 
-    The format is `jsonl`, `json` or `csv`. By default the file's name decides, or else it is
-    `jsonl`. A name that ends in `.gz` is compressed.
+    The format is `jsonl`, `json` or `csv`. By default the file's suffix decides, and with none
+    it is `jsonl`. A name that ends in `.gz` is compressed.
     """
     found = find_table(store.schemas, table)
     names = _field_names(found, fields)
     files.refuse_database(store, file)
-    format = format or files.format_by_name(files.name_of(file)) or "jsonl"
-    if format not in _WRITERS:
-        raise TransferError(f"`{format}` is not a format. Choose from: {', '.join(_WRITERS)}.")
+    write = _writer(file, format)
     query = store.repo(found.entity).where() if query is None else query
     count = 0
 
@@ -51,11 +50,22 @@ def export(
             if progress:
                 progress(found.name, count)
 
-    tabs = format == "csv" and files.suffix(files.name_of(file)) == ".tsv"
-    write = partial(_csv, delimiter="\t") if tabs else _WRITERS[format]
     with store.snapshot(), files.created(file, encoding) as text:
         write(text, found, names, batches())
     return count
+
+
+def _writer(file: files.File, format: str | None) -> Callable[..., None]:
+    name, choices = files.name_of(file), ", ".join(_WRITERS)
+    suffix = files.suffix(name)
+    format = format or files.format_by_name(name)
+    if format is None and suffix and isinstance(file, str | os.PathLike):
+        raise TransferError(f"`{suffix}` names no format. Pass `--format`, with one of: {choices}.")
+    if (format := format or "jsonl") not in _WRITERS:
+        raise TransferError(f"`{format}` is not a format. Choose from: {choices}.")
+    return (
+        partial(_csv, delimiter="\t") if (format, suffix) == ("csv", ".tsv") else _WRITERS[format]
+    )
 
 
 def as_table(
@@ -78,7 +88,7 @@ def batched(entities: Iterator[Any], size: int = 1_000) -> Iterator[list[Any]]:
 def for_json(table: Table, name: str, entities: Iterable[Any]) -> list[Any]:
     """One field's values, as msgspec can encode them."""
     field, values = table.fields[name], list(map(attrgetter(name), entities))
-    if field.column.kind == "json" and field.hint not in PLAIN_DOCUMENTS:
+    if field.column.kind == "json" and not field.is_plain_document:
         return each(lambda value: msgspec.Raw(field.operand(value)), values)
     return values
 

@@ -10,8 +10,6 @@ from keelstore import Col, Schema, Table, col
 from keelstore.errors import suggest
 from keelstore.transfer.errors import TransferError
 
-#: Documents with these annotations hold only JSON's own types, and so need no cattrs.
-PLAIN_DOCUMENTS = (Any, dict, list, dict[str, Any], list[Any])
 #: Hears what is being worked on, and how many of its rows are done.
 Progress: TypeAlias = Callable[[str, int], object]
 

@@ -19,7 +19,7 @@ from keelstore import InvalidValue, Table
 from keelstore.transfer import spellings
 from keelstore.transfer.errors import TransferError, Unreadable
 from keelstore.transfer.spellings import Reading
-from keelstore.transfer.tables import PLAIN_DOCUMENTS, loosely
+from keelstore.transfer.tables import loosely
 
 
 class Medium(enum.Enum):
@@ -73,7 +73,7 @@ class Converter:
                 plain = types == {kind.type}
                 return list(map(self._members.__getitem__, values)) if plain else None
             if kind == "json":
-                is_ready = self._field.hint in PLAIN_DOCUMENTS and types <= {dict, list}
+                is_ready = self._field.is_plain_document and types <= {dict, list}
                 return values if is_ready else list(map(self._json, values))
             if types == {kind.type} and kind != "datetime":
                 return values
@@ -102,8 +102,7 @@ class Converter:
         if self._relied_on_point and _DECIMAL_COMMA.search(texts):
             raise TransferError(
                 f"`{self._field.name}` has decimal commas after values such "
-                f"as {self._relied_on_point}. "
-                "Pass `--decimal-mark` with `.` or `,`."
+                f"as {self._relied_on_point}. Pass `--decimal-mark` with `.` or `,`."
             )
         self._trust_point &= "," not in texts
         if (

@@ -24,7 +24,7 @@ from keelstore.cli.streams import data_output, progress_line, tell
 @click.option(
     "--format",
     type=click.Choice(["jsonl", "json", "csv"]),
-    help="[default: by the file's name, or else jsonl]",
+    help="[default: by the file's suffix, or with none, jsonl]",
 )
 @encoding_option
 @with_filters

@@ -1,0 +1,89 @@
+"""The tables in a key-value store: finding, creating, changing and dropping them."""
+
+from functools import lru_cache
+from typing import Any, Protocol
+
+import msgspec
+
+import keelstore.spi as spi
+from keelstore.spi import RefSpec, Row, TableSpec
+from keelstore_memory import keys
+from keelstore_memory.rows import Rows
+from keelstore_memory.space import Space
+
+
+class Packing(Protocol):
+    def pack(self, table: TableSpec, row: Row) -> Any: ...
+
+    def unpack(self, table: TableSpec, value: Any) -> Row: ...
+
+
+@lru_cache(256)
+def _read_shape(shape: bytes) -> TableSpec:
+    return spi.from_shape(msgspec.json.decode(shape))
+
+
+class Catalog:
+    """The tables, as one transaction sees them."""
+
+    def __init__(self, space: Space, packing: Packing) -> None:
+        self.space = space
+        self.packing = packing
+
+    def has(self, name: str) -> bool:
+        return self.space.get(keys.path(keys.TABLES, name)) is not None
+
+    def table(self, name: str) -> Rows:
+        if (shape := self.space.get(keys.path(keys.TABLES, name))) is None:
+            raise spi.SchemaError(
+                f"The database has no table `{name}`. Open the store again to create it."
+            )
+        return Rows(self, _read_shape(shape))
+
+    def referrers(self, name: str) -> list[tuple[Rows, RefSpec]]:
+        start = keys.path(keys.REFERRERS, name)
+        children = [
+            self.table(child.decode()) for _, child in self.space.scan(start, keys.after(start))
+        ]
+        return [(child, ref) for child in children for ref in child.spec.refs if ref.target == name]
+
+    def create(self, spec: TableSpec) -> None:
+        self.space.put(keys.path(keys.TABLES, spec.name), msgspec.json.encode(spi.to_shape(spec)))
+        for ref in spec.refs:
+            self.space.put(keys.path(keys.REFERRERS, ref.target, spec.name), spec.name.encode())
+
+    def names(self) -> list[str]:
+        start = keys.path(keys.TABLES)
+        return [
+            key[len(start) : -1].decode() for key, _ in self.space.scan(start, keys.after(start))
+        ]
+
+    def alter(self, change: spi.TableChange) -> None:
+        old = self.table(change.old.name)
+        rows, counter = old.all(), self.space.get(keys.path(keys.DATA, old.spec.name, keys.COUNTER))
+        positions = {column.name: column.position for column in old.spec.columns}
+        sources = [
+            positions.get(change.sources.get(column.name, "")) for column in change.new.columns
+        ]
+        self.drop(old.spec.name)
+        self.create(change.new)
+        new = self.table(change.new.name)
+        for row in rows:
+            new.store(
+                None,
+                [
+                    c.default if at is None else row[at]
+                    for c, at in zip(change.new.columns, sources, strict=True)
+                ],
+            )
+        if counter:
+            self.space.put(keys.path(keys.DATA, new.spec.name, keys.COUNTER), counter)
+
+    def drop(self, name: str) -> None:
+        start = keys.path(keys.DATA, name)
+        doomed = [key for key, _ in self.space.scan(start, keys.after(start))]
+        doomed += {
+            keys.path(keys.REFERRERS, ref.target, name) for ref in self.table(name).spec.refs
+        }
+        for key in (*doomed, keys.path(keys.TABLES, name)):
+            self.space.delete(key)
