@@ -149,6 +149,11 @@ def counts_skipped_rows(real, plan, rows, extra):
     return len(rows)
 
 
+@replaces("insert_many", area="idempotency")
+def commits_row_by_row(real, plan, rows, extra):
+    return sum(real(plan, [row], extra) for row in rows)
+
+
 @replaces("insert_many", area="upsert")
 def applies_a_batch_backwards(real, plan, rows, extra):
     return real(plan, rows[::-1], extra)

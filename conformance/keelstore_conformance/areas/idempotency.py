@@ -133,3 +133,11 @@ def a_batch_of_any_size_is_all_or_nothing(lab: Lab) -> None:
         repo.add_missing(Counter(str(n), 1 // (12_000 - n)) for n in range(12_001))
     expect(repo.where().count(), 1)
     expect(repo.add_missing(Counter(str(n % 11_000)) for n in range(12_000)), 11_000)
+
+
+def a_list_of_any_size_is_all_or_nothing(lab: Lab) -> None:
+    repo = lab.repo(COUNTERS, Counter("taken"))
+    for size in (2, 150, 12_000):
+        with refused(UniqueViolation):
+            repo.add_many([*(Counter(str(n)) for n in range(size)), Counter("taken")])
+    expect(repo.where().count(), 1)
