@@ -1,4 +1,4 @@
-"""What the databases in formats/1 hold. Neither they nor this module may ever change."""
+"""What the databases in formats/1 hold. Once released, neither they nor this may change."""
 
 import enum
 from datetime import UTC, date, datetime

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import multiprocessing
 import threading
 from contextlib import suppress
 
@@ -193,3 +194,30 @@ def test_a_closed_store_refuses_calls():
 
     with pytest.raises(UsageError, match="closed"):
         asyncio.run(run())
+
+
+@pytest.mark.backends("sqlite")
+def test_a_block_that_outlasts_close_still_ends(url):
+    async def main():
+        store = await aio.open(url, schemas=[SCHEMA], lock_timeout=0.1)
+        async with asyncio.timeout(30), store.transaction():
+            await store.repo(Counter).add(Counter("a"))
+            await asyncio.create_task(store.close(), context=contextvars.Context())
+
+    asyncio.run(main())
+    with keelstore.open(url, schemas=[SCHEMA]) as store:
+        assert store.repo(Counter).where().all() == [Counter("a")]
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_can_close_the_store_at_once(url):
+    store = asyncio.run(aio.open(url, schemas=[SCHEMA]))
+    asyncio.run(store.repo(Counter).add(Counter("a")))
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: asyncio.run(store.close()), daemon=True
+    )
+    child.start()
+    child.join(30)
+    asyncio.run(store.close())
+    assert child.exitcode == 0

@@ -10,9 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 import keelstore
-from keelstore import ConfigError, Schema, Unavailable, col
+from keelstore import ConfigError, Index, Schema, Table, Unavailable, col
 from keelstore.cli import main
-from keelstore_conformance.tables import COUNTERS, RUNS, Counter, Run
+from keelstore_conformance.tables import COUNTERS, RUNS, Counter, Run, Sample
 from servers import PASSWORD
 from test_config import CANARY, whole_story
 
@@ -132,3 +132,15 @@ def test_a_page_of_a_range_walks_its_index_before_the_table_has_statistics(store
         assert (
             "Sort" not in counters.where(col(Counter.id).between("0", "1")).limit(1_000).explain()
         )
+
+
+def test_a_stream_in_a_block_locks_no_row_outside_its_filter(server):
+    table = Table(Sample, "samples", key="id", indexes=[Index("number")])
+    schema = Schema("locks", version=1, tables=[table])
+    with keelstore.open(server.url, schemas=[schema], lock_timeout=2) as store:
+        samples = store.repo(Sample)
+        samples.add_many(Sample(n, number=n) for n in range(20_000))
+        with store.transaction():
+            assert len(list(samples.where(col(Sample.number) >= 18_500).stream())) == 1_500
+            assert contextvars.Context().run(samples.update, 5, other=1)
+        store.drop_schemas()

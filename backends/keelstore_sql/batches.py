@@ -18,7 +18,7 @@ from keelstore.spi import VIOLATIONS, Column, Params, atomic, in_order, plans
 from keelstore_sql.session import SqlSession
 from keelstore_sql.statements import Statement
 
-#: Below this many rows, a round trip costs more than a better way to send them would save.
+#: Below this many rows, round trips are most of the cost, so a batch is best sent in one.
 FEW_ROWS = 100
 #: Both drivers turn keep-alive on, but leave it at two hours. These make it about 25 seconds.
 _SILENCE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 25_000}
@@ -80,12 +80,8 @@ class SetSession(SqlSession):
 
     def _insert_alone(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         """For a few rows, beginning and committing would be most of the round trips."""
-        is_a_set = (
-            len(rows) < FEW_ROWS
-            and list(map(len, _rounds(plan, rows))) == [len(rows)]
-            and not _refer_forwards(plan, rows)
-        )
-        if is_a_set and (single := self.as_one_statement(plan, rows, extra)):
+        is_small_set = len(rows) < FEW_ROWS and _is_one_set(plan, rows)
+        if is_small_set and (single := self.as_one_statement(plan, rows, extra)):
             with suppress(*VIOLATIONS):
                 return self.write(self.execute, *single)
         with atomic(self):
@@ -122,6 +118,10 @@ def parameters(plan: plans.Update) -> dict[int, Column]:
         for n in plans.walk((plan.changes, plan.where))
         if isinstance(n, plans.Param)
     }
+
+
+def _is_one_set(plan: plans.Insert, rows: Sequence[Params]) -> bool:
+    return len(_rounds(plan, rows)[0]) == len(rows) and not _refer_forwards(plan, rows)
 
 
 def _rounds(plan: plans.Insert, rows: Sequence[Params]) -> list[Sequence[Params]]:

@@ -4,6 +4,8 @@ import re
 from itertools import islice, product
 from typing import Any
 
+import attrs
+
 from keelstore import Index, InvalidValue, Query, Table, UsageError, col
 from keelstore_conformance.lab import Lab, expect, refused
 from keelstore_conformance.tables import (
@@ -144,6 +146,19 @@ def a_long_stream_is_whole_when_another_index_serves_its_filter(lab: Lab) -> Non
         query = repo.where(condition)
         expect([sample.id for sample in query.stream()], expected)
         expect([sample.id for sample in query.order_by(col(Sample.other)).stream()], expected[::-1])
+
+
+def a_long_stream_is_whole_when_its_filter_is_on_part_of_the_key(lab: Lab) -> None:
+    fields = {name: attrs.field(type=int) for name in ("run", "number", "rank")}
+    step: Any = attrs.make_class("Step", fields, slots=True, frozen=True)
+    steps = [step(n % 5 // 4, n, n % 2) for n in range(4_000)]
+    repo = lab.repo(Table(step, "steps", key=("run", "number"), indexes=[Index("rank")]), *steps)
+    expected = sorted((each for each in steps if each.run == 0), key=lambda each: each.rank)
+    query, rank = repo.where(col(step.run) == 0), col(step.rank)
+    expect(list(query.order_by(rank).stream()), expected)
+    expect(list(query.order_by(rank.desc()).stream()), expected[::-1])
+    listed = repo.where(col(step.number).in_(range(-500, 4_500))).order_by(col(step.number))
+    expect(list(listed.stream()), steps)
 
 
 def a_stream_holds_no_lock_or_connection_between_rows(lab: Lab) -> None:

@@ -333,6 +333,16 @@ class _Stamped:
     created: datetime = AUTO
 
 
+def floats_keep_every_digit_through_a_subquery_and_a_sort(lab: Lab) -> None:
+    fields = {"id": attrs.field(type=int), "real": attrs.field(type=float)}
+    entity: Any = attrs.make_class("Reading", fields, slots=True, frozen=True)
+    reals = [-1.2345678901234568e-05, 1.2345678901234567e-100, 1.2345678901234567e-15] * 300
+    repo = lab.repo(Table(entity, "readings", key="id"), *map(entity, range(900), reals))
+    key, real = col(entity.id), col(entity.real)
+    query = repo.where(key.in_(repo.where().limit(500).select(key))).order_by(real)
+    expect(query.values(real, real), [(value, value) for value in sorted(reals[:500])])
+
+
 def choices_may_be_any_text(lab: Lab) -> None:
     texts = ("", "NULL", "a,b", "{c}", "it's", '"', "\\", "%s", " é ")
     choice: Any = Literal[texts]

@@ -27,9 +27,13 @@ class Scheduler:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._closing: asyncio.Task[None] | None = None
-        self._start()
+        self._process: int | None = None
+        self._start_in_this_process()
 
-    def _start(self) -> None:
+    def _start_in_this_process(self) -> None:
+        """A forked child has none of the threads, and must not wait for its parent's calls."""
+        if self._process == os.getpid():
+            return
         self._process = os.getpid()
         self._threads = Threads()
         self._permits = asyncio.Semaphore(self._config.pool_size)
@@ -100,8 +104,7 @@ class Scheduler:
 
     async def _take_turn(self, runner: Runner) -> tuple[Block | None, asyncio.Semaphore]:
         config = self._config
-        if self._process != os.getpid():
-            self._start()
+        self._start_in_this_process()
         while True:
             if (block := runner.joined()) is None and self._closing:
                 raise UsageError("This store is closed. Open it again.")
@@ -120,6 +123,7 @@ class Scheduler:
 
     async def close(self, close_store: Callable[[], None]) -> None:
         """Wait for the calls and blocks under way, then close the store and end the threads."""
+        self._start_in_this_process()
         self._closing = self._closing or asyncio.create_task(self._close(close_store))
         await asyncio.shield(self._closing)
 

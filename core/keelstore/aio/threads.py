@@ -19,7 +19,7 @@ class Threads:
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._busy = 0
-        self._stop = weakref.finalize(self, _stop, self._jobs, self._threads)
+        weakref.finalize(self, _stop, self._jobs, self._threads)
 
     def run(
         self, function: Callable[[], R], done: Callable[[], None] | None = None
@@ -46,7 +46,7 @@ class Threads:
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(finish, *outcome)
 
-        if self._busy == len(self._threads):
+        if self._busy >= len(self._threads):
             # A daemon, or Python would wait for it at exit before it could be told to stop.
             thread = threading.Thread(
                 target=_work, args=[self._jobs], name="keelstore", daemon=True
@@ -58,8 +58,8 @@ class Threads:
         return future
 
     def close(self) -> None:
-        """Wait for the functions under way, and end the threads."""
-        self._stop()
+        """Wait for the functions under way, and end the threads. A later `run` starts new ones."""
+        _stop(self._jobs, self._threads)
 
 
 def _work(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
@@ -72,6 +72,6 @@ def _work(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
 def _stop(jobs: SimpleQueue[Any], threads: list[threading.Thread]) -> None:
     for _ in threads:
         jobs.put(None)
-    for thread in threads:
-        if thread is not threading.current_thread():
+    while threads:
+        if (thread := threads.pop()) is not threading.current_thread():
             thread.join()

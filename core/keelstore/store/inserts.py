@@ -1,9 +1,9 @@
 """Plans for adding entities, and the batches that feed them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from keelstore.errors import UsageError
 from keelstore.query.bind import NUMBERS, Binder
@@ -11,12 +11,9 @@ from keelstore.query.expressions import Shape
 from keelstore.schema.fields import Field, Slot
 from keelstore.spi import plans
 from keelstore.spi.attempts import atomic
-from keelstore.spi.backend import Session
+from keelstore.spi.backend import Params, Session
 from keelstore.spi.tables import IndexSpec
 from keelstore.store.model import Model, Prepared
-
-#: Going through these runs none of the caller's code, which might use the store.
-IN_HAND = (list, tuple)
 
 
 class Overwrite(NamedTuple):
@@ -100,6 +97,11 @@ def _skipping_none(total: plans.Arithmetic) -> plans.Value:
     return plans.Coalesce(total.column, (total, total.left, total.right))
 
 
+def is_in_hand(entities: object) -> TypeGuard[Sequence[Any]]:
+    """If so, going through them runs none of the caller's code, which might use the store."""
+    return type(entities) in (list, tuple)
+
+
 def write_all(
     session: Session,
     model: Model,
@@ -108,10 +110,26 @@ def write_all(
     overwrite: Overwrite | None = None,
     constants: tuple[Any, ...] = (),
 ) -> int:
-    """Insert entities in batches, and return how many were new.
+    """Insert entities, and return how many were new.
 
-    Those `IN_HAND` get a transaction only if they make several batches. Others must be in one.
+    Those in hand get a transaction only if they make several batches. Others must be in one.
     """
+    count, batches = 0, _batches(model, entities, on, overwrite, constants)
+    with ExitStack() as stack:
+        for number, (prepared, rows, extra) in enumerate(batches):
+            if number == 0 and is_in_hand(entities) and len(rows) < len(entities):
+                stack.enter_context(atomic(session))
+            count += prepared.apply(session.insert_many, rows, extra)
+    return count
+
+
+def _batches(
+    model: Model,
+    entities: Iterable[Any],
+    on: tuple[str, ...] | None,
+    overwrite: Overwrite | None,
+    constants: tuple[Any, ...],
+) -> Iterator[tuple[Prepared[plans.Insert], list[Params], Params]]:
     if not isinstance(entities, Iterable):
         raise UsageError(
             f"Expected entities in a list or other iterable, got {type(entities).__name__}."
@@ -124,15 +142,8 @@ def write_all(
     runs: Iterable[tuple[tuple[Field, ...], Iterator[Any]]] = [((), iter(entities))]
     if model.auto:
         runs = groupby(entities, model.still_auto)
-    unguarded = len(entities) if isinstance(entities, IN_HAND) else 0
-    count = 0
-    with ExitStack() as stack:
-        for auto, run in runs:
-            prepared: Prepared[plans.Insert] = model.planned(insert, auto, on, overwrite)
-            extra = prepared.bind(constants)
-            while rows := model.encode(run, now):
-                if len(rows) < unguarded:
-                    stack.enter_context(atomic(session))
-                    unguarded = 0
-                count += prepared.apply(session.insert_many, rows, extra)
-    return count
+    for auto, run in runs:
+        prepared: Prepared[plans.Insert] = model.planned(insert, auto, on, overwrite)
+        extra = prepared.bind(constants)
+        while rows := model.encode(run, now):
+            yield prepared, rows, extra

@@ -165,32 +165,35 @@ class StoreQuery(Generic[E]):
         index = selects.serving_index(whole.plan)
         # MySQL would sort again for each batch if the index had no room for the key.
         served = index and (index.unique or fits_an_index(index.ending_with(whole.plan.table.key)))
-        batches = self._walk_index() if served else self._walk_keys()
+        # Each batch sends every `in_` list again, so a long list calls for long batches.
+        size = max([STREAM_BATCH, *(len(v) // 4 for v in self._values if type(v) is list)])
+        batches = self._walk_index(whole.plan, size) if served else self._walk_keys(size)
         return islice(chain.from_iterable(batches), self._selection.limit)
 
-    def _walk_index(self) -> Iterator[list[E]]:
-        model, limit = self._model, self._selection.limit
-        selection = self._selection._replace(limit=min(STREAM_BATCH, limit or STREAM_BATCH))
-        first: Prepared[plans.Select] = model.planned(selects.rows, selection)
-        batch = model.decode(self._read("stream", first))
-        if len(batch) < STREAM_BATCH:
+    def _walk_index(self, plan: plans.Select, size: int) -> Iterator[list[E]]:
+        model, is_short = self._model, plan.limit is not None and plan.limit <= size
+        first = self._selection if is_short else self._selection._replace(limit=size)
+        batch = model.decode(self._read("stream", model.planned(selects.rows, first)))
+        if is_short or len(batch) < size:
             yield batch
             return
-        rest = self._up_to_the_present_end(first.plan)
-        later = rest._selection._replace(limit=STREAM_BATCH, offset=0)
-        walk = bool(walks.detours(first.plan)) and self._is_quicker_to_walk()
-        while len(batch) == STREAM_BATCH:
+        rest = self._up_to_the_present_end(plan)
+        later = rest._selection._replace(limit=size, offset=0)
+        walk = bool(walks.detours(plan)) and self._is_quicker_to_walk(size)
+        order = walks.without_detours(plan).order if walk else plan.order
+        while len(batch) == size:
             # Taken first, because the caller may change an entity that is not frozen.
-            position = paging.position_of(batch[-1], first.plan.order)
+            position = paging.position_of(batch[-1], order)
             yield batch
             batch = rest._after("stream", later, position, walk)
         yield batch
 
-    def _is_quicker_to_walk(self) -> bool:
+    def _is_quicker_to_walk(self, size: int) -> bool:
         """Whether the table has fewer rows than sorting the matches for each batch would visit."""
         matches = self._with(Selection(self._selection.where)).count()
-        visits = matches * (min(matches, self._selection.limit or matches) // STREAM_BATCH)
-        return not StoreQuery(self._model, self._runner).offset(visits).exists()
+        visits = matches * (min(matches, self._selection.limit or matches) // size)
+        # Unlike `exists`, a count locks nothing.
+        return not StoreQuery(self._model, self._runner).offset(visits).limit(1).count()
 
     def _up_to_the_present_end(self, plan: plans.Select) -> "StoreQuery[E]":
         """Without this, a stream that feeds its own table would chase the new rows for ever."""
@@ -204,12 +207,12 @@ class StoreQuery(Generic[E]):
             return self
         return self.where(leading >= last[0] if term.descending else leading <= last[0])
 
-    def _walk_keys(self) -> Iterator[list[E]]:
+    def _walk_keys(self, size: int) -> Iterator[list[E]]:
         model, key = self._model, self._model.spec.key
         rows = self._read("stream", model.planned(selects.rows, self._selection, key))
         fetch = model.planned(selects.by_keys, Selection(self._selection.where))
-        for at in range(0, len(rows), STREAM_BATCH):
-            keys = model.read_values(key, rows[at : at + STREAM_BATCH])
+        for at in range(0, len(rows), size):
+            keys = model.read_values(key, rows[at : at + size])
             yield self._arranged(keys, self._read("stream", fetch, model.encode_keys(keys)))
 
     def _arranged(self, keys: Sequence[Any], rows: Sequence[Row]) -> list[E]:

@@ -103,7 +103,7 @@ class StoreRepository(Generic[E]):
         def call(session: Session, model: Model) -> int:
             return work(session, model, items)
 
-        if type(items) in inserts.IN_HAND:
+        if inserts.is_in_hand(items):
             return self._runner.run(self._operations[name], call, self._model)
         replayable = isinstance(items, Collection) and not isinstance(items, Iterator)
         return self._runner.run_together(self._operations[name], call, self._model, replayable)

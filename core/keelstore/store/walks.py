@@ -4,11 +4,14 @@ Where another index serves the filter, a planner may prefer it, and then sorts e
 is right for one batch, but over a whole stream it takes quadratic time.
 """
 
+from collections.abc import Collection
+
 import attrs
 
 from keelstore.query import logic
 from keelstore.spi import plans
-from keelstore.spi.access import conjuncts, pinned
+from keelstore.spi.access import conjuncts, pinned, walk_direction
+from keelstore.spi.tables import Column
 from keelstore.store import selects
 
 
@@ -27,8 +30,24 @@ def detours(plan: plans.Select) -> list[plans.Predicate]:
 
 
 def without_detours(plan: plans.Select) -> plans.Select:
-    """The same rows, asked for in a way that no other index can answer."""
+    """The same rows in the same order, asked for in a way that no other index can answer."""
     key, hidden = plan.table.key[0], detours(plan)
+    # No planner looks inside a `When`, and each takes "is not None" to hold for most rows.
     if_matched = plans.When(key, logic.all_of(*hidden), plans.Stored(key), plans.Const(key, None))
     rest = [part for part in conjuncts(plan.where) if part not in hidden]
-    return attrs.evolve(plan, where=logic.all_of(*rest, plans.IsNull(if_matched, negated=True)))
+    where = logic.all_of(*rest, plans.IsNull(if_matched, negated=True))
+    return attrs.evolve(plan, where=where, order=_index_order(plan, pinned(where)))
+
+
+def _index_order(plan: plans.Select, fixed: Collection[Column]) -> tuple[plans.Order, ...]:
+    """The plan's order, with the terms that it left out because a hidden condition pins them."""
+    serving = selects.serving_index(plan)
+    assert serving
+    terms = serving.ending_with(plan.table.key)
+    backwards = walk_direction(terms, plan.order, pinned(plan.where)) < 0
+    last = [term.column for term in terms].index(plan.order[-1].value.column)
+    return tuple(
+        plans.Order(plans.Stored(term.column), term.descending != backwards)
+        for term in terms[: last + 1]
+        if term.column not in fixed
+    )
