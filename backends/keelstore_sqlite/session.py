@@ -26,8 +26,8 @@ from keelstore_sql.catalog import BATCH_ROWS
 from keelstore_sqlite import alter, catalog
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 
-#: In pages of 4 KiB. A big write may hold 64 MiB of them, while a stream keeps to 2.
-_SMALL_CACHE, _LARGE_CACHE = 500, 16_383
+#: In pages of 4 KiB. A big write may hold 64 MiB of them, while a stream keeps to 6.
+_SMALL_CACHE, _LARGE_CACHE = 1_500, 16_383
 #: What NULL in an integer key gives.
 _MISMATCH = 20
 #: By extended result code, and then by primary one.

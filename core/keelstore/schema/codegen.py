@@ -9,7 +9,7 @@ import linecache
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from keelstore.errors import CheckViolation, UsageError
@@ -25,6 +25,8 @@ BATCH_ROWS = 10_000
 BATCH_CHARACTERS = 4_000_000
 #: A character takes up to four bytes, and a row's short fields up to 64 KiB in all.
 _SURELY_FITS = MAX_ROW_BYTES // 5
+#: Stores of one schema, and calls of one form, generate the same text.
+_compile = lru_cache(512)(compile)
 
 
 class _Source:
@@ -54,7 +56,7 @@ class _Source:
         text = "".join(self.lines)
         filename = f"<keelstore {function} {self.title} {hash(text) & 0xFFFFFF:x}>"
         linecache.cache[filename] = (len(text), None, self.lines, filename)
-        exec(compile(text, filename, "exec"), self.names)
+        exec(_compile(text, filename, "exec"), self.names)
         return self.names[function]
 
 

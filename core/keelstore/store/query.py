@@ -31,6 +31,7 @@ E = TypeVar("E")
 V = TypeVar("V")
 
 STREAM_BATCH = 1_000
+_DECODED_AT_ONCE = 100
 _EVERYTHING = Selection()
 
 
@@ -138,9 +139,10 @@ class StoreQuery(Generic[E]):
         selection = self._selection._replace(limit=whole_number(size, "size", lowest=1) + 1)
         first: Prepared[plans.Select] = model.planned(selects.rows, selection)
         if after is None:
-            items = model.decode(self._read("page", first))
+            rows = self._read("page", first)
         else:
-            items = self._after("page", selection, paging.read_cursor(model, first.plan, after))
+            rows = self._after("page", selection, paging.read_cursor(model, first.plan, after))
+        items = model.decode(rows)
         if len(items) <= size:
             return Page(items, None)
         position = paging.position_of(items[size - 1], first.plan.order)
@@ -148,15 +150,13 @@ class StoreQuery(Generic[E]):
 
     def _after(
         self, operation: str, selection: Selection, position: paging.Position, walk: bool = False
-    ) -> list[E]:
+    ) -> Sequence[Row]:
         model, absent = self._model, tuple(value is None for value in position)
         ranges = model.planned(paging.ranges_after, selection, absent, walk)
         if not ranges:
             return []
         params = ranges[0].bind((*self._values, *(v for v in position if v is not None)))
-        return model.decode(
-            self._runner.run(model.operations[operation], paging.read_ranges, (ranges, params))
-        )
+        return self._runner.run(model.operations[operation], paging.read_ranges, (ranges, params))
 
     def stream(self) -> Iterator[E]:
         whole: Prepared[plans.Select] = self._model.planned(selects.rows, self._selection)
@@ -173,20 +173,24 @@ class StoreQuery(Generic[E]):
     def _walk_index(self, plan: plans.Select, size: int) -> Iterator[list[E]]:
         model, is_short = self._model, plan.limit is not None and plan.limit <= size
         first = self._selection if is_short else self._selection._replace(limit=size)
-        batch = model.decode(self._read("stream", model.planned(selects.rows, first)))
+        batch = self._read("stream", model.planned(selects.rows, first))
         if is_short or len(batch) < size:
-            yield batch
+            yield from self._decoded(batch)
             return
         rest = self._up_to_the_present_end(plan)
         later = rest._selection._replace(limit=size, offset=0)
         walk = bool(walks.detours(plan)) and self._is_quicker_to_walk(size)
         order = walks.without_detours(plan).order if walk else plan.order
         while len(batch) == size:
-            # Taken first, because the caller may change an entity that is not frozen.
-            position = paging.position_of(batch[-1], order)
-            yield batch
+            yield from self._decoded(batch)
+            position = paging.position_of(model.decode(batch[-1:])[0], order)
             batch = rest._after("stream", later, position, walk)
-        yield batch
+        yield from self._decoded(batch)
+
+    def _decoded(self, rows: Sequence[Row]) -> Iterator[list[E]]:
+        """A few at a time, so that most are freed before the garbage collector would visit them."""
+        for at in range(0, len(rows), _DECODED_AT_ONCE):
+            yield self._model.decode(rows[at : at + _DECODED_AT_ONCE])
 
     def _is_quicker_to_walk(self, size: int) -> bool:
         """Whether the table has fewer rows than sorting the matches for each batch would visit."""
