@@ -2,18 +2,16 @@
 
 import argparse
 import inspect
-import tempfile
 import time
-from contextlib import ExitStack
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from itertools import count, islice
 from uuid import UUID
 
 import keelstore
-import servers
+from benchmarks.timing import ENGINES, database, heading, line
 from keelstore.domains import crawler, cronlog, jobs, telemetry, timetrack
 
-ENGINES = ("sqlite", "postgres", "mariadb")
 NOW = datetime(2031, 3, 4, tzinfo=UTC)
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 BATCH = 1_000
@@ -354,8 +352,8 @@ def measure(url, domain, rows):
     counter, results = Counter(), {}
     settings = {"schemas": [domain], "prefix": f"n{rows}_", "plugins": [counter]}
     with keelstore.open(url, clock=lambda: NOW, **settings) as store:
-        # Numbers that no row has, even in a database that is used again.
-        fresh = count(rows + int(time.time()) % 10_000 * 10_000)
+        # Numbers that no row has.
+        fresh = count(2 * rows)
         repository, calls = DOMAINS[domain](store, rows, fresh)
         methods = {name for name, _ in inspect.getmembers(repository, inspect.ismethod)}
         assert not (missed := {m for m in methods if m[0] != "_"} - calls.keys()), missed
@@ -377,23 +375,19 @@ def main():
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
     parser.add_argument("--domains", nargs="+", choices=DOMAINS, default=DOMAINS)
     parser.add_argument("--rows", nargs="+", type=int, default=[10_000, 1_000_000])
-    parser.add_argument("--url", help="a database to fill and keep, in place of --engines")
     options = parser.parse_args()
-    for engine in [options.url.partition(":")[0]] if options.url else options.engines:
-        with ExitStack() as stack:
-            if options.url:
-                url = options.url
-            elif engine == "sqlite":
-                url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/bench.db"
-            else:
-                url = stack.enter_context(servers.running(engine, awkward=False)).url
-            for domain in options.domains:
+    for domain in options.domains:
+        cells, calls = defaultdict(list), defaultdict(set)
+        for engine in options.engines:
+            with database(engine) as url:
                 sizes = [measure(url, domain, rows) for rows in options.rows]
-                header = " | ".join(f"{rows:,} rows, ms | calls" for rows in options.rows)
-                print(f"\n| {domain} on {engine} | {header} |\n|---|{'--:|--:|' * len(sizes)}")
-                for name in sizes[0]:
-                    cells = (f"{1000 * size[name][0]:,.1f} | {size[name][1]}" for size in sizes)
-                    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            for name in sizes[0]:
+                cells[name].append(" / ".join(f"{1000 * size[name][0]:,.1f}" for size in sizes))
+                calls[name].update(size[name][1] for size in sizes)
+        heading(domain, "Calls", *options.engines)
+        for name, times in cells.items():
+            method, space, variant = name.partition(" ")
+            line(f"`{method}`{space}{variant}", " or ".join(map(str, sorted(calls[name]))), *times)
 
 
 if __name__ == "__main__":
