@@ -1,5 +1,6 @@
 """Whole processes: importing, opening and one `get`, beside SQLAlchemy's ORM, and each command."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -68,6 +69,8 @@ def main():
                 subprocess.run,
                 [sys.executable, *arguments],
                 cwd=folder,
+                # Without cached bytecode, most of the time would be the compiler's.
+                env={**os.environ, "PYTHONDONTWRITEBYTECODE": ""},
                 check=True,
                 capture_output=True,
             )
