@@ -27,10 +27,11 @@ def main():
             1, len(engines), sharex=True, sharey=True, figsize=(9, 3.4), layout="constrained"
         )
         for panel, (engine, workloads) in zip(panels, engines.items(), strict=True):
-            panel.bar_label(panel.barh(list(workloads), workloads.values()), fmt=" %.1f")
+            bars = panel.barh(list(workloads), workloads.values())
+            panel.bar_label(bars, fmt="%.1f", padding=3, bbox={"color": "white", "pad": 0})
             panel.axvline(2, color="black", linestyle=":")
             panel.set_title(engine)
-            panel.margins(x=0.2)
+            panel.margins(x=0.3)
         panels[0].invert_yaxis()
         figure.supxlabel("Times as fast as the fastest ORM. The dotted line is twice.", size=10)
         figure.savefig(DOCS / "performance.svg", metadata={"Date": None})

@@ -219,7 +219,7 @@ def timetrack_calls(store, rows, fresh):
         "insert_stream": lambda: it.insert_stream(timetrack.Stream(id=str(next(fresh)))),
         "get_stream": lambda: it.get_stream(one),
         "get_streams": it.get_streams,
-        "get_streams, latest 20": lambda: it.get_streams(20),
+        "get_streams limited to 20": lambda: it.get_streams(20),
         "streams_in_range": lambda: it.streams_in_range(ago(1_000), NOW),
         "resolve_stream": lambda: it.resolve_stream(one[:-2]),
         "assign_event_to_stream": lambda: it.assign_event_to_stream(*pairs[0], user),
