@@ -68,8 +68,10 @@ class MysqlWrites(SetSession):
     def as_one_statement(
         self, plan: plans.Insert, rows: Sequence[Params], extra: Params
     ) -> tuple[Statement, Params] | None:
+        if plan.changes and not _is_native_upsert(plan):
+            return None
         (_, values), *more = pieces(_joined(_arranged(plan, rows)), "),(")
-        if more or (plan.changes and not _is_native_upsert(plan)):
+        if more:
             return None
         # Without changes, this fails unless every row is new.
         return self.statement(_insert, plan), _params(plan, values, extra)

@@ -35,11 +35,10 @@ class PostgresWrites(SetSession):
         return count
 
     def _insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        if len(rows) == 1 or not statements.inserted(self.dialect, plan):
+        if len(rows) == 1 or not (columns := statements.inserted(self.dialect, plan)):
             return sum(self._insert_row(plan, row + extra) for row in rows)
         if len(rows) < batches.FEW_ROWS or not self._may_copy:
             return self.run(self.execute, *self._bound(plan, rows, extra))
-        columns = statements.inserted(self.dialect, plan)
         staging = bulk.staging_name(columns)
         self.commands([bulk.stage(staging, columns)])
         self._copy(staging, columns, rows)

@@ -183,6 +183,7 @@ class StoreQuery(Generic[E]):
         order = walks.without_detours(plan).order if walk else plan.order
         while len(batch) == size:
             yield from self._decoded(batch)
+            # Decoded anew, because the caller may have changed an entity that is not frozen.
             position = paging.position_of(model.decode(batch[-1:])[0], order)
             batch = rest._after("stream", later, position, walk)
         yield from self._decoded(batch)
