@@ -139,25 +139,30 @@ def a_long_stream_keeps_its_order_limit_and_offset(lab: Lab) -> None:
 
 def a_long_stream_is_whole_when_another_index_serves_its_filter(lab: Lab) -> None:
     table = Table(Sample, "samples", key="id", indexes=[Index("number"), Index("other")])
-    samples = [Sample(n, number=n % 5 or None, other=-n) for n in range(4_000)]
-    repo, number = lab.repo(table, *samples), col(Sample.number)
+    rows = [Sample(n, number=n % 5 or None, other=-n) for n in range(4_000)]
+    repo, number = lab.repo(table, *rows), col(Sample.number)
+    expected = [sample.id for sample in rows if sample.number != 1]
     for condition in (number != 1, number.in_([None, 2, 3, 4]), (number > 1) | (number == None)):
-        expected = [sample.id for sample in samples if sample.number != 1]
         query = repo.where(condition)
         expect([sample.id for sample in query.stream()], expected)
         expect([sample.id for sample in query.order_by(col(Sample.other)).stream()], expected[::-1])
 
 
+@attrs.frozen
+class _Step:
+    run: int
+    number: int
+    rank: int
+
+
 def a_long_stream_is_whole_when_its_filter_is_on_part_of_the_key(lab: Lab) -> None:
-    fields = {name: attrs.field(type=int) for name in ("run", "number", "rank")}
-    step: Any = attrs.make_class("Step", fields, slots=True, frozen=True)
-    steps = [step(n % 5 // 4, n, n % 2) for n in range(4_000)]
-    repo = lab.repo(Table(step, "steps", key=("run", "number"), indexes=[Index("rank")]), *steps)
+    steps = [_Step(n % 5 // 4, n, n % 2) for n in range(4_000)]
+    repo = lab.repo(Table(_Step, "steps", key=("run", "number"), indexes=[Index("rank")]), *steps)
     expected = sorted((each for each in steps if each.run == 0), key=lambda each: each.rank)
-    query, rank = repo.where(col(step.run) == 0), col(step.rank)
+    query, rank = repo.where(col(_Step.run) == 0), col(_Step.rank)
     expect(list(query.order_by(rank).stream()), expected)
     expect(list(query.order_by(rank.desc()).stream()), expected[::-1])
-    listed = repo.where(col(step.number).in_(range(-500, 4_500))).order_by(col(step.number))
+    listed = repo.where(col(_Step.number).in_(range(-500, 4_500))).order_by(col(_Step.number))
     expect(list(listed.stream()), steps)
 
 

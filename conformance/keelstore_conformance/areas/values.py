@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal, localcontext
 from functools import partial, reduce
 from math import inf, isfinite, nan
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, cast, get_args
 
 import attrs
 from annotated_types import MaxLen
@@ -127,6 +127,20 @@ def text_stays_text_whatever_it_spells(lab: Lab) -> None:
     )
 
 
+_Awkward = Literal["", "NULL", "a,b", "{c}", "it's", '"', "\\", "%s", " é "]
+
+
+@attrs.frozen
+class _Choice:
+    id: int
+    choice: _Awkward
+
+
+def choices_may_be_any_text(lab: Lab) -> None:
+    entities = [_Choice(n, text) for n, text in enumerate(get_args(_Awkward))]
+    expect(lab.repo(Table(_Choice, "choices", key="id"), *entities).where().all(), entities)
+
+
 def long_text_is_stored_whole(lab: Lab) -> None:
     _round_trip(lab.repo(SAMPLES), "text", "x" * 70_000, "語" * 30_000, "🚢" * 20_000)
 
@@ -159,6 +173,20 @@ def doubles_keep_every_bit(lab: Lab) -> None:
     repo = lab.repo(SAMPLES, *written)
     expect(repo.where().all(), written)
     expect(repo.where(col(Sample.real).in_(s.real for s in written)).count(), len(written))
+
+
+@attrs.frozen
+class _Reading:
+    id: int
+    real: float
+
+
+def floats_keep_every_digit_through_a_subquery_and_a_sort(lab: Lab) -> None:
+    reals = [-1.2345678901234568e-05, 1.2345678901234567e-100, 1.2345678901234567e-15] * 300
+    repo = lab.repo(Table(_Reading, "readings", key="id"), *map(_Reading, range(900), reals))
+    key, real = col(_Reading.id), col(_Reading.real)
+    query = repo.where(key.in_(repo.where().limit(500).select(key))).order_by(real)
+    expect(query.values(real, real), [(value, value) for value in sorted(reals[:500])])
 
 
 def a_float_that_is_not_finite_is_refused_and_matches_nothing(lab: Lab) -> None:
@@ -331,25 +359,6 @@ def a_row_over_7_mb_is_refused(lab: Lab) -> None:
 class _Stamped:
     id: int = AUTO
     created: datetime = AUTO
-
-
-def floats_keep_every_digit_through_a_subquery_and_a_sort(lab: Lab) -> None:
-    fields = {"id": attrs.field(type=int), "real": attrs.field(type=float)}
-    entity: Any = attrs.make_class("Reading", fields, slots=True, frozen=True)
-    reals = [-1.2345678901234568e-05, 1.2345678901234567e-100, 1.2345678901234567e-15] * 300
-    repo = lab.repo(Table(entity, "readings", key="id"), *map(entity, range(900), reals))
-    key, real = col(entity.id), col(entity.real)
-    query = repo.where(key.in_(repo.where().limit(500).select(key))).order_by(real)
-    expect(query.values(real, real), [(value, value) for value in sorted(reals[:500])])
-
-
-def choices_may_be_any_text(lab: Lab) -> None:
-    texts = ("", "NULL", "a,b", "{c}", "it's", '"', "\\", "%s", " é ")
-    choice: Any = Literal[texts]
-    fields = {"id": attrs.field(type=int), "choice": attrs.field(type=choice)}
-    entity = attrs.make_class("Choice", fields, slots=True, frozen=True)
-    entities = [entity(n, text) for n, text in enumerate(texts)]
-    expect(lab.repo(Table(entity, "choices", key="id"), *entities).where().all(), entities)
 
 
 def auto_fields_get_a_rising_key_and_the_time_of_the_insert(lab: Lab) -> None:
