@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from benchmarks import with_keelstore, with_sqlalchemy
 from benchmarks.timing import ENGINES, database, heading, line, timed
 from benchmarks.workload import FIELDS, START, rows
-from keelstore import aio, col
+from keelstore import aio, col, count
 
 Ours, Theirs = with_keelstore.Run, with_sqlalchemy.Run
 ASYNC_DRIVERS = {
@@ -21,6 +21,7 @@ ASYNC_DRIVERS = {
 }
 DATA = list(rows(11_000))
 STORED, FRESH = DATA[:10_000], DATA[10_000:]
+KEYS = [row["id"] for row in STORED]
 
 
 async def ours(contender):
@@ -52,6 +53,31 @@ async def ours(contender):
     yield "scan"
     assert len([run.items async for run in everything.stream()]) == len(DATA)
     yield "stream"
+    after = None
+    for _ in range(200):
+        page = await everything.page(50, after)
+        assert len(page.items) == 50
+        after = page.next
+    yield "page"
+    assert len(await runs.get_many(KEYS)) == len(KEYS)
+    yield "get_many"
+    assert len(await everything.values(col(Ours.id), col(Ours.started_at))) == len(DATA)
+    yield "values"
+    for row in FRESH:
+        assert await runs.where(col(Ours.started_at) == row["started_at"]).count() == 1
+    yield "count"
+    for _ in range(20):
+        groups = await runs.where().group_by(col(Ours.agent)).aggregate(n=count()).all()
+        assert sum(group.n for group in groups) == len(DATA)
+    yield "aggregate"
+    await runs.update_many({key: {"items": n} for n, key in enumerate(KEYS)})
+    yield "update_many"
+    async with store.transaction():
+        for row in FRESH:
+            assert await runs.delete(row["id"])
+    yield "delete"
+    await runs.add_many(fresh)
+    yield "add_many"
 
 
 async def theirs(contender, driver):
@@ -81,9 +107,10 @@ async def theirs(contender, driver):
             await writer.execute(insert, row)
         await writer.commit()
         yield "add"
+        unsynchronized = {"synchronize_session": False}
         for row in FRESH:
             update = sa.update(Theirs).where(Theirs.id == row["id"]).values(items=1)
-            await writer.execute(update, execution_options={"synchronize_session": False})
+            await writer.execute(update, execution_options=unsynchronized)
         await writer.commit()
         yield "update"
         for row in FRESH:
@@ -105,6 +132,39 @@ async def theirs(contender, driver):
         ).partitions()
         assert len([run.items async for batch in batches for run in batch]) == len(DATA)
         yield "stream"
+        query = everything
+        for _ in range(200):
+            page = (await reader.scalars(query.limit(50))).all()
+            assert len(page) == 50
+            query = sa.select(Theirs).where(Theirs.started_at > page[-1].started_at)
+            query = query.order_by(Theirs.started_at)
+        yield "page"
+        listed = sa.select(Theirs).where(Theirs.id.in_(KEYS))
+        assert len((await reader.scalars(listed)).all()) == len(KEYS)
+        yield "get_many"
+        pairs = everything.with_only_columns(Theirs.id, Theirs.started_at)
+        assert len((await reader.execute(pairs)).all()) == len(DATA)
+        yield "values"
+        for row in FRESH:
+            query = sa.select(sa.func.count()).where(Theirs.started_at == row["started_at"])
+            assert await reader.scalar(query) == 1
+        yield "count"
+        for _ in range(20):
+            query = sa.select(Theirs.agent, sa.func.count()).group_by(Theirs.agent)
+            assert sum(n for _, n in await reader.execute(query)) == len(DATA)
+        yield "aggregate"
+        changes = [{"id": key, "items": n} for n, key in enumerate(KEYS)]
+        await writer.execute(sa.update(Theirs), changes, execution_options=unsynchronized)
+        await writer.commit()
+        yield "update_many"
+        for row in FRESH:
+            delete = sa.delete(Theirs).where(Theirs.id == row["id"])
+            assert (await writer.execute(delete, execution_options=unsynchronized)).rowcount
+        await writer.commit()
+        yield "delete"
+        await writer.execute(insert.execution_options(render_nulls=True), fresh)
+        await writer.commit()
+        yield "add_many"
     await engine.dispose()
 
 
