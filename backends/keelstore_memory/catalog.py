@@ -60,7 +60,7 @@ class Catalog:
 
     def alter(self, change: spi.TableChange) -> None:
         old = self.table(change.old.name)
-        rows, counter = old.all(), self.space.get(keys.path(keys.DATA, old.spec.name, keys.COUNTER))
+        rows, last_key = old.all(), old.last_key()
         positions = {column.name: column.position for column in old.spec.columns}
         sources = [
             positions.get(change.sources.get(column.name, "")) for column in change.new.columns
@@ -76,8 +76,7 @@ class Catalog:
                     for c, at in zip(change.new.columns, sources, strict=True)
                 ],
             )
-        if counter:
-            self.space.put(keys.path(keys.DATA, new.spec.name, keys.COUNTER), counter)
+        new.skip_keys(last_key)
 
     def drop(self, name: str) -> None:
         start = keys.path(keys.DATA, name)

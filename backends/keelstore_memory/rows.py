@@ -81,13 +81,18 @@ class Rows:
 
     def add(self, row: Row, generate: bool) -> Row:
         if (key := self.spec.key[0]).generated:
-            counter = keys.path(keys.DATA, self.spec.name, keys.COUNTER)
-            last = int(self._space.get(counter) or 0)
             if generate:
-                row = (*row[: key.position], last + 1, *row[key.position + 1 :])
-            self._space.put(counter, b"%d" % max(last, row[key.position]))
+                row = (*row[: key.position], self.last_key() + 1, *row[key.position + 1 :])
+            self.skip_keys(row[key.position])
         self.replace(None, row)
         return row
+
+    def last_key(self) -> int:
+        return int(self._space.get(keys.path(keys.DATA, self.spec.name, keys.COUNTER)) or 0)
+
+    def skip_keys(self, last: int) -> None:
+        if last > self.last_key():
+            self._space.put(keys.path(keys.DATA, self.spec.name, keys.COUNTER), b"%d" % last)
 
     def replace(self, old: Row | None, new: Row) -> None:
         """Write a row, testing its constraints in the order that `TableSpec` gives."""

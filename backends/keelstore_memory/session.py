@@ -136,6 +136,12 @@ class KeyValueSession(ABC):
     def alter_table(self, change: TableChange) -> None:
         self._within(Mode.WRITE, lambda catalog: catalog.alter(change))
 
+    def last_key(self, table: str) -> int:
+        return self._within(Mode.SNAPSHOT, lambda catalog: catalog.table(table).last_key())
+
+    def skip_keys(self, table: TableSpec, last: int) -> None:
+        self._within(Mode.WRITE, lambda catalog: catalog.table(table.name).skip_keys(last))
+
     def live_tables(self, names: Sequence[str] | None) -> dict[str, LiveTable]:
         def work(catalog: Catalog) -> dict[str, LiveTable]:
             return {

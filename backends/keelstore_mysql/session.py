@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from math import ceil
 from typing import Any, Self
 
@@ -21,29 +22,13 @@ from keelstore.spi import (
     TableSpec,
     plans,
 )
-from keelstore_mysql import packing
+from keelstore_mysql import faults, packing
 from keelstore_mysql.connect import CONVERSIONS, LENT_STATE, check_lent, connect, session_settings
 from keelstore_mysql.definitions import MysqlDefinitions
 from keelstore_mysql.dialect import MariadbDialect, Members, MysqlDialect
 from keelstore_mysql.writes import MAX_STATEMENT, MysqlWrites, pieces
 from keelstore_sql import SAVEPOINT, Fault, Frame, Statement, statements
 
-_FAULTS = {
-    # The second is the trap in `MysqlDialect.on_conflict`.
-    **dict.fromkeys((1062, 1242), Fault.UNIQUE),
-    **dict.fromkeys((3819, 4025), Fault.CHECK),
-    **dict.fromkeys((1216, 1217, 1451, 1452), Fault.FOREIGN_KEY),
-    **dict.fromkeys((167, 1048, 1264, 1406, 1467, 1690), Fault.VALUE),
-    **dict.fromkeys((1020, 1213), Fault.CONFLICT),
-    1205: Fault.LOCK_TIMEOUT,
-    **dict.fromkeys((1053, 1152, 1153, 1180, 1927, 2006, 2013, 4031), Fault.LOST),
-    **dict.fromkeys((1047, 1290, 1836), Fault.OUTDATED),
-    **dict.fromkeys((1021, 1114, 1317), Fault.UNAVAILABLE),
-    **dict.fromkeys((1050, 1054, 1146, 3730), Fault.SCHEMA),
-}
-#: The last quoted name in a message, which MySQL but not MariaDB puts its table before.
-_UNIQUE_NAME = re.compile(r"(\w*)'$")
-_CHECK_NAME = re.compile(r"[`']([^`']+)[`']")
 _SCHEMA_LOCK = "concat('keelstore.', left(sha2(database(), 256), 40))"
 _TRANSACTIONS = {
     Mode.WRITE: Frame(["BEGIN"]),
@@ -137,15 +122,7 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
         return self._cursor.execute(sql)
 
     def diagnose(self, error: Any, table: TableSpec | None) -> tuple[Fault, str]:
-        if not self.connection.open:
-            return Fault.LOST, ""
-        fault = _FAULTS.get(error.args[0], Fault.OTHER)
-        found = (_UNIQUE_NAME if fault is Fault.UNIQUE else _CHECK_NAME).search(str(error.args[-1]))
-        name = found[1] if found else ""
-        if fault is Fault.CHECK and "." in name:
-            # MariaDB's name for the check inside a column's definition.
-            return Fault.VALUE, name
-        return fault, table.primary.name if table and name == "PRIMARY" else name
+        return faults.diagnose(error, self.connection, table)
 
     def transaction(self, mode: Mode) -> Frame:
         if mode is Mode.SCHEMA:
@@ -156,6 +133,20 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
 
     def nested(self) -> Frame:
         return super().nested() if self.frames[-1].begin else _TRANSACTIONS[Mode.WRITE]
+
+    def current_time(self) -> datetime:
+        text = self.run(self.query, Statement("SELECT UTC_TIMESTAMP(6)"))[0][0]
+        return datetime.fromisoformat(text + "Z")
+
+    def last_key(self, table: str) -> int:
+        # Not from `information_schema`, where MySQL keeps a copy for a day.
+        show = Statement("SHOW CREATE TABLE {0}")
+        definition = self.run(self.query, show, [self.dialect.quote(table)])[0][1]
+        following = re.search(r"^\) ENGINE=\w+ AUTO_INCREMENT=(\d+)", definition, re.M)
+        return int(following[1]) - 1 if following else 0
+
+    def skip_keys(self, table: TableSpec, last: int) -> None:
+        self.commands([f"ALTER TABLE {self.dialect.quote(table.name)} AUTO_INCREMENT = {last + 1}"])
 
     def in_transaction(self) -> bool:
         # Only a statement that succeeds reports the status. A lost savepoint reports itself.

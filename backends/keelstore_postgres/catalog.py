@@ -47,3 +47,14 @@ CHECKS = f"""
     SELECT conname::text, pg_get_expr(conbin, conrelid) FROM pg_constraint
     WHERE conrelid = {_TABLE} AND contype = 'c'
 """
+#: The sequences that the key's columns own, or draw their defaults from.
+KEY_SEQUENCES = f"""
+    SELECT s.oid::regclass::text FROM pg_index AS i, pg_class AS s
+    WHERE i.indrelid = {_TABLE} AND i.indisprimary AND s.relkind = 'S' AND s.oid IN (
+        SELECT objid FROM pg_depend
+        WHERE classid = 'pg_class'::regclass AND refobjid = i.indrelid
+            AND refobjsubid = ANY(i.indkey)
+        UNION SELECT refobjid FROM pg_depend JOIN pg_attrdef AS d ON d.oid = objid
+        WHERE classid = 'pg_attrdef'::regclass AND adrelid = i.indrelid AND adnum = ANY(i.indkey)
+    )
+"""

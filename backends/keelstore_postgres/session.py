@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 
 import psycopg
@@ -20,7 +21,7 @@ from keelstore.spi import (
     atomic,
     plans,
 )
-from keelstore_postgres import catalog
+from keelstore_postgres import catalog, faults
 from keelstore_postgres.connect import UtcLoader, check_lent, connect, is_pooled
 from keelstore_postgres.dialect import PostgresDialect
 from keelstore_postgres.writes import PostgresWrites
@@ -36,21 +37,6 @@ from keelstore_sql.catalog import BATCH_ROWS
 
 R = TypeVar("R")
 
-#: By SQLSTATE, and then by its class.
-_FAULTS = {
-    "23502": Fault.VALUE,
-    "23503": Fault.FOREIGN_KEY,
-    "23505": Fault.UNIQUE,
-    "23514": Fault.CHECK,
-    "25006": Fault.OUTDATED,
-    "25P02": Fault.ABORTED,
-    "40001": Fault.CONFLICT,
-    "40P01": Fault.CONFLICT,
-    "55P03": Fault.LOCK_TIMEOUT,
-    **dict.fromkeys(("42P01", "42P07", "42703", "42710", "2BP01"), Fault.SCHEMA),
-    "22": Fault.VALUE,
-    **dict.fromkeys(("53", "57", "58"), Fault.UNAVAILABLE),
-}
 #: "keelstor" in ASCII.
 _SCHEMA_LOCK = 0x6B65656C73746F72
 _BEGIN = {
@@ -72,6 +58,7 @@ _REACH_THE_HOSTS_TABLES = """;
     SELECT set_config(name, concat_ws(', ', setting, nullif(reset_val, '')), true)
     FROM pg_settings WHERE name = 'search_path'
 """
+_NOW = Statement("SELECT clock_timestamp()")
 _HAS_SCHEMA = "SELECT 1 FROM pg_namespace WHERE nspname = $1"
 #: A range of unknown size is taken to be small. At any higher cost, the planner would sort all
 #: of it for each page, rather than walk the index.
@@ -162,15 +149,7 @@ class PostgresSession(PostgresWrites, InspectingSession):
         return self._cursor.execute(sql, prepare=False, binary=False)
 
     def diagnose(self, error: psycopg.Error, table: TableSpec | None) -> tuple[Fault, str]:
-        if self.connection.closed:
-            return Fault.LOST, ""
-        if error.diag.source_function == "RevalidateCachedQuery":
-            # An upgrade has changed what a prepared statement returns.
-            return Fault.OUTDATED, ""
-        code = error.sqlstate or ""
-        return _FAULTS.get(code) or _FAULTS.get(
-            code[:2], Fault.OTHER
-        ), error.diag.constraint_name or ""
+        return faults.diagnose(error, self.connection)
 
     def transaction(self, mode: Mode) -> Frame:
         widened = _REACH_THE_HOSTS_TABLES if self._schema and mode is Mode.SCHEMA else ""
@@ -181,6 +160,21 @@ class PostgresSession(PostgresWrites, InspectingSession):
 
     def has_table(self, name: str) -> bool:
         return bool(self.run(self.query, _HAS_TABLE, [name, self._schema]))
+
+    def current_time(self) -> datetime:
+        time: datetime = self.run(self.query, _NOW)[0][0]
+        return time.astimezone(UTC)
+
+    def last_key(self, table: str) -> int:
+        # Read from the sequence itself: its view shows NULL to a role that may not see it.
+        states = [
+            self.run(self.query, Statement(f"SELECT last_value, is_called FROM {sequence}"))[0]
+            for (sequence,) in self.about(catalog.KEY_SEQUENCES, table)
+        ]
+        return max((value - (not is_taken) for value, is_taken in states), default=0)
+
+    def skip_keys(self, table: TableSpec, last: int) -> None:
+        self.advance_sequence(table, last)
 
     def live_checks(self, name: str) -> dict[str, str]:
         return {row[0]: row[1] for row in self.about(catalog.CHECKS, name)}

@@ -6,7 +6,7 @@ from typing import Any
 
 import psycopg
 
-from keelstore.spi import Column, Params, UniqueViolation, atomic, plans
+from keelstore.spi import Column, Params, TableSpec, UniqueViolation, atomic, plans
 from keelstore_postgres import bulk
 from keelstore_sql import SetSession, Statement, batches, statements
 
@@ -84,13 +84,12 @@ class PostgresWrites(SetSession):
     def _keep_sequence_ahead(self, plan: plans.Insert, rows: Sequence[Params]) -> None:
         """Other engines carry on after a key that was given. A sequence must be told."""
         if _gives_generated_keys(plan):
-            key = plan.table.key[0]
-            highest = max(row[key.position] for row in rows)
-            self.run(
-                self.query,
-                _ADVANCE_SEQUENCE,
-                [self.dialect.quote(plan.table.name), key.name, highest],
-            )
+            position = plan.table.key[0].position
+            self.advance_sequence(plan.table, max(row[position] for row in rows))
+
+    def advance_sequence(self, table: TableSpec, last: int) -> None:
+        names = [self.dialect.quote(table.name), table.key[0].name]
+        self.run(self.query, _ADVANCE_SEQUENCE, [*names, last])
 
 
 def _gives_generated_keys(plan: plans.Insert) -> bool:

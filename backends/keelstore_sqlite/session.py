@@ -19,6 +19,7 @@ from keelstore.spi import (
     TableChange,
     TableSpec,
     Unavailable,
+    atomic,
     plans,
 )
 from keelstore_sql import SAVEPOINT, Fault, Frame, InspectingSession, Statement
@@ -67,6 +68,7 @@ _LENT_STATE = Statement("""
     SELECT file, foreign_keys, 'keelstore_bytes' IN (SELECT name FROM pragma_function_list)
     FROM pragma_database_list, pragma_foreign_keys WHERE name = 'main'
 """)
+_LAST_KEY = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ? COLLATE NOCASE"
 _DEFINITIONS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL"
 
 
@@ -181,6 +183,17 @@ class SqliteSession(InspectingSession):
     def has_table(self, name: str) -> bool:
         lookup = Statement("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE")
         return bool(self.run(self.query, lookup, [name]))
+
+    def last_key(self, table: str) -> int:
+        if not self.has_table("sqlite_sequence"):
+            return 0
+        return int(self.about(_LAST_KEY, table)[0][0])
+
+    def skip_keys(self, table: TableSpec, last: int) -> None:
+        with atomic(self):
+            highest = max(last, self.last_key(table.name))
+            self.about("DELETE FROM sqlite_sequence WHERE name = ?", table.name)
+            self.about(f"INSERT INTO sqlite_sequence VALUES (?, {highest})", table.name)
 
     def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
         if self.lent or not plan.groups:

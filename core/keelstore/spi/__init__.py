@@ -25,12 +25,14 @@ from keelstore.spi.evaluate import Evaluator, sort_rows
 from keelstore.spi.optional import (
     Borrows,
     Compacts,
+    CountsKeys,
     Explains,
     Inspects,
     LiveColumn,
     LiveIndex,
     LiveRef,
     LiveTable,
+    TellsTime,
 )
 from keelstore.spi.tables import (
     EXACT,
@@ -63,6 +65,7 @@ __all__ = [
     "Compacts",
     "Config",
     "ConfigError",
+    "CountsKeys",
     "Evaluator",
     "Explains",
     "ForeignKeyViolation",
@@ -85,6 +88,7 @@ __all__ = [
     "StoreError",
     "TableChange",
     "TableSpec",
+    "TellsTime",
     "TransactionAborted",
     "TransactionConflict",
     "Unavailable",

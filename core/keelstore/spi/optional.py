@@ -1,6 +1,7 @@
 """What only some backends and sessions can do. The core asks with `isinstance`."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from datetime import datetime
 from typing import Protocol, Self, runtime_checkable
 
 import attrs
@@ -21,6 +22,25 @@ class Compacts(Protocol):
 class Explains(Protocol):
     def explain(self, plan: Select, params: Params) -> str:
         """How the engine would run a select, in its own words."""
+
+
+@runtime_checkable
+class TellsTime(Protocol):
+    """Needed where the database may be on another machine than the program."""
+
+    def current_time(self) -> datetime:
+        """The time by the database's clock, in UTC. It moves on inside a transaction too."""
+
+
+@runtime_checkable
+class CountsKeys(Protocol):
+    """Needed to move generated keys from one database to another."""
+
+    def last_key(self, table: str) -> int:
+        """A number that no key generated for this table so far is above. It may be anyone's."""
+
+    def skip_keys(self, table: TableSpec, last: int) -> None:
+        """Generate only keys above `last` from now on. Called outside any transaction."""
 
 
 @runtime_checkable

@@ -17,8 +17,9 @@ from keelstore.protocols import Repository
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import Placed, lay_out
 from keelstore.spi.backend import Backend, Mode, Session
-from keelstore.spi.optional import Borrows, Compacts, LiveTable, inspector
+from keelstore.spi.optional import Borrows, Compacts, CountsKeys, LiveTable, TellsTime, inspector
 from keelstore.spi.tables import TableSpec
+from keelstore.store.aggregates import whole_number
 from keelstore.store.blocks import Block
 from keelstore.store.config import Config, Settings
 from keelstore.store.model import Model, make_models
@@ -57,7 +58,8 @@ def open(
     try:
         link = Link(backend.session, config)
         link.attach(loaded.manager)
-        shared = _Shared(config, loaded, backend, link, Ledger(backend, link, config, now))
+        ledger = Ledger(backend, link, config, now)
+        shared = _Shared(config, loaded, backend, link, ledger, has_clock=clock is not None)
         return Store(shared.opening(schemas, tables), Runner(link))
     except BaseException:
         backend.close()
@@ -71,6 +73,12 @@ def _read_clock(clock: Callable[[], datetime]) -> datetime:
     return time.astimezone(UTC)
 
 
+def _key_counter(session: Session) -> CountsKeys:
+    if isinstance(session, CountsKeys):
+        return session
+    raise UsageError("This backend cannot tell or set how far its generated keys have got.")
+
+
 @attrs.frozen
 class _Shared:
     """What a store and its `tx` views have in common."""
@@ -80,6 +88,8 @@ class _Shared:
     backend: Backend
     link: Link
     ledger: Ledger
+    #: Whether the store was given a `clock`.
+    has_clock: bool
     schemas: tuple[Schema, ...] = ()
     models: dict[type, Model] = attrs.Factory(dict)
 
@@ -125,6 +135,12 @@ class Store:
     def now(self) -> datetime:
         """The time by the store's clock, in UTC."""
         return self._shared.ledger.now()
+
+    def database_time(self) -> datetime:
+        """The time that all programs on this database agree on, or else the given `clock`'s."""
+        if self._shared.has_clock:
+            return self.now()
+        return self._ask(lambda s: s.current_time() if isinstance(s, TellsTime) else self.now())
 
     def repo(self, entity: type[E]) -> Repository[E]:
         """The repository of an entity class."""
@@ -227,7 +243,25 @@ class Store:
         return self._live(None)
 
     def _live(self, names: list[str] | None) -> dict[str, LiveTable]:
-        return self._runner.run(_INSPECT, lambda s, _: inspector(s).live_tables(names), None)
+        return self._ask(lambda session: inspector(session).live_tables(names))
+
+    def _ask(self, question: Callable[[Session], R]) -> R:
+        return self._runner.run(_INSPECT, lambda session, _: question(session), None)
+
+    def last_key(self, table: str) -> int:
+        """How far any table's generated keys have got, counting those of deleted rows."""
+        return self._ask(lambda session: _key_counter(session).last_key(table))
+
+    def skip_keys(self, entity: type[Any], last: int) -> None:
+        """From now on, generate only keys above `last` for an entity."""
+        self._refuse_in_a_block("skip_keys")
+        self._shared.link.refuse_writes()
+        self.repo(entity)
+        spec = self._shared.models[entity].spec
+        if not spec.key[0].generated:
+            raise UsageError(f"The key of `{entity.__name__}` is not `AUTO`, so none is generated.")
+        if whole_number(last, "last") > self.last_key(spec.name):
+            self._ask(lambda session: _key_counter(session).skip_keys(spec, last))
 
     def read_live(self, table: str, columns: Sequence[str]) -> Iterator[list[tuple[Any, ...]]]:
         """Batches of any table's rows, as the driver gives them, in key order.
