@@ -1,6 +1,6 @@
 """SQLite through apsw."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apsw
@@ -39,10 +39,17 @@ class ApswSession(SqliteSession):
         return self.connection.last_insert_rowid()
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
-        # Inserts and updates never cascade, so every change is one of the rows'.
-        before = self.connection.total_changes()
-        self.cursor.executemany(sql, rows)
-        return self.connection.total_changes() - before
+        count, changes = 0, self.connection.changes
+
+        def counted() -> Iterator[Sequence[Any]]:
+            # Not `total_changes`, which includes what a host's triggers do.
+            nonlocal count
+            for row in rows:
+                yield row
+                count += changes()
+
+        self.cursor.executemany(sql, counted())
+        return count
 
     def interrupted(self) -> None:
         self.cursor.close(force=True)
