@@ -6,12 +6,22 @@ import functools
 import inspect
 import multiprocessing
 import threading
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
 
 import pytest
 
 import keelstore
-from keelstore import Schema, TransactionAborted, UniqueViolation, UsageError, aio, col, count
+from keelstore import (
+    Schema,
+    TransactionAborted,
+    Unavailable,
+    UniqueViolation,
+    UsageError,
+    aio,
+    col,
+    count,
+)
 from keelstore_conformance.tables import COUNTERS, Counter
 
 SCHEMA = Schema("aio", version=1, tables=[COUNTERS])
@@ -167,6 +177,76 @@ async def test_a_call_that_is_given_up_on_is_not_committed_with_its_block(store,
                 await asyncio.wait_for(store.call(slow_write), 0.05)
             given_up.set()
     assert await repo.where().count() == 0
+
+
+@contextmanager
+def locked_elsewhere(store):
+    """A block that holds the row "a", and takes none of the store's turns."""
+    with keelstore.open(store.config) if store.shared else nullcontext(store) as other:
+        block = other.transaction()
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(lambda: block.__enter__().repo(Counter).update("a", n=1)).result()
+            try:
+                yield
+            finally:
+                thread.submit(block.__exit__, None, None, None).result()
+
+
+@pytest.mark.parametrize("waiter", ["call", "block", "run"])
+def test_a_cancelled_task_stops_waiting_for_its_lock_and_frees_its_place(url, waiter):
+    @with_store
+    async def test(store, repo):
+        async def call(_=None):
+            await repo.update("a", n=col(Counter.n) + 10)
+
+        async def block():
+            async with store.transaction():
+                await call()
+
+        await repo.add(Counter("a"))
+        wait = {"call": call, "block": block, "run": lambda: store.run(call)}[waiter]
+        with locked_elsewhere(store.sync):
+            tasks = [asyncio.create_task(wait()) for _ in range(2)]
+            await asyncio.sleep(0.3)
+            assert all(task.cancel() for task in tasks)
+            # Both places must be free at once, long before `lock_timeout`.
+            both = threading.Barrier(2)
+            async with asyncio.timeout(10):
+                await asyncio.gather(*(store.call(both.wait, 10) for _ in tasks))
+        for _ in range(4):
+            assert await asyncio.gather(repo.get("a"), repo.get("a")) == [Counter("a", 1)] * 2
+
+    test(url)
+
+
+@pytest.mark.backends("postgres", "mariadb", "mysql")
+def test_a_block_goes_on_after_a_nested_one_gave_up_on_a_lock(url):
+    @with_store
+    async def test(store, repo):
+        await repo.add(Counter("a"))
+        with locked_elsewhere(store.sync):
+            async with asyncio.timeout(10), store.transaction():
+                await repo.add(Counter("b"))
+                with pytest.raises(TimeoutError):
+                    async with asyncio.timeout(0.3), store.transaction():
+                        await repo.update("a", n=5)
+                await repo.add(Counter("c"))
+        assert await repo.where().all() == [Counter("a", 1), Counter("b"), Counter("c")]
+
+    test(url)
+
+
+def test_run_waits_once_for_an_exhausted_pool(monkeypatch):
+    async def main():
+        store = await aio.open("memory://", pool_size=1, pool_timeout=0.05)
+        async with store, store.transaction():
+            with pytest.raises(Unavailable):
+                await asyncio.create_task(store.run(None), context=contextvars.Context())
+
+    waits, for_pool = [], Unavailable.for_pool
+    monkeypatch.setattr(Unavailable, "for_pool", lambda *a: waits.append(a) or for_pool(*a))
+    asyncio.run(main())
+    assert waits == [(1, 0.05)]
 
 
 def test_closing_lets_open_blocks_finish(tmp_path):

@@ -188,3 +188,48 @@ def test_importing_loads_no_driver_and_opening_only_its_own():
     env = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE")}
     printed = subprocess.check_output([sys.executable, "-c", program], text=True, env=env)
     assert printed == "set()\n{'apsw'}\n"
+
+
+def test_commits_are_announced_as_pluggy_documents():
+    heard = []
+
+    class Listener:
+        def __init__(self, name):
+            self.name = name
+
+        @hookimpl
+        def keelstore_committed(self, tables):
+            heard.append((self.name, *tables))
+            if self.name == "faulty":
+                raise RuntimeError
+
+    class Wrapper:
+        @hookimpl(wrapper=True)
+        def keelstore_committed(self):
+            heard.append("before")
+            result = yield
+            heard.append("after")
+            return result
+
+    plugins = [Listener("first"), Wrapper(), Listener("faulty"), Listener("last")]
+    with keelstore.open("memory://", schemas=[SCHEMA], plugins=plugins) as store:
+        store.repo(Counter).add(Counter("a"))
+    listeners = [(name, "counters") for name in ("last", "faulty", "first")]
+    assert heard == ["before", *listeners, "after"]
+
+
+def test_a_wrapper_can_change_what_plugins_offer():
+    class Wrapper:
+        @hookimpl(wrapper=True)
+        def keelstore_schemas(self):
+            return [*(yield), {"mine": SCHEMA}]
+
+    with keelstore.open("memory://", schemas=["mine", "jobs"], plugins=[Wrapper()]) as store:
+        assert [schema.name for schema in store.schemas] == ["plugins", "jobs"]
+
+
+def test_plugins_hear_only_of_calls_on_tables():
+    with keelstore.open("memory://", schemas=[SCHEMA], plugins=[watcher := Watcher()]) as store:
+        store.compact()
+        store.live_tables()
+    assert watcher.seen == []

@@ -7,7 +7,7 @@ from typing import Any
 
 from sortedcontainers import SortedList
 
-from keelstore.spi import Codec, Column, Config, ConfigError, LockTimeout
+from keelstore.spi import Codec, Column, Config, ConfigError, wait_for_lock
 from keelstore_memory.session import KeyValueSession, Space
 
 
@@ -126,8 +126,8 @@ class MemorySession(KeyValueSession):
     def open_space(self, write: bool) -> Any:
         if not write:
             return _Reader(self._database)
-        if not self._database.writer.acquire(timeout=self._lock_timeout):
-            raise LockTimeout
+        writer = self._database.writer
+        wait_for_lock(lambda seconds: writer.acquire(timeout=seconds), self._lock_timeout)
         return _Writer(self._database)
 
 

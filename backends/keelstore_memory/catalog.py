@@ -23,6 +23,18 @@ def _read_shape(shape: bytes) -> TableSpec:
     return spi.from_shape(msgspec.json.decode(shape))
 
 
+@lru_cache(256)
+def _known_columns_first(shape: bytes, known: TableSpec) -> TableSpec:
+    """The stored table, with its columns where the program's plans look for them."""
+    table, names = msgspec.json.decode(shape), [column.name for column in known.columns]
+    stored = {column["name"]: column for column in table["columns"]}
+    if names == list(stored):
+        return _read_shape(shape)
+    if not stored.keys() >= set(names):
+        raise spi.SchemaError(f"The table `{known.name}` lacks a column that the schema declares.")
+    return spi.from_shape(table | {"columns": [*map(stored.pop, names), *stored.values()]})
+
+
 class Catalog:
     """The tables, as one transaction sees them."""
 
@@ -34,11 +46,19 @@ class Catalog:
         return self.space.get(keys.path(keys.TABLES, name)) is not None
 
     def table(self, name: str) -> Rows:
+        return Rows(self, _read_shape(self._shape(name)))
+
+    def as_known(self, table: TableSpec) -> Rows:
+        """A table for a program's plans, which may predate an upgrade that added to it."""
+        shape = self._shape(table.name)
+        return Rows(self, _read_shape(shape), _known_columns_first(shape, table))
+
+    def _shape(self, name: str) -> bytes:
         if (shape := self.space.get(keys.path(keys.TABLES, name))) is None:
             raise spi.SchemaError(
                 f"The database has no table `{name}`. Open the store again to create it."
             )
-        return Rows(self, _read_shape(shape))
+        return shape  # type: ignore[no-any-return]
 
     def referrers(self, name: str) -> list[tuple[Rows, RefSpec]]:
         start = keys.path(keys.REFERRERS, name)

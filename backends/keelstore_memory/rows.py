@@ -1,6 +1,7 @@
 """A table in a key-value store: its rows, indexes, constraints and cascades."""
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -34,12 +35,29 @@ def values_of(row: Row, columns: Sequence[Column]) -> list[Any]:
     return [row[column.position] for column in columns]
 
 
+def _reordered(row: Row, source: TableSpec, target: TableSpec) -> Row:
+    if source is target:
+        return row
+    values = {column.name: value for column, value in zip(source.columns, row, strict=True)}
+    return tuple(values[column.name] for column in target.columns)
+
+
 class Rows:
-    def __init__(self, catalog: "Catalog", spec: TableSpec) -> None:
+    def __init__(
+        self, catalog: "Catalog", stored: TableSpec, spec: TableSpec | None = None
+    ) -> None:
+        """Rows come and go with their values in the order of `spec`, if that is another."""
         self.catalog = catalog
-        self.spec = spec
+        self.spec = spec or stored
+        self._stored = stored
         self._space = catalog.space
-        self._layout = _layout(spec)
+        self._layout = _layout(self.spec)
+
+    def _pack(self, row: Row) -> Any:
+        return self.catalog.packing.pack(self._stored, _reordered(row, self.spec, self._stored))
+
+    def _unpack(self, value: Any) -> Row:
+        return _reordered(self.catalog.packing.unpack(self._stored, value), self._stored, self.spec)
 
     def prefix(self, index: IndexSpec, values: Sequence[Any]) -> bytes:
         """What the keys of an index's entries start with, if they start with these values."""
@@ -50,13 +68,9 @@ class Rows:
     def scan(
         self, index: IndexSpec, start: bytes, stop: bytes, reverse: bool = False
     ) -> Iterator[Row]:
-        unpack, space, is_primary = (
-            self.catalog.packing.unpack,
-            self._space,
-            index.name == self.spec.primary.name,
-        )
+        space, is_primary = self._space, index.name == self.spec.primary.name
         for _, value in space.scan(start, stop, reverse):
-            yield unpack(self.spec, value if is_primary else space.get(value))
+            yield self._unpack(value if is_primary else space.get(value))
 
     def all(self) -> list[Row]:
         start = self.prefix(self.spec.primary, ())
@@ -69,7 +83,7 @@ class Rows:
         start = self.prefix(index, values)
         if index.name == self.spec.primary.name and len(values) == len(index.terms):
             value = self._space.get(start)
-            return [] if value is None else [self.catalog.packing.unpack(self.spec, value)]
+            return [] if value is None else [self._unpack(value)]
         return list(self.scan(index, start, keys.after(start)))
 
     def having(self, columns: Sequence[Column], values: Sequence[Any]) -> list[Row]:
@@ -80,6 +94,8 @@ class Rows:
         return self.matching(index, values)
 
     def add(self, row: Row, generate: bool) -> Row:
+        if unknown := self.spec.columns[len(row) :]:
+            row = (*row, *(datetime.now(UTC) if c.auto else c.default for c in unknown))
         if (key := self.spec.key[0]).generated:
             if generate:
                 row = (*row[: key.position], self.last_key() + 1, *row[key.position + 1 :])
@@ -164,4 +180,4 @@ class Rows:
         if new is None:
             space.delete(key)
         else:
-            space.put(key, self.catalog.packing.pack(self.spec, tuple(new)))
+            space.put(key, self._pack(tuple(new)))

@@ -12,6 +12,7 @@ from keelstore.spi import (
     IndexSpec,
     Params,
     Row,
+    TableSpec,
     conjuncts,
     pinned,
     plans,
@@ -21,6 +22,8 @@ from keelstore.spi import (
 from keelstore_memory import keys
 from keelstore_memory.catalog import Catalog
 from keelstore_memory.rows import Rows, values_of
+
+_Plan = plans.Select | plans.Aggregate | plans.Update | plans.Delete
 
 
 @attrs.frozen
@@ -42,7 +45,7 @@ class _Route:
 
 
 @lru_cache(1024)
-def _route(plan: plans.Select | plans.Aggregate | plans.Update | plans.Delete) -> _Route:
+def _route(plan: _Plan, stored: TableSpec) -> _Route:
     table, fixed, parts = plan.table, pinned(plan.where), conjuncts(plan.where)
     order = plan.order if isinstance(plan, plans.Select) else ()
 
@@ -65,7 +68,12 @@ def _route(plan: plans.Select | plans.Aggregate | plans.Update | plans.Delete) -
         ]
         return _Route(index, equal, None, bounds, walk_direction(terms, order, fixed))
 
-    return max(map(by, (table.primary, *table.indexes)), key=lambda route: route.merit)
+    def outline(index: IndexSpec) -> object:
+        return index.name, [(term.column.name, term.descending) for term in index.terms]
+
+    # An upgrade may have dropped an index since the plan was made.
+    indexes = [index for index in table.indexes if outline(index) in map(outline, stored.indexes)]
+    return max(map(by, (table.primary, *indexes)), key=lambda route: route.merit)
 
 
 class Search:
@@ -75,23 +83,23 @@ class Search:
         self._catalog = catalog
         self.evaluator = Evaluator(params, self.select)
 
-    def matching(
-        self, plan: plans.Select | plans.Aggregate | plans.Update | plans.Delete
-    ) -> Iterator[Row]:
-        candidates = self._candidates(self._catalog.table(plan.table.name), _route(plan))
+    def matching(self, plan: _Plan) -> Iterator[Row]:
+        return self._walk(plan, self._catalog.as_known(plan.table))
+
+    def _walk(self, plan: _Plan, table: Rows) -> Iterator[Row]:
+        candidates = self._candidates(table, _route(plan, table.spec))
         return filter(self.evaluator.predicate(plan.where), candidates)
 
     def select(self, plan: plans.Select) -> list[Row]:
-        rows: Any = self.matching(plan)
-        if not _route(plan).direction:
+        table = self._catalog.as_known(plan.table)
+        rows: Any = self._walk(plan, table)
+        if not _route(plan, table.spec).direction:
             rows = list(rows)
             sort_rows(rows, [(self.evaluator.value(t.value), t.descending) for t in plan.order])
         rows = islice(islice(rows, plan.offset, None), plan.limit)
-        return (
-            list(rows)
-            if plan.columns == plan.table.columns
-            else [values_of(r, plan.columns) for r in rows]
-        )
+        if plan.columns == plan.table.columns and len(plan.columns) == len(table.spec.columns):
+            return list(rows)
+        return [values_of(row, plan.columns) for row in rows]
 
     def _candidates(self, rows: Rows, route: _Route) -> Iterator[Row]:
         index, value = route.index, self.evaluator.value

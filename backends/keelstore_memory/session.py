@@ -84,13 +84,13 @@ class KeyValueSession(ABC):
 
     def insert(self, plan: plans.Insert, params: Params) -> int | None:
         row = self._within(
-            Mode.WRITE, lambda catalog: catalog.table(plan.table.name).add(params, plan.generate)
+            Mode.WRITE, lambda catalog: catalog.as_known(plan.table).add(params, plan.generate)
         )
         return row[plan.table.key[0].position] if plan.generate else None
 
     def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         def work(catalog: Catalog) -> int:
-            table, count, params = catalog.table(plan.table.name), 0, [*rows[0], *extra]
+            table, count, params = catalog.as_known(plan.table), 0, [*rows[0], *extra]
             evaluator = Evaluator(params)
             guard, change = evaluator.predicate(plan.where), _changer(plan.changes, evaluator)
             for row in rows:
@@ -108,7 +108,7 @@ class KeyValueSession(ABC):
 
     def update(self, plan: plans.Update, params: Params) -> int:
         def work(catalog: Catalog) -> int:
-            table, search = catalog.table(plan.table.name), Search(catalog, params)
+            table, search = catalog.as_known(plan.table), Search(catalog, params)
             rows, change = list(search.matching(plan)), _changer(plan.changes, search.evaluator)
             for row in rows:
                 table.replace(row, change(row))
@@ -122,7 +122,7 @@ class KeyValueSession(ABC):
     def delete(self, plan: plans.Delete, params: Params) -> int:
         def work(catalog: Catalog) -> int:
             rows = list(Search(catalog, params).matching(plan))
-            catalog.table(plan.table.name).remove(rows, plan.table.label)
+            catalog.as_known(plan.table).remove(rows, plan.table.label)
             return len(rows)
 
         return self._within(Mode.WRITE, work)

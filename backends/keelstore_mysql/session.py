@@ -54,7 +54,7 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
         self.dialect: MysqlDialect
         super().__init__(MariadbDialect() if is_mariadb else MysqlDialect(), connection)
         self._cursor = connection.cursor(pymysql.cursors.Cursor)
-        self._lock_timeout = ceil(config.lock_timeout)
+        self._config = config
 
     @classmethod
     def own(cls, config: Config) -> Self:
@@ -106,13 +106,16 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
         types = [self.dialect.column_type(_widened(column)) for column in members.columns]
         definitions = ", ".join(f"v{n} {type_}" for n, type_ in enumerate(types))
         self.command(f"DROP TEMPORARY TABLE IF EXISTS {name}", ())
+        # A server may refuse a table that has no key.
+        definitions += ", n BIGINT AUTO_INCREMENT PRIMARY KEY"
         self.command(
             f"CREATE TEMPORARY TABLE {name} ({definitions}){self.dialect.table_options}", ()
         )
+        listed = ", ".join(f"v{n}" for n in range(len(types)))
         rows = members.items if len(types) > 1 else zip(members.items)
         for _, values in pieces([f"({','.join(row)})" for row in rows], ","):
-            self.command(f"INSERT INTO {name} VALUES {values}", ())
-        return f"SELECT * FROM {name}"
+            self.command(f"INSERT INTO {name} ({listed}) VALUES {values}", ())
+        return f"SELECT {listed} FROM {name}"
 
     def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
         self.execute(sql, params)
@@ -126,13 +129,24 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
 
     def transaction(self, mode: Mode) -> Frame:
         if mode is Mode.SCHEMA:
-            lock = Statement(f"SELECT get_lock({_SCHEMA_LOCK}, {self._lock_timeout})")
+            seconds = ceil(self._config.lock_timeout)
+            lock = Statement(f"SELECT get_lock({_SCHEMA_LOCK}, {seconds})")
             if not self.run(self.query, lock)[0][0]:
                 raise LockTimeout
         return _TRANSACTIONS[mode]
 
     def nested(self) -> Frame:
         return super().nested() if self.frames[-1].begin else _TRANSACTIONS[Mode.WRITE]
+
+    def rewrite(self, ledger: TableSpec) -> None:
+        self.commands([f"ALTER TABLE {self.dialect.quote(ledger.name)} FORCE"])
+
+    def stop(self) -> None:
+        # Only another connection to the same host can ask.
+        url = attrs.evolve(self._config.url, hosts=((self.connection.host, self.connection.port),))
+        other = connect(attrs.evolve(self._config, url=url))
+        with suppress(pymysql.Error), other, other.cursor() as cursor:
+            cursor.execute(f"KILL QUERY {self.connection.thread_id()}")
 
     def current_time(self) -> datetime:
         text = self.run(self.query, Statement("SELECT UTC_TIMESTAMP(6)"))[0][0]

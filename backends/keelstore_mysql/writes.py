@@ -15,7 +15,7 @@ from keelstore.spi import (
     atomic,
     plans,
 )
-from keelstore_sql import Dialect, SetSession, Statement, batches, statements
+from keelstore_sql import Dialect, GuardedSession, SetSession, Statement, batches, statements
 
 R = TypeVar("R")
 
@@ -35,7 +35,7 @@ def pieces(parts: Sequence[str], separator: str) -> Iterator[tuple[int, str]]:
         yield len(parts), separator.join(parts)
 
 
-class MysqlWrites(SetSession):
+class MysqlWrites(SetSession, GuardedSession):
     def run(self, send: Callable[[str, Any], R], statement: Statement, params: Any = ()) -> R:
         try:
             return super().run(send, statement, params)
@@ -59,6 +59,15 @@ class MysqlWrites(SetSession):
             self.commands(["SET foreign_key_checks = 1"])
             self.broken = False
 
+    def insert(self, plan: plans.Insert, params: Params) -> int | None:
+        return super().insert(plan, self._guarded(params))
+
+    def _guarded(self, row: Params) -> Params:
+        """An insert has no condition, so one of its values tests the guard."""
+        if guard := self.lone_guard:
+            return (f"IF({guard}, {row[0] or 'NULL'}, NULL)", *row[1:])
+        return row
+
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         rows = _arranged(plan, rows)
         if plan.on is None or _is_native_upsert(plan):
@@ -70,7 +79,8 @@ class MysqlWrites(SetSession):
     ) -> tuple[Statement, Params] | None:
         if plan.changes and not _is_native_upsert(plan):
             return None
-        (_, values), *more = pieces(_joined(_arranged(plan, rows)), "),(")
+        first, *rest = _arranged(plan, rows)
+        (_, values), *more = pieces(_joined([self._guarded(first), *rest]), "),(")
         if more:
             return None
         # Without changes, this fails unless every row is new.

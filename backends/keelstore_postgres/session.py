@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 
+import attrs
 import psycopg
 from psycopg.types.array import ListBinaryDumper
 from psycopg.types.string import TextLoader
@@ -29,6 +30,7 @@ from keelstore_sql import (
     SAVEPOINT,
     Fault,
     Frame,
+    GuardedSession,
     InspectingSession,
     Statement,
     statements,
@@ -74,7 +76,7 @@ _MAY_MAKE_TEMPORARY = Statement("SELECT has_database_privilege(current_database(
 _REPLAN_ROWS = 200
 
 
-class PostgresSession(PostgresWrites, InspectingSession):
+class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
     catalog = catalog.CATALOG
     errors = (psycopg.Error,)
 
@@ -86,6 +88,7 @@ class PostgresSession(PostgresWrites, InspectingSession):
         self._cursor.format = psycopg.pq.Format.BINARY
         # As text, an array's every quote and backslash is escaped in Python.
         self._cursor.adapters.register_dumper(list, ListBinaryDumper)
+        self._connect_timeout = config.connect_timeout
         self._schema = config.url.options.get("schema")
         #: Behind a pooler, settings last only as long as a transaction.
         self._local_settings = ""
@@ -131,10 +134,23 @@ class PostgresSession(PostgresWrites, InspectingSession):
         return session
 
     def write(self, send: Callable[[str, Any], R], statement: Statement, params: Params) -> R:
-        if self.frames or not self._local_settings:
-            return super().write(send, statement, params)
-        with atomic(self):
+        if self.frames:
             return self.run(send, statement, params)
+        if self._local_settings:
+            with atomic(self):
+                return self.run(send, statement, params)
+        if self.lone_guard and statement.sql.startswith("INSERT"):
+            joint = "," if send == self.execute_for_key else " RETURNING"
+            statement = attrs.evolve(statement, sql=f"{statement.sql}{joint} {self.lone_guard}")
+        return super().write(send, statement, params)
+
+    def rewrite(self, ledger: TableSpec) -> None:
+        name = self.dialect.quote(ledger.name)
+        self.commands([f"ALTER TABLE {name} ALTER format TYPE bigint USING format + 0"])
+
+    def stop(self) -> None:
+        with suppress(psycopg.Error):
+            self.connection.cancel_safe(timeout=self._connect_timeout)
 
     def query(self, sql: Any, params: Sequence[Any]) -> Sequence[Row]:
         return self._cursor.execute(sql, params).fetchall()

@@ -7,6 +7,7 @@ from keelstore_sql.catalog import Catalog, InspectingSession
 from keelstore_sql.compiler import Compiler
 from keelstore_sql.dialect import Dialect, Total
 from keelstore_sql.faults import Fault
+from keelstore_sql.guards import GuardedSession
 from keelstore_sql.session import SAVEPOINT, Frame, SqlSession
 from keelstore_sql.statements import Statement
 
@@ -18,6 +19,7 @@ __all__ = [
     "Difference",
     "Fault",
     "Frame",
+    "GuardedSession",
     "InspectingSession",
     "SetSession",
     "SqlBackend",

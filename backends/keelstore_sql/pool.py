@@ -1,27 +1,45 @@
-"""A bounded, thread-safe pool of sessions."""
+"""A bounded, thread-safe pool of sessions.
 
+Ctrl-C can land between any two steps. So nothing here is counted or locked: a place in the pool
+or in its queue is an object, and is given up when that is collected.
+"""
+
+import itertools
 import os
-import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, Protocol, TypeVar
 
-from keelstore.spi import StoreError
+from keelstore.spi import WAIT_STEP, StoreError, stop_if_cancelled
+
+
+class Place:
+    """The right to have one connection open."""
 
 
 class Pooled(Protocol):
     broken: bool
+    place: Place | None
     give_back: Callable[[Any], None]
 
     def close(self) -> None: ...
 
 
 S = TypeVar("S", bound=Pooled)
+T = TypeVar("T")
 
 _pools: "weakref.WeakSet[Pool[Any]]" = weakref.WeakSet()
+
+
+def _hold(holders: dict[int, weakref.ref[T]], number: int, holder: T) -> bool:
+    """Give a number to an object for as long as it lives, unless another has it."""
+    # The callback runs no Python code, so nothing can interrupt it.
+    return holders.setdefault(number, weakref.ref(holder, partial(holders.pop, number)))() is holder
 
 
 class Pool(Generic[S]):
@@ -37,32 +55,39 @@ class Pool(Generic[S]):
         self._timeout = timeout
         self._exhausted = exhausted
         self._closed = False
-        #: Whether even an idle session is unsafe to carry into a child.
-        self.empty_before_fork = False
+        self._tickets = itertools.count()
         self._start()
         _pools.add(self)
 
     def _start(self) -> None:
-        #: Idle sessions on the right, and a None on the left for each that may yet be opened.
-        self._free: deque[S | None] = deque([None] * self._size)
-        #: Weak, so that a session whose borrower was interrupted is collected, and comes back.
+        self._idle: deque[S] = deque()
+        #: Weak, so that a session whose borrower was interrupted is collected.
         self._open: weakref.WeakSet[S] = weakref.WeakSet()
-        self._waiting: deque[object] = deque()
-        self._changed = threading.Condition()
+        self._places: dict[int, weakref.ref[Place]] = {}
+        #: By ticket, what wakes each caller that waits.
+        self._waiting: dict[int, weakref.ref[SimpleQueue[None]]] = {}
 
     def acquire(self) -> S:
-        try:
-            session = self._await_turn() if self._waiting else self._free.pop()
-        except IndexError:
-            session = self._await_turn()
-        if session is None:
+        if not self._waiting:
             try:
-                session = self._connect()
-            except BaseException:
-                self._free_a_place()
-                raise
-            self._open.add(session)
-            session.give_back = self.release
+                return self._idle.pop()
+            except IndexError:
+                pass
+        found = self._await_turn(self._take, self._timeout)
+        if found is None:
+            raise self._exhausted()
+        if not isinstance(found, Place):
+            return found
+        try:
+            session = self._connect()
+            session.place = found
+        except BaseException:
+            # The error's traceback would keep it.
+            del found
+            self._wake()
+            raise
+        self._open.add(session)
+        session.give_back = self.release
         return session
 
     def release(self, session: S) -> None:
@@ -71,15 +96,32 @@ class Pool(Generic[S]):
             # Whatever broke it has probably broken the idle ones too.
             self._discard_idle()
         else:
-            self._free.append(session)
-            if self._waiting:
-                self._wake()
+            self._idle.append(session)
             if self._closed:
                 self._discard_idle()
+        if self._waiting:
+            self._wake()
 
     def close(self) -> None:
         self._closed = True
         self._discard_idle()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._places
+
+    def drain(self, seconds: float) -> object | None:
+        """Close every connection as it comes back. None opens until the result is dropped.
+
+        Returns None if one is still lent after this long.
+        """
+
+        def take_all() -> list[Place] | None:
+            self._discard_idle()
+            return None if self._places else [*iter(self._take_place, None)]
+
+        places = self._await_turn(take_all, seconds)
+        return places if len(places or ()) == self._size else None
 
     def _disown(self) -> None:
         import ctypes
@@ -88,48 +130,46 @@ class Pool(Generic[S]):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(self._open)))
         self._start()
 
-    def _await_turn(self) -> S | None:
-        ticket, deadline = object(), time.monotonic() + self._timeout
-        with self._changed:
-            self._waiting.append(ticket)
-            try:
-                while True:
-                    if self._waiting[0] is ticket:
-                        with suppress(IndexError):
-                            return self._free.pop()
-                    if not self._changed.wait(deadline - time.monotonic()):
-                        raise self._exhausted()
-            finally:
-                self._waiting.remove(ticket)
-                self._changed.notify_all()
+    def _take(self) -> S | Place | None:
+        with suppress(IndexError):
+            return self._idle.pop()
+        return self._take_place()
 
-    def _free_a_place(self) -> None:
-        self._free.appendleft(None)
-        self._wake()
+    def _take_place(self) -> Place | None:
+        place = Place()
+        free = (number for number in range(self._size) if number not in self._places)
+        return place if any(_hold(self._places, number, place) for number in free) else None
+
+    def _await_turn(self, take: Callable[[], T | None], seconds: float) -> T | None:
+        ticket, deadline = next(self._tickets), time.monotonic() + seconds
+        try:
+            _hold(self._waiting, ticket, alarm := SimpleQueue[None]())
+            while min(self._waiting) != ticket or (found := take()) is None:
+                if (seconds := deadline - time.monotonic()) <= 0:
+                    return None
+                stop_if_cancelled()
+                # A place that is collected wakes no one.
+                with suppress(Empty):
+                    alarm.get(timeout=min(seconds, WAIT_STEP))
+            return found
+        finally:
+            self._waiting.pop(ticket, None)
+            self._wake()
 
     def _wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+        if (first := self._waiting.get(min(self._waiting, default=-1))) and (alarm := first()):
+            alarm.put(None)
 
     def _discard(self, session: S) -> None:
         self._open.discard(session)
         session.give_back = lambda _: None
         session.close()
-        self._free_a_place()
+        session.place = None
 
     def _discard_idle(self) -> None:
-        for session in list(self._open):
-            try:
-                self._free.remove(session)
-            except (ValueError, IndexError):
-                continue
-            self._discard(session)
-
-
-def _before_fork() -> None:
-    for pool in list(_pools):
-        if pool.empty_before_fork:
-            pool._discard_idle()
+        with suppress(IndexError):
+            while True:
+                self._discard(self._idle.pop())
 
 
 def _in_child() -> None:
@@ -138,4 +178,4 @@ def _in_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+    os.register_at_fork(after_in_child=_in_child)

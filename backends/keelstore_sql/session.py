@@ -19,11 +19,13 @@ from keelstore.spi import (
     TransactionAborted,
     Unavailable,
     atomic,
+    cancellation,
     plans,
 )
 from keelstore_sql import alter, ddl, statements
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.faults import Fault, to_error
+from keelstore_sql.pool import Place
 from keelstore_sql.statements import Statement
 
 R = TypeVar("R")
@@ -64,9 +66,10 @@ class SqlSession(ABC):
         self.connection = connection
         #: For a host's connection, what stands in for a transaction.
         self.lent: Frame | None = None
-        self._lost = self._exposed = False
+        self._lost = self._exposed = self._stopped = False
         self.dialect = dialect
         self.broken = False
+        self.place: Place | None = None
         self.locking = self._writing = False
         self.frames: list[Frame] = []
 
@@ -124,7 +127,14 @@ class SqlSession(ABC):
         """Something other than the driver raised during a statement, perhaps in mid-reply."""
         self.broken = True
 
+    def stop(self) -> None:  # noqa: B027
+        """End the statement under way, because its caller has gone. Another thread calls this."""
+
     # Running statements
+
+    def _stop(self) -> None:
+        self._stopped = True
+        self.stop()
 
     def run(self, send: Send[R], statement: Statement, params: Any = ()) -> R:
         """Pass a statement to one of the driver's methods, and translate its errors."""
@@ -132,10 +142,15 @@ class SqlSession(ABC):
         if _log.isEnabledFor(logging.DEBUG):
             _log.debug("%s", statement.sql)
         try:
+            if (cancellable := cancellation.get()) and not self.lent:
+                return cancellable.during(self._stop, send, statement.sql, arranged)
             return send(statement.sql, arranged)
         except self.errors as error:
             fault, constraint = self.diagnose(error, statement.table)
             self._lost = fault is Fault.LOST
+            if cancellable and cancellable.requested and self._stopped and not self._lost:
+                # Nothing retries this, and the blocks round a nested one can go on.
+                fault = Fault.ABORTED
             self.broken |= fault in (Fault.LOST, Fault.OUTDATED)
             raise to_error(fault, constraint, statement.table, str(error)) from error
         except BaseException:
@@ -213,7 +228,7 @@ class SqlSession(ABC):
     def release(self) -> None:
         if self.frames:
             self._abandon()
-        self._exposed = False
+        self._exposed = self._stopped = False
         self.give_back(self)
 
     def _abandon(self) -> None:

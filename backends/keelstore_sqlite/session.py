@@ -2,13 +2,14 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from keelstore.spi import (
+    WAIT_STEP,
     Config,
     ConfigError,
     ForeignKeyViolation,
@@ -21,16 +22,20 @@ from keelstore.spi import (
     Unavailable,
     atomic,
     plans,
+    wait_for_lock,
 )
 from keelstore_sql import SAVEPOINT, Fault, Frame, InspectingSession, Statement
 from keelstore_sql.catalog import BATCH_ROWS
 from keelstore_sqlite import alter, catalog
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 
+R = TypeVar("R")
+
 #: In pages of 4 KiB. A big write may hold 64 MiB of them, while a stream keeps to 6.
 _SMALL_CACHE, _LARGE_CACHE = 1_500, 16_383
 #: What NULL in an integer key gives.
 _MISMATCH = 20
+_BUSY = 5
 #: By extended result code, and then by primary one.
 _FAULTS = {
     275: Fault.CHECK,
@@ -41,7 +46,7 @@ _FAULTS = {
     2067: Fault.UNIQUE,
     3091: Fault.VALUE,
     _MISMATCH: Fault.VALUE,
-    5: Fault.LOCK_TIMEOUT,
+    _BUSY: Fault.LOCK_TIMEOUT,
     # Read-only, I/O error, corrupt, full, cannot open, not a database.
     **dict.fromkeys((8, 10, 11, 13, 14, 26), Fault.UNAVAILABLE),
 }
@@ -68,8 +73,16 @@ _LENT_STATE = Statement("""
     SELECT file, foreign_keys, 'keelstore_bytes' IN (SELECT name FROM pragma_function_list)
     FROM pragma_database_list, pragma_foreign_keys WHERE name = 'main'
 """)
+_JOURNAL = Statement("SELECT sqlite_version(), journal_mode FROM pragma_journal_mode")
 _LAST_KEY = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ? COLLATE NOCASE"
 _DEFINITIONS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL"
+
+
+def is_safe_in_wal_mode(version: str) -> bool:
+    """Whether a release has the fix for the race between a checkpoint and a reset of the WAL."""
+    number = tuple(map(int, version.split(".")))
+    backports = ((3, 44, 6), (3, 50, 7))
+    return number >= (3, 51, 3) or any(number[:2] == b[:2] and number >= b for b in backports)
 
 
 class SqliteSession(InspectingSession):
@@ -79,24 +92,43 @@ class SqliteSession(InspectingSession):
     def __init__(self, connection: Any) -> None:
         super().__init__(SqliteDialect(), connection)
         self.cursor = connection.cursor()
+        #: A lent connection keeps its own way of waiting.
+        self._lock_timeout: float | None = None
 
     @classmethod
-    def own(cls, file: Path | None, config: Config, pragmas: Sequence[str]) -> Self:
+    def own(cls, file: Path | None, config: Config, synchronous: str, journal: str | None) -> Self:
         uri = f"{file.as_uri()}?mode={'ro' if config.read_only else 'rwc'}" if file else ":memory:"
         failures: tuple[type[Exception], ...] = (*cls.errors, Unavailable)
         try:
-            (session := cls(cls.connect(uri))).start(
-                f"PRAGMA busy_timeout = {round(config.lock_timeout * 1000)}",
-                *pragmas,
+            session = cls(cls.connect(uri))
+            session._lock_timeout = config.lock_timeout
+            session.start(
+                f"PRAGMA busy_timeout = {round(min(config.lock_timeout, WAIT_STEP) * 1000)}",
+                f"PRAGMA synchronous = {synchronous}",
                 "PRAGMA foreign_keys = ON",
                 f"PRAGMA cache_size = {_SMALL_CACHE}",
                 f"PRAGMA cache_spill = {_LARGE_CACHE}",
             )
+            if file and not config.read_only:
+                session._set_journal(journal)
         except failures as error:
             cause = error.__cause__ or error
             raise Unavailable(f"Cannot open {file}: {cause}") from cause
         session.define_functions()
         return session
+
+    def _set_journal(self, mode: str | None) -> None:
+        try:
+            ((version, found),) = self.run(self.query, _JOURNAL)
+            if (mode or found) == "wal" and not is_safe_in_wal_mode(version):
+                raise ConfigError(
+                    f"SQLite {version} can corrupt a file in WAL mode, which needs 3.51.3. Use "
+                    "`sqlite://` with a current apsw, or leave WAL with `?journal_mode=delete`."
+                )
+            self.commands([f"PRAGMA journal_mode = {mode}"] if mode else [])
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
     def adopt(cls, file: Path | None, connection: Any) -> Self:
@@ -139,7 +171,40 @@ class SqliteSession(InspectingSession):
         return False
 
     def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
-        return self.cursor.execute(sql, params).fetchall()  # type: ignore[no-any-return]
+        try:
+            return self.cursor.execute(sql, params).fetchall()  # type: ignore[no-any-return]
+        except self.errors as error:
+            if self.code(error) & 0xFF != _BUSY or self._lock_timeout is None:
+                raise
+        return self._query_once_unlocked(sql, params, self._lock_timeout)
+
+    def _query_once_unlocked(self, sql: str, params: Sequence[Any], seconds: float) -> list[Row]:
+        """SQLite's own wait cannot be cancelled, and a change of journal mode does not use it."""
+        rows: list[Row] = []
+
+        def attempt(_: float) -> bool:
+            try:
+                rows.extend(self.cursor.execute(sql, params).fetchall())
+            except self.errors as error:
+                if self.code(error) & 0xFF != _BUSY:
+                    raise
+                return False
+            return True
+
+        wait_for_lock(attempt, max(0, seconds - WAIT_STEP))
+        return rows
+
+    def write(self, send: Callable[[str, Any], R], statement: Statement, params: Params) -> R:
+        if self.frames:
+            return self.run(send, statement, params)
+        # Only beginning and committing know how to wait.
+        with atomic(self):
+            return self.run(send, statement, params)
+
+    def stop(self) -> None:
+        # In a transaction it would undo the blocks round a nested one too.
+        if not self.frames:
+            self.connection.interrupt()
 
     @staticmethod
     @abstractmethod

@@ -25,6 +25,7 @@ AREAS = (
     "errors",
     "schemas",
     "upgrades",
+    "live_upgrades",
     "random_calls",
 )
 

@@ -18,7 +18,7 @@ from proxy import cutting
 
 import clusters
 import keelstore
-from keelstore import CommitUnknown, TransactionConflict, Unavailable, col
+from keelstore import CommitUnknown, Config, Plugins, TransactionConflict, Unavailable, col
 
 FORK = multiprocessing.get_context("fork")
 SERVERS = ("postgres", "mariadb", "mysql")
@@ -204,6 +204,32 @@ def test_ctrl_c_at_every_step_leaves_no_lock_or_connection_behind(url, kind):
             assert step > 20
             ledger.audit(store, allowed=())
             store.drop_schemas()
+
+    in_children(1, work)
+
+
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("state", ["unopened", "broken", "queued for"])
+def test_ctrl_c_at_every_step_of_the_pool_loses_no_place(url, state):
+    def work(_):
+        gc.disable()
+        gc.freeze()
+        # A press inside a finaliser is only printed.
+        sys.unraisablehook = lambda _: None
+        backend = Plugins().backend(Config(url=url, pool_size=1, pool_timeout=0.01))
+
+        def borrow(breaks, queues=False):
+            session = backend.session()
+            session.broken = breaks
+            with suppress(Unavailable):
+                assert not (queues and backend.session())
+            session.release()
+
+        for step in itertools.count():
+            borrow(breaks=state == "unopened")
+            if not press_ctrl_c(step, partial(borrow, state == "broken", state == "queued for")):
+                break
+        assert step > 15
 
     in_children(1, work)
 

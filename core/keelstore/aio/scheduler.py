@@ -16,6 +16,7 @@ from typing import TypeVar
 from keelstore.aio.threads import Threads
 from keelstore.errors import LockTimeout, TransactionAborted, Unavailable, UsageError
 from keelstore.spi.backend import Mode
+from keelstore.spi.waiting import Cancellation
 from keelstore.store.blocks import Block
 from keelstore.store.config import Config
 from keelstore.store.runner import Runner
@@ -42,10 +43,12 @@ class Scheduler:
 
     async def call(self, runner: Runner, function: Callable[[], R]) -> R:
         block, turn = await self._take_turn(runner)
+        call = Cancellation()
         try:
-            # The thread cannot be cancelled, so the turn lasts until it is done.
-            return await self._threads.run(function, turn.release)
+            # The turn lasts until the thread is done.
+            return await self._threads.run(function, turn.release, call)
         except asyncio.CancelledError:
+            self._threads.cancel(call)
             if block:
                 # The caller will never know what the call did, so it must not be kept.
                 block.fail(TransactionAborted())
@@ -54,7 +57,8 @@ class Scheduler:
     @asynccontextmanager
     async def block(self, runner: Runner, mode: Mode) -> AsyncIterator[Block]:
         _, turn = await self._take_turn(runner)
-        begun: asyncio.Future[Block] = self._threads.run(partial(runner.begin, mode))
+        call = Cancellation()
+        begun = self._threads.run(partial(runner.begin, mode), None, call)
         error = None
         try:
             block = await asyncio.shield(begun)
@@ -67,6 +71,8 @@ class Scheduler:
             error = raised
             raise
         finally:
+            if not begun.done():
+                self._threads.cancel(call)
             # In a task of its own, which no cancellation reaches.
             ending = asyncio.create_task(self._end(runner, begun, error, turn))
             self._endings.add(ending)

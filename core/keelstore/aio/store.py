@@ -82,11 +82,13 @@ class AsyncStore:
         self.sync._refuse_in_a_block("run")
         retries = Retries()
         while True:
+            tx = None
             try:
                 async with self._block(Mode.SERIAL) as tx:
                     return await function(tx)
             except StoreError as error:
-                if (seconds := retries.pause(error)) is None:
+                # Beginning has had its own retries.
+                if tx is None or (seconds := retries.pause(error)) is None:
                     raise
             await asyncio.sleep(seconds)
 

@@ -6,8 +6,11 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from keelstore.spi.waiting import WAIT_STEP, Cancellation, cancellation
 
 R = TypeVar("R")
 
@@ -22,14 +25,20 @@ class Threads:
         weakref.finalize(self, _stop, self._jobs, self._threads)
 
     def run(
-        self, function: Callable[[], R], done: Callable[[], None] | None = None
+        self,
+        function: Callable[[], R],
+        done: Callable[[], None] | None = None,
+        cancellable: Cancellation | None = None,
     ) -> "asyncio.Future[R]":
         """`done` runs on the loop once the function has ended, even if the future is cancelled."""
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        context.run(cancellation.set, cancellable)
         future: asyncio.Future[R] = loop.create_future()
 
         def finish(settle: Callable[[Any], None], outcome: Any) -> None:
             self._busy -= 1
+            if cancellable:
+                cancellable.has_ended = True
             if done:
                 done()
             if not future.cancelled():
@@ -56,6 +65,15 @@ class Threads:
         self._busy += 1
         self._jobs.put(job)
         return future
+
+    def cancel(self, call: Cancellation) -> None:
+        """Stop a function's statements until it ends. One that is quick is left to finish."""
+
+        def stop() -> None:
+            if not call.has_ended:
+                self.run(call.cancel, partial(self.cancel, call))
+
+        asyncio.get_running_loop().call_later(WAIT_STEP, stop)
 
     def close(self) -> None:
         """Wait for the functions under way, and end the threads. A later `run` starts new ones."""

@@ -1,23 +1,30 @@
 """Creating and upgrading schemas, under the database's schema lock."""
 
 import hashlib
+import secrets
+import time
 from collections.abc import Sequence
+from contextlib import suppress
+from math import inf
 from typing import Any
 
 import attrs
 
-from keelstore.errors import SchemaError
+from keelstore.errors import SchemaError, StoreError
 from keelstore.migrate.actions import Action, Create, plan_actions
-from keelstore.migrate.ledger import FORMAT, Record, applied
+from keelstore.migrate.compatibility import is_compatible
+from keelstore.migrate.fence import GRACE, LEASE
+from keelstore.migrate.ledger import COMPATIBLE, FORMAT, Record, applied
 from keelstore.migrate.lineage import Lineage, Tracer
 from keelstore.migrate.obstacles import refuse_obstacles
 from keelstore.migrate.perform import Performer
 from keelstore.migrate.summary import summarise
-from keelstore.migrate.trial import try_on_rows
+from keelstore.migrate.trial import _tests, try_on_rows
 from keelstore.migrate.uninstall import discard, refuse_broken_refs, refuse_outside_refs
 from keelstore.migrate.versions import Versions
 from keelstore.query.expressions import col
 from keelstore.spi.backend import Mode, Session
+from keelstore.spi.optional import Fences
 from keelstore.spi.tables import TableChange, TableSpec
 
 
@@ -27,6 +34,8 @@ class Plan:
     lineages: dict[str, Lineage]
     actions: list[Action]
     dropped: list[TableSpec]
+    #: The schemas whose older versions cannot go on running.
+    incompatible: set[str]
 
     @property
     def summary(self) -> list[str]:
@@ -36,6 +45,15 @@ class Plan:
     def digest(self) -> str:
         """Progress is a place in the list of actions, which other steps would change."""
         return hashlib.sha256(repr((len(self.actions), self.summary)).encode()).hexdigest()
+
+
+@attrs.define
+class _Notice:
+    """One upgrade's request that running programs hold off. See `fence`."""
+
+    version: int = attrs.Factory(lambda: -1 - secrets.randbits(31))
+    #: When it was about to be committed, by the monotonic clock, or None if it never was.
+    posted: float | None = None
 
 
 class Installer(Versions):
@@ -50,12 +68,26 @@ class Installer(Versions):
         return plan.summary
 
     def apply(self, migrate: bool) -> list[str]:
-        return self.ledger.runner.repeat(
-            Mode.SCHEMA, lambda block: self._apply(block.session, migrate)
-        )
+        notice = _Notice()
 
-    def _apply(self, session: Session, migrate: bool) -> list[str]:
-        ledger = self.ledger
+        def attempt() -> list[str] | None:
+            return self.ledger.runner.repeat(
+                Mode.SCHEMA, lambda block: self._apply(block.session, migrate, notice)
+            )
+
+        try:
+            while (done := attempt()) is None:
+                pass
+        finally:
+            if notice.posted is not None:
+                # If this fails too, running programs find out that the notice is abandoned.
+                with suppress(StoreError):
+                    self._withdraw(notice)
+        return done
+
+    def _apply(self, session: Session, migrate: bool, notice: _Notice) -> list[str] | None:
+        """Returns None if it has only posted the notice, which must be committed first."""
+        ledger, locked = self.ledger, time.monotonic()
         # Read again, since another process may have done the work while this one waited.
         records = ledger.read()
         progress = self.interrupted(records, migrate)
@@ -71,13 +103,55 @@ class Installer(Versions):
                 raise SchemaError(
                     f"The database has no `{placed.name}` to refer to. Create it first."
                 )
+        upgraded = applied(records).keys() & names
+        is_posted = any(record.version == notice.version for record in records)
+        if not (is_posted and locked < (notice.posted or 0) + GRACE) and self._needs_quiet(plan):
+            self._post(session, notice, upgraded, plan)
+            return None
         if progress is None:
             self._try(plan, records)
-            progress = self._record_intent(session, records, names, plan)
-        unfinished = ledger.named(names).where(col(Record.applied_at) == None)
+        if plan.incompatible:
+            time.sleep(max(0, locked + LEASE - time.monotonic()))
+        progress = progress or self._record_intent(session, records, names, plan)
+        own = ledger.named(names)
+        unfinished = own.where(col(Record.version) > 0, col(Record.applied_at) == None)
         Performer(ledger, session, unfinished, progress).perform(plan.actions)
-        unfinished.update(applied_at=ledger.now(), progress=None)
+        with ledger.runner.block(Mode.WRITE):
+            for name in names:
+                survived = name in upgraded - plan.incompatible
+                unfinished.where(col(Record.name) == name).update(
+                    applied_at=ledger.now(), progress=COMPATIBLE if survived else None
+                )
+            own.where(col(Record.version) < 0).delete()
         return plan.summary
+
+    def _needs_quiet(self, plan: Plan) -> bool:
+        """Whether a write in the meantime could be lost, be misread, or stop the upgrade."""
+        return bool(plan.incompatible) or any(
+            lineage.computed or any(_tests(self.ledger, lineage, plan.lineages))
+            for lineage in plan.lineages.values()
+            if lineage.old is not lineage.new
+        )
+
+    def _post(self, session: Session, notice: _Notice, names: set[str], plan: Plan) -> None:
+        ledger, earlier = self.ledger, notice.version
+        notice.version, notice.posted = _Notice().version, -inf
+        with ledger.runner.block(Mode.WRITE):
+            ledger.records.where(col(Record.version) == earlier).delete()
+            for name in names:
+                progress = None if name in plan.incompatible else COMPATIBLE
+                ledger.records.add(Record(name, notice.version, FORMAT, [], None, progress))
+        if isinstance(session, Fences):
+            session.rewrite(ledger.spec)
+        notice.posted = time.monotonic()
+
+    def _withdraw(self, notice: _Notice) -> None:
+        """A database that is left half-way keeps its notice, so that programs stay out."""
+        records = self.ledger.read(self.schemas)
+        if any(r.version == notice.version for r in records) and not any(
+            record.progress for record in records
+        ):
+            self.ledger.records.where(col(Record.version) == notice.version).delete()
 
     def _record_intent(
         self, session: Session, records: Sequence[Record], names: Sequence[str], plan: Plan
@@ -101,12 +175,15 @@ class Installer(Versions):
         """If `alone`, the plan is only for show, and leaves out other schemas' part in it."""
         stay = [Lineage.unchanged(spec) for p, spec in self.tables.items() if not p.table.managed]
         dropped: list[TableSpec] = []
+        incompatible = set()
         for name, record in applied(records).items():
             if name in names:
                 tables = {p.table.name: (p.table, spec) for p, spec in self.tables_of(name).items()}
                 tracer = Tracer(self.schemas[name], record.version, tables, self.ledger.now())
                 kept, gone = tracer.trace(record.tables)
                 stay, dropped = stay + kept, dropped + gone
+                if gone or not all(map(is_compatible, kept)):
+                    incompatible.add(name)
         declared = {spec.name: spec for name in names for spec in self.tables_of(name).values()}
         upgraded = {lineage.new.name for lineage in stay}
         created = [spec for name, spec in declared.items() if name not in upgraded]
@@ -114,7 +191,7 @@ class Installer(Versions):
         if not alone:
             refuse_broken_refs(others, [lineage.old for lineage in stay] + dropped, stay)
         lineages = {each.new.name: each for each in (*map(Lineage.unchanged, others), *stay)}
-        return Plan(lineages, plan_actions(lineages, created, dropped), dropped)
+        return Plan(lineages, plan_actions(lineages, created, dropped), dropped, incompatible)
 
     def _try(self, plan: Plan, records: Sequence[Record]) -> None:
         ours = {table.name for table in plan.dropped}
@@ -134,6 +211,6 @@ class Installer(Versions):
         changed = {change.old.name for change in changes}
         changing = [lineage for lineage in plan.lineages.values() if lineage.old.name in changed]
         recorded = {table["name"] for record in applied(records).values() for table in record.shape}
-        self.ledger.ask(lambda session: refuse_obstacles(session, changing, recorded))
-        self.ledger.ask(lambda session: refuse_outside_refs(session, plan.dropped, ours))
+        self.ledger.runner.ask(lambda session: refuse_obstacles(session, changing, recorded))
+        self.ledger.runner.ask(lambda session: refuse_outside_refs(session, plan.dropped, ours))
         try_on_rows(self.ledger, plan.lineages)

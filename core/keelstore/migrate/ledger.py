@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import attrs
 from annotated_types import MaxLen
 
 from keelstore.errors import SchemaError
-from keelstore.hooks import Operation
 from keelstore.migrate.recorded import RecordedTable
 from keelstore.migrate.shapes import from_shape
 from keelstore.query.expressions import col
 from keelstore.schema.declarations import Schema, Table
 from keelstore.schema.layout import lay_out
-from keelstore.spi.backend import Backend, Session
+from keelstore.spi.backend import Backend
 from keelstore.spi.optional import Inspects
 from keelstore.spi.tables import TableSpec
 from keelstore.store.config import Config
@@ -23,21 +22,22 @@ from keelstore.store.query import StoreQuery
 from keelstore.store.repository import StoreRepository
 from keelstore.store.runner import Link, Runner
 
-R = TypeVar("R")
-
 #: The version of keelstore's own stored forms.
 FORMAT = 1
+COMPATIBLE: dict[str, Any] = {}
 
 
 @attrs.frozen
 class Record:
     name: Annotated[str, MaxLen(128)]
+    #: Below zero, the record is a notice that asks running programs to hold off for an upgrade.
     version: int
     format: int
     shape: list[Any]
     #: None while the work is under way, which shows only where definitions commit one by one.
     applied_at: datetime | None
     #: How far an upgrade has got. Without it, an unfinished record's tables hold nothing of worth.
+    #: It is `COMPATIBLE` once an upgrade that older programs survive is done, and in its notice.
     progress: dict[str, Any] | None = None
 
     @property
@@ -71,17 +71,12 @@ class Ledger:
         """A table whose entity class may be long gone. Its values are the neutral ones."""
         return self._repository(RecordedTable(spec), spec)
 
-    def ask(self, question: Callable[[Session], R]) -> R:
-        return self.runner.run(
-            Operation("inspect", "", writes=False), lambda s, _: question(s), None
-        )
-
     def has_table(self, name: str) -> bool:
-        return self.ask(lambda session: session.has_table(name))
+        return self.runner.ask(lambda session: session.has_table(name))
 
     def can_see(self, name: str) -> bool:
         """Whether a host's table is there, which may be in another namespace than keelstore's."""
-        return self.ask(
+        return self.runner.ask(
             lambda s: bool(s.live_tables([name])) if isinstance(s, Inspects) else s.has_table(name)
         )
 

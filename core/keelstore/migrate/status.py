@@ -65,7 +65,7 @@ def read_status(installer: "Installer") -> list[SchemaStatus]:
                 {record.version: record.applied_at for record in own if record.applied_at},
                 pending,
                 rows,
-                ledger.ask(partial(_drift, tables)),
+                ledger.runner.ask(partial(_drift, tables)),
                 "An upgrade stopped half-way. Run `keelstore migrate`." if halfway else problem,
             )
         )

@@ -13,6 +13,7 @@ from keelstore.errors import (
     TransactionConflict,
     Unavailable,
     UniqueViolation,
+    UsageError,
 )
 from keelstore.hooks import hookimpl
 from keelstore.migrate.shapes import from_shape, to_shape
@@ -27,6 +28,7 @@ from keelstore.spi.optional import (
     Compacts,
     CountsKeys,
     Explains,
+    Fences,
     Inspects,
     LiveColumn,
     LiveIndex,
@@ -47,6 +49,7 @@ from keelstore.spi.tables import (
     TableSpec,
     fit_name,
 )
+from keelstore.spi.waiting import WAIT_STEP, cancellation, stop_if_cancelled, wait_for_lock
 from keelstore.store.config import Config
 from keelstore.store.plugins import needs_extra
 from keelstore.store.url import Url
@@ -55,6 +58,7 @@ __all__ = [
     "EXACT",
     "MAX_INT",
     "VIOLATIONS",
+    "WAIT_STEP",
     "Backend",
     "Borrows",
     "CheckSpec",
@@ -68,6 +72,7 @@ __all__ = [
     "CountsKeys",
     "Evaluator",
     "Explains",
+    "Fences",
     "ForeignKeyViolation",
     "IndexSpec",
     "IndexTerm",
@@ -94,7 +99,9 @@ __all__ = [
     "Unavailable",
     "UniqueViolation",
     "Url",
+    "UsageError",
     "atomic",
+    "cancellation",
     "conjuncts",
     "declared_length",
     "fit_name",
@@ -106,6 +113,8 @@ __all__ = [
     "pinned",
     "plans",
     "sort_rows",
+    "stop_if_cancelled",
     "to_shape",
+    "wait_for_lock",
     "walk_direction",
 ]

@@ -44,6 +44,17 @@ class CountsKeys(Protocol):
 
 
 @runtime_checkable
+class Fences(Protocol):
+    """For an engine with many writers at once: keeps running programs clear of an upgrade."""
+
+    def guard(self, ledger: TableSpec, records: int, versions: int) -> None:
+        """Until `release`, fail each write unless the ledger has this count and sum of versions."""
+
+    def rewrite(self, ledger: TableSpec) -> None:
+        """Wait for the transactions that have read the table, and hide it from older snapshots."""
+
+
+@runtime_checkable
 class Borrows(Protocol):
     """A backend that can use a host's connection, and whose sessions `expose()` their own."""
 

@@ -10,6 +10,7 @@ from keelstore.errors import LockTimeout, StoreError, TransactionAborted, UsageE
 from keelstore.hooks import Operation
 from keelstore.spi.attempts import FATAL
 from keelstore.spi.backend import Mode, Session
+from keelstore.store.fence import Fence
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -40,6 +41,8 @@ class Block:
         self.open = True
         self.committed = False
         self.written: set[str] = set()
+        #: The fences that have let this block through. A savepoint can take their locks with it.
+        self.admitted: list[Fence | None] = [*parent.admitted] if parent else [None]
         self.token: Token[Block | None] | None = None
         self.process = os.getpid()
         self._thread = threading.get_ident()
@@ -51,7 +54,13 @@ class Block:
         # Not stored: a cycle would keep the session of an interrupted block from the pool.
         return self.parent.root if self.parent else self
 
-    def run(self, operation: Operation, work: Callable[[Session, A], R], argument: A) -> R:
+    def run(
+        self,
+        operation: Operation,
+        work: Callable[[Session, A], R],
+        argument: A,
+        fence: Fence | None = None,
+    ) -> R:
         with self.lock:
             if self.child or self.doom or not self.open:
                 self._await_turn()
@@ -60,10 +69,17 @@ class Block:
                     raise UsageError(f"A snapshot only reads. Call `{operation.name}` outside it.")
                 self.written.add(operation.table)
             try:
+                if fence not in self.admitted:
+                    self.admit(fence)
                 return work(self.session, argument)
             except BaseException as error:
                 self.fail(error)
                 raise
+
+    def admit(self, fence: Fence | None) -> None:
+        if fence:
+            fence.admit(self.session, self.mode)
+            self.admitted.append(fence)
 
     def nest(self, mode: Mode) -> "Block":
         with self.lock:

@@ -1,8 +1,10 @@
 """Loading plugins, and asking them for what they offer."""
 
+import logging
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import Distribution, entry_points
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,6 +19,9 @@ from keelstore.spi.tables import TableSpec
 if TYPE_CHECKING:
     from keelstore.schema.declarations import Schema
     from keelstore.store.config import Config
+
+_OFFERS = ("keelstore_backends", "keelstore_definitions", "keelstore_schemas", "keelstore_commands")
+_log = logging.getLogger("keelstore")
 
 
 class MissingDriver(ConfigError):
@@ -39,6 +44,13 @@ def _imported(offer: Any) -> Any:
     return pkgutil.resolve_name(offer) if isinstance(offer, str) else offer
 
 
+def _listen(plugin: str, function: Callable[..., object], *arguments: object) -> None:
+    try:
+        function(*arguments)
+    except Exception:
+        _log.exception("The plugin `%s` failed after a commit", plugin)
+
+
 @attrs.frozen
 class BackendInfo:
     scheme: str
@@ -57,6 +69,8 @@ class Plugins:
         #: The plugins that could not be loaded or asked, by name.
         self.failures: dict[str, Exception] = {}
         self._origins: dict[str, Distribution | None] = {}
+        #: Each answer that a plugin has given, and its name, by the answer's identity.
+        self._authors: dict[int, tuple[Any, str]] = {}
         for entry in entry_points(group="keelstore"):
             name = (
                 entry.name if entry.name not in self._origins else f"{entry.name} ({entry.value})"
@@ -74,6 +88,12 @@ class Plugins:
                 )
             except Exception as error:
                 raise ConfigError(f"The plugin `{name}` is not valid: {error}") from error
+        # pluggy stops at the first failure, and one plugin must not cost the others their turn.
+        for hook in (*_OFFERS, "keelstore_committed"):
+            alone = self._offer if hook in _OFFERS else _listen
+            for each in getattr(self.manager.hook, hook).get_hookimpls():
+                if not (each.wrapper or each.hookwrapper):
+                    each.function = partial(alone, each.plugin_name, each.function)
 
     def _register(self, plugin: object, name: str) -> None:
         if self.manager.is_registered(plugin):
@@ -85,19 +105,25 @@ class Plugins:
             self.manager.unregister(name=name)
             raise
 
-    def _answers(self, hook: str) -> Iterator[tuple[str, Any]]:
-        """Each plugin's name and answer. They are asked one by one, so that one can fail alone."""
-        for implementation in getattr(self.manager.hook, hook).get_hookimpls():
-            try:
-                answer = implementation.function()
-            except Exception as error:
-                self.failures[implementation.plugin_name] = error
-            else:
-                if answer:
-                    yield implementation.plugin_name, answer
+    def _offer(self, plugin: str, function: Callable[[], Any]) -> Any:
+        try:
+            answer = function()
+        except Exception as error:
+            self.failures[plugin] = error
+            return None
+        self._authors[id(answer)] = answer, plugin
+        return answer
+
+    def _answers(self, hook: str) -> list[tuple[str, Any]]:
+        """Each plugin's name and answer."""
+        try:
+            answers = [*filter(None, getattr(self.manager.hook, hook)())]
+        except Exception as error:
+            raise ConfigError(f"A plugin's wrapper of `{hook}` failed: {error!r}.") from error
+        return [(self._authors.get(id(a), (a, "a wrapper"))[1], a) for a in reversed(answers)]
 
     def _offered(self, hook: str, what: str, name: str) -> tuple[str, Any]:
-        answers = list(self._answers(hook))
+        answers = self._answers(hook)
         offers = [(plugin, answer[name]) for plugin, answer in answers if name in answer]
         if len(offers) == 1:
             return offers[0]

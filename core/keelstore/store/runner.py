@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import pluggy
 
 from keelstore.errors import (
+    SchemaVersionMismatch,
     StoreError,
     TransactionAborted,
     TransactionConflict,
@@ -20,14 +21,17 @@ from keelstore.errors import (
 )
 from keelstore.hooks import Operation, hookimpl
 from keelstore.spi.backend import Mode, Session
+from keelstore.spi.waiting import pause
 from keelstore.store.blocks import Block, Ended
 from keelstore.store.config import Config
+from keelstore.store.fence import Fence
 
 A = TypeVar("A")
 R = TypeVar("R")
 
 RETRY_SECONDS = 30.0
 _STALE_RETRIES = 2
+_INSPECT = Operation("inspect", "", writes=False)
 _log = logging.getLogger("keelstore")
 
 
@@ -54,7 +58,7 @@ class Retries:
 
     def allow(self, error: BaseException) -> bool:
         if (seconds := self.pause(error)) is not None:
-            time.sleep(seconds)
+            pause(seconds)
         return seconds is not None
 
 
@@ -68,10 +72,11 @@ class Link:
         self.read_only = config.read_only
         self.current: ContextVar[Block | None] = ContextVar("keelstore_block", default=None)
         self.wrap: Callable[..., Any] | None = None
-        self.listeners: list[pluggy.HookImpl] = []
+        self.committed: Callable[..., Any] | None = None
 
     def attach(self, manager: pluggy.PluginManager) -> None:
-        self.listeners = manager.hook.keelstore_committed.get_hookimpls()
+        if manager.hook.keelstore_committed.get_hookimpls():
+            self.committed = manager.hook.keelstore_committed
         if manager.hook.keelstore_operation.get_hookimpls():
             manager.register(self, "keelstore")
             self.wrap = partial(manager.hook.keelstore_operation, config=self.config)
@@ -81,11 +86,11 @@ class Link:
         return proceed()
 
     def announce(self, tables: frozenset[str]) -> None:
-        for listener in self.listeners:
-            try:
-                listener.function(*[tables for _ in listener.argnames])
-            except Exception:
-                _log.exception("The plugin `%s` failed after a commit", listener.plugin_name)
+        try:
+            if self.committed:
+                self.committed(tables=tables)
+        except Exception:
+            _log.exception("A plugin's wrapper failed after a commit")
 
     def refuse_writes(self) -> None:
         """Raise if the store cannot begin a transaction."""
@@ -105,10 +110,11 @@ def _closed() -> NoReturn:
 class Runner:
     """Runs calls for a store or, with a `bound` block, for that block's `tx`."""
 
-    __slots__ = ("_bound", "_link", "run", "run_together")
+    __slots__ = ("_bound", "_fence", "_link", "run", "run_together")
 
-    def __init__(self, link: Link, bound: Block | None = None) -> None:
+    def __init__(self, link: Link, fence: Fence | None = None, bound: Block | None = None) -> None:
         self._link = link
+        self._fence = fence
         self._bound = bound
         self.run = self._run
         self.run_together = self._run_together
@@ -121,7 +127,16 @@ class Runner:
             )
 
     def bound_to(self, block: Block) -> "Runner":
-        return Runner(self._link, block)
+        return Runner(self._link, self._fence, block)
+
+    def ask(self, question: Callable[[Session], R]) -> R:
+        """Run work that is about the database itself, which neither plugins nor a fence see."""
+        unfenced = Runner(self._link, None, self._bound)
+        return unfenced._run(_INSPECT, lambda session, _: question(session), None)
+
+    def admit(self, block: Block) -> None:
+        """Raise unless this store may work in a block."""
+        block.run(_INSPECT, lambda *_: None, None, self._fence)
 
     def joined(self) -> Block | None:
         """The block that a call made here joins."""
@@ -143,24 +158,28 @@ class Runner:
 
     def _run(self, operation: Operation, work: Callable[[Session, A], R], argument: A) -> R:
         """Run work that is atomic by itself."""
-        link, retries = self._link, None
+        link, fence, retries = self._link, self._fence, None
         while True:
             if (self._bound or link.current.get()) and (block := self.joined()):
                 try:
-                    return block.run(operation, work, argument)
+                    return block.run(operation, work, argument, fence)
                 except Ended:
                     continue
             session = link.session()
             try:
                 try:
-                    result = work(session, argument)
+                    if fence is None:
+                        result = work(session, argument)
+                    elif operation.writes:
+                        result = fence.write(session, work, argument)
+                    else:
+                        result = fence.read(session, work, argument)
                 finally:
                     session.release()
             except (TransactionConflict, Unavailable) as error:
-                if not (retries := retries or Retries()).allow(error):
-                    raise
+                retries = self._before_another_try(error, retries)
             else:
-                if link.listeners and operation.writes:
+                if link.committed and operation.writes:
                     link.announce(frozenset([operation.table]))
                 return result
 
@@ -174,8 +193,10 @@ class Runner:
         """Run work that needs a transaction round it."""
         while block := self.joined():
             with suppress(Ended):
-                return block.run(operation, work, argument)
-        return self.repeat(Mode.WRITE, lambda own: own.run(operation, work, argument), replayable)
+                return block.run(operation, work, argument, self._fence)
+        return self.repeat(
+            Mode.WRITE, lambda own: own.run(operation, work, argument, self._fence), replayable
+        )
 
     def repeat(self, mode: Mode, work: Callable[[Block], R], replayable: bool = True) -> R:
         """Run work in a new block, and again after a conflict or a lost connection."""
@@ -242,16 +263,29 @@ class Runner:
         while parent := self.joined():
             with suppress(Ended):
                 return parent.nest(mode)
-        retries = Retries()
+        retries = None
         while True:
             session = lent or self._link.session()
             try:
                 session.begin(mode)
-                return Block(session, mode, None, self._link.patience, lent=bool(lent))
+                block = Block(session, mode, None, self._link.patience, lent=bool(lent))
+                # A store of the newer version may join the block, so only each call is refused.
+                with suppress(SchemaVersionMismatch):
+                    block.admit(self._fence)
+                return block
             except BaseException as error:
                 session.release()
-                if lent or not retries.allow(error):
+                if lent:
                     raise
+                retries = self._before_another_try(error, retries)
+
+    def _before_another_try(self, error: BaseException, retries: Retries | None) -> Retries:
+        """Wait, or raise the error if there is to be none."""
+        if self._fence and isinstance(error, TransactionConflict):
+            self._fence.wait()
+        if (retries := retries or Retries()).allow(error):
+            return retries
+        raise error
 
 
 def _leave(current: ContextVar[Block | None], block: Block) -> bool:

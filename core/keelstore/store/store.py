@@ -10,6 +10,7 @@ import attrs
 
 from keelstore.errors import ConfigError, SchemaError, UsageError
 from keelstore.hooks import Operation
+from keelstore.migrate.fence import VersionFence
 from keelstore.migrate.ledger import Ledger
 from keelstore.migrate.status import SchemaStatus, read_status
 from keelstore.migrate.versions import Versions
@@ -60,7 +61,7 @@ def open(
         link.attach(loaded.manager)
         ledger = Ledger(backend, link, config, now)
         shared = _Shared(config, loaded, backend, link, ledger, has_clock=clock is not None)
-        return Store(shared.opening(schemas, tables), Runner(link))
+        return shared.open(schemas, tables)
     except BaseException:
         backend.close()
         raise
@@ -93,14 +94,15 @@ class _Shared:
     schemas: tuple[Schema, ...] = ()
     models: dict[type, Model] = attrs.Factory(dict)
 
-    def opening(self, schemas: tuple[Schema, ...], tables: Mapping[Placed, TableSpec]) -> Self:
+    def open(self, schemas: tuple[Schema, ...], tables: Mapping[Placed, TableSpec]) -> "Store":
         config, ledger = self.config, self.ledger
         if Versions(ledger, schemas, tables).need_work(config.migrate, config.read_only):
             from keelstore.migrate.install import Installer
 
             Installer(ledger, schemas, tables).apply(config.migrate)
         models = make_models(tables, self.backend, ledger.now)
-        return attrs.evolve(self, schemas=schemas, models=models)
+        runner = Runner(self.link, VersionFence(ledger, schemas) if schemas else None)
+        return Store(attrs.evolve(self, schemas=schemas, models=models), runner)
 
 
 class Store:
@@ -140,7 +142,9 @@ class Store:
         """The time that all programs on this database agree on, or else the given `clock`'s."""
         if self._shared.has_clock:
             return self.now()
-        return self._ask(lambda s: s.current_time() if isinstance(s, TellsTime) else self.now())
+        return self._runner.ask(
+            lambda s: s.current_time() if isinstance(s, TellsTime) else self.now()
+        )
 
     def repo(self, entity: type[E]) -> Repository[E]:
         """The repository of an entity class."""
@@ -185,6 +189,7 @@ class Store:
             raise UsageError(
                 "Only a block on a SQL backend has a `connection`. Open a transaction."
             )
+        self._runner.admit(block)
         return block.session.expose()  # type: ignore[attr-defined]
 
     @contextmanager
@@ -207,9 +212,7 @@ class Store:
         migrate = self.config.migrate if migrate is None else migrate
         config = attrs.evolve(self.config, schemas=resolved, migrate=migrate)
         shared = attrs.evolve(self._shared, config=config)
-        return Store(
-            shared.opening(resolved, lay_out(resolved, config.prefix)), Runner(shared.link)
-        )
+        return shared.open(resolved, lay_out(resolved, config.prefix))
 
     def drop_schemas(self, *schemas: Schema | str) -> None:
         """Remove some schemas, or else this store's, with all their tables, rows and versions."""
@@ -243,14 +246,11 @@ class Store:
         return self._live(None)
 
     def _live(self, names: list[str] | None) -> dict[str, LiveTable]:
-        return self._ask(lambda session: inspector(session).live_tables(names))
-
-    def _ask(self, question: Callable[[Session], R]) -> R:
-        return self._runner.run(_INSPECT, lambda session, _: question(session), None)
+        return self._runner.ask(lambda session: inspector(session).live_tables(names))
 
     def last_key(self, table: str) -> int:
         """How far any table's generated keys have got, counting those of deleted rows."""
-        return self._ask(lambda session: _key_counter(session).last_key(table))
+        return self._runner.ask(lambda session: _key_counter(session).last_key(table))
 
     def skip_keys(self, entity: type[Any], last: int) -> None:
         """From now on, generate only keys above `last` for an entity."""
@@ -261,7 +261,7 @@ class Store:
         if not spec.key[0].generated:
             raise UsageError(f"The key of `{entity.__name__}` is not `AUTO`, so none is generated.")
         if whole_number(last, "last") > self.last_key(spec.name):
-            self._ask(lambda session: _key_counter(session).skip_keys(spec, last))
+            self._runner.ask(lambda session: _key_counter(session).skip_keys(spec, last))
 
     def read_live(self, table: str, columns: Sequence[str]) -> Iterator[list[tuple[Any, ...]]]:
         """Batches of any table's rows, as the driver gives them, in key order.
@@ -283,13 +283,9 @@ class Store:
     def compact(self) -> None:
         """Free the space that deleted rows took. On SQLite and MySQL this rewrites the data."""
         self._refuse_in_a_block("compact")
+        self._shared.link.refuse_writes()
         tables = [model.spec for model in self._shared.models.values() if model.table.managed]
-
-        def work(session: Session, tables: list[TableSpec]) -> None:
-            if isinstance(session, Compacts):
-                session.compact(tables)
-
-        self._runner.run(Operation("compact", "", writes=True), work, tables)
+        self._runner.ask(lambda s: s.compact(tables) if isinstance(s, Compacts) else None)
 
     def close(self) -> None:
         """Close every connection. A block that is open keeps its own until it ends."""

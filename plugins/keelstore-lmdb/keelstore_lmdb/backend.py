@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import filelock
 import lmdb
 import msgspec
 
-from keelstore.spi import Codec, Column, Config, ConfigError, LockTimeout, Row, TableSpec
+from keelstore.spi import Codec, Column, Config, ConfigError, Row, TableSpec, wait_for_lock
 from keelstore_lmdb.spaces import Changes, Snapshot, translated
 from keelstore_memory.session import KeyValueSession, Space
 
@@ -58,11 +59,13 @@ class LmdbSession(KeyValueSession):
             return Changes(Snapshot(self._environment))
         # LMDB's own write lock has no timeout, and belongs to the thread that took it.
         lock = filelock.FileLock(self._backend.folder / "writer.lock", thread_local=False)
-        try:
-            with translated():
-                lock.acquire(self._backend.lock_timeout, poll_interval=0.002)
-        except filelock.Timeout:
-            raise LockTimeout from None
+
+        def attempt(seconds: float) -> bool:
+            with translated(), suppress(filelock.Timeout):
+                lock.acquire(seconds, poll_interval=0.002)
+            return lock.is_locked
+
+        wait_for_lock(attempt, self._backend.lock_timeout)
         return Changes(Snapshot(self._environment, lock))
 
     def pack(self, table: TableSpec, row: Row) -> bytes:

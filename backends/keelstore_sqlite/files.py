@@ -1,0 +1,239 @@
+"""Keeps the rest of this process from breaking the locks on a store's file.
+
+On POSIX a lock belongs to the process. Two copies of SQLite in it cannot see each other's locks,
+and closing any descriptor of a file drops them all. So whatever would do that is refused, or made
+to happen while no connection is open.
+"""
+
+import errno
+import os
+import sys
+import threading
+import time
+import weakref
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NoReturn
+from urllib.parse import unquote, urlsplit
+
+import apsw
+
+from keelstore.spi import ConfigError, LockTimeout, UsageError, wait_for_lock
+from keelstore_sql.pool import Pool
+
+#: How long a fork, or a plain `open`, waits for the calls under way.
+_DRAIN_SECONDS = 0.5
+#: An `open` is announced before it happens, so its descriptor may take this long to show.
+_OPENING_SECONDS = 0.05
+_WAL_LOCKS = "-shm"
+_DRIVERS = {
+    "apsw": "Open the store with `sqlite+stdlib://`, or use apsw in place of `sqlite3`.",
+    "sqlite3": "Open the store with `sqlite://`, or use `sqlite3` in place of apsw.",
+}
+
+Identity = tuple[int, int]
+
+#: Replaced and never changed, so that the hooks can read it with no lock.
+_claims: "list[weakref.ref[Claim]]" = []
+_claims_lock = threading.RLock()
+#: The files on which a connection was open when this process was forked.
+_inherited: set[Identity | None] = set()
+_forking = threading.local()
+
+
+def _identity(file: Any) -> Identity | None:
+    with suppress(OSError, ValueError, TypeError):
+        status = os.stat(file)  # noqa: PTH116 - it may be a descriptor
+        return status.st_dev, status.st_ino
+    return None
+
+
+def _descriptors(file: Path) -> int:
+    """How many this process has open on a file, and on the one that holds its WAL's locks."""
+    wanted = {_identity(file), _identity(f"{file}{_WAL_LOCKS}")} - {None}
+    return sum(_identity(int(each.name)) in wanted for each in Path("/dev/fd").glob("*"))
+
+
+def _apsw_has(file: Path) -> bool:
+    for connection in apsw.connections():
+        # It may close meanwhile.
+        with suppress(apsw.Error):
+            if _identity(connection.filename) == _identity(file):
+                return True
+    return False
+
+
+def _two_copies(file: Path, driver: str, how: str) -> ConfigError:
+    return ConfigError(
+        f"This process has {file} open {how}, and two copies of SQLite on one file corrupt it. "
+        f"{_DRIVERS[driver]}"
+    )
+
+
+class Claim:
+    """One store's use of a file."""
+
+    def __init__(self, file: Path, driver: str, lock_timeout: float) -> None:
+        self.file = file
+        self.driver = driver
+        self.pool: Pool[Any] | None = None
+        self._lock_timeout = lock_timeout
+        #: After a plain `open`: when that was, and how many descriptors were there before it.
+        self._plain_open: tuple[float, int] | None = None
+        self.is_closed = False
+        #: Connections that must not be collected, and so closed, while a lock may be held.
+        self.refused: list[apsw.Connection] = []
+        if os.name == "posix":
+            _watch_the_process()
+            self._register()
+
+    def _register(self) -> None:
+        global _claims
+        with _claims_lock:
+            others = _claims_on(self.file)
+            # From here on the hooks refuse whoever comes second.
+            _claims = [*map(weakref.ref, (*_all_claims(), self))]
+            if how := self._rival(others):
+                self.is_closed = True
+                raise _two_copies(self.file, self.driver, how)
+
+    def _rival(self, others: "list[Claim]") -> str | None:
+        if others:
+            return "with the other SQLite driver" if others[0].driver != self.driver else None
+        if self.file.exists() and _apsw_has(self.file):
+            return "with apsw" if self.driver != "apsw" else None
+        if self.driver == "apsw" and "_sqlite3" in sys.modules and threading.active_count() > 1:
+            # Another thread may have got past the hook a moment ago.
+            time.sleep(_OPENING_SECONDS / 10)
+        if self.driver == "apsw" and _descriptors(self.file):
+            return "with `sqlite3` or as a plain file"
+        return None
+
+    def release(self) -> None:
+        self.is_closed = True
+        if self.pool and self.pool.is_empty:
+            self.refused.clear()
+
+    def before_connecting(self) -> None:
+        if _inherited and _identity(self.file) in _inherited:
+            raise UsageError(
+                f"This process was forked while a block or call was open on {self.file}, so its "
+                "SQLite would trust locks that it does not hold. Fork outside any block, or use "
+                "multiprocessing's `spawn`."
+            )
+        if (opened := self._plain_open) is None:
+            return
+        since, before = opened
+
+        def is_closed(seconds: float) -> bool:
+            time.sleep(min(seconds, _OPENING_SECONDS))
+            return self._plain_open is not opened or _descriptors(self.file) <= before
+
+        try:
+            if time.monotonic() < since + _OPENING_SECONDS or not is_closed(0):
+                wait_for_lock(is_closed, self._lock_timeout)
+        except LockTimeout:
+            raise UsageError(
+                f"This process has {self.file} open as a plain file, and closing that would drop "
+                "SQLite's locks. Close it before the next call on the store."
+            ) from None
+        with _claims_lock:
+            if self._plain_open is opened:
+                self._plain_open = None
+        self.before_connecting()
+
+    def make_way(self) -> object | None:
+        """Close every connection. None opens until the result is dropped, unless it is None."""
+        return self.pool and self.pool.drain(_DRAIN_SECONDS)
+
+    def note_plain_open(self, descriptors: int) -> None:
+        with _claims_lock:
+            earlier = self._plain_open[1] if self._plain_open else descriptors
+            self._plain_open = time.monotonic(), min(earlier, descriptors)
+
+
+def _all_claims() -> list[Claim]:
+    claims = filter(None, (claim() for claim in _claims))
+    # A block keeps its connection after its store has closed.
+    return [c for c in claims if not c.is_closed or (c.pool and not c.pool.is_empty)]
+
+
+def _claims_on(file: str | Path) -> list[Claim]:
+    if not (claims := _all_claims()):
+        return []
+    if found := _identity(file):
+        return [claim for claim in claims if _identity(claim.file) == found]
+    return [claim for claim in claims if claim.file == Path(file).absolute()]
+
+
+@cache
+def _watch_the_process() -> None:
+    handlers = {"open": _before_plain_open, "sqlite3.connect": _before_sqlite3_connects}
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in handlers:
+            handlers[event](arguments[0])
+
+    sys.addaudithook(audit)
+    apsw.connection_hooks.append(_when_apsw_connects)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+
+
+def _before_sqlite3_connects(database: Any) -> None:
+    name = os.fsdecode(database) if isinstance(database, str | bytes | os.PathLike) else ""
+    path = unquote(urlsplit(name).path) if name.startswith("file:") else name
+    for claim in _claims_on(path):
+        if claim.driver == "apsw":
+            raise _two_copies(claim.file, claim.driver, "in a store that uses apsw")
+
+
+def _when_apsw_connects(connection: apsw.Connection) -> None:
+    if not (rivals := [c for c in _claims_on(connection.filename) if c.driver != "apsw"]):
+        return
+
+    def refuse(*_: object) -> NoReturn:
+        raise _two_copies(rivals[0].file, "sqlite3", "in a store that uses `sqlite3`")
+
+    # It has the file open already, and must not close it while a lock is held.
+    if all(ways := [claim.make_way() for claim in rivals]):
+        connection.close()
+        del ways
+        refuse()
+    connection.cursor_factory = refuse
+    rivals[0].refused.append(connection)
+
+
+def _before_plain_open(file: Any) -> None:
+    if isinstance(file, int) or not _claims:
+        return
+    if not (claims := _claims_on(os.fsdecode(file).removesuffix(_WAL_LOCKS))):
+        return
+    ways = [claim.make_way() for claim in claims]
+    if not all(ways):
+        del ways
+        raise OSError(
+            errno.EBUSY,
+            "A block or call is open on this SQLite database, and closing the file would drop its "
+            "locks. Open it outside any block",
+            os.fspath(claims[0].file),
+        )
+    descriptors = _descriptors(claims[0].file)
+    for claim in claims:
+        claim.note_plain_open(descriptors)
+
+
+def _before_fork() -> None:
+    # A child's SQLite would believe that it holds the parent's locks.
+    _forking.ways = {claim: claim.make_way() for claim in _all_claims()}
+
+
+def _after_fork() -> None:
+    del _forking.ways
+
+
+def _in_child() -> None:
+    global _claims_lock
+    _claims_lock = threading.RLock()
+    _inherited.update(_identity(claim.file) for claim, way in _forking.ways.items() if not way)
+    _after_fork()

@@ -1,0 +1,248 @@
+"""A program that is running during an upgrade either goes on rightly, or is refused."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Annotated, Any
+
+import attrs
+from annotated_types import Ge
+
+from keelstore import (
+    AUTO,
+    AddField,
+    CheckViolation,
+    ConvertField,
+    DropField,
+    Index,
+    RenameField,
+    Schema,
+    SchemaError,
+    SchemaVersionMismatch,
+    Store,
+    Table,
+    col,
+)
+from keelstore_conformance.lab import PATIENCE, Lab, expect, refused
+
+
+@attrs.frozen
+class Task:
+    id: int
+    took: int
+    waited: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Grown:
+    note: str | None = None
+    id: int
+    tries: int = 3
+    took: Annotated[int, Ge(0)]
+    waited: int = 0
+    added_at: datetime = AUTO
+
+
+@attrs.frozen
+class Note:
+    id: int = AUTO
+
+
+_TASKS = Table(Task, "tasks", key="id", indexes=[Index("waited")])
+_NOTES = Table(Note, "notes", key="id")
+
+
+def _second(*steps: Any, table: Table = _TASKS) -> Schema:
+    return Schema("lab", version=2, tables=[table, _NOTES], upgrades={2: steps})
+
+
+_IN_MILLIS = _second(ConvertField("tasks", "took", lambda seconds: seconds * 1000))
+
+
+def _start(lab: Lab, rows: int = 1) -> Store:
+    store = lab.open(_TASKS, _NOTES)
+    store.repo(Task).add_many(Task(n, 1) for n in range(rows))
+    expect(store.repo(Task).get(0), Task(0, 1))
+    return store
+
+
+def _upgrade(lab: Lab, schema: Schema) -> Store:
+    """Where the backend allows it, on connections that the old program knows nothing of."""
+    other = lab.connect() if lab.store.shared else lab.store
+    return other.with_schemas(schema, migrate=True)
+
+
+def _calls(store: Store) -> list[Callable[[], object]]:
+    tasks, every = store.repo(Task), store.repo(Task).where()
+
+    def in_a_block() -> None:
+        with store.transaction():
+            tasks.update(0, took=5)
+
+    def in_a_snapshot() -> None:
+        with store.snapshot():
+            tasks.get(0)
+
+    return [
+        # These match nothing, but perhaps only because they have been misunderstood.
+        lambda: tasks.delete(77),
+        lambda: tasks.where(col(Task.id) == 77).update(took=5),
+        lambda: tasks.add_missing([Task(0, 5)]),
+        lambda: tasks.upsert([Task(0, 5)], where=col(Task.took) < 0),
+        lambda: tasks.add(Task(1, 5)),
+        lambda: store.repo(Note).add(Note()),
+        lambda: tasks.add_many([Task(2, 5), Task(3, 5)]),
+        lambda: tasks.add_many([Task(n, 5) for n in range(100, 400)]),
+        lambda: tasks.add_many(iter([Task(4, 5)])),
+        lambda: tasks.add_missing([Task(5, 5)]),
+        lambda: tasks.get_or_add(Task(6, 5)),
+        lambda: tasks.upsert([Task(0, 5)]),
+        lambda: tasks.update(0, took=5),
+        lambda: tasks.update_many({0: {"took": 5}}),
+        lambda: every.update(took=col(Task.took) + 5),
+        lambda: every.limit(1).claim(took=5),
+        in_a_block,
+        lambda: store.run(lambda _: tasks.update(0, took=5)),
+        lambda: tasks.get(0),
+        lambda: every.aggregate(total=col(Task.took).sum()),
+        lambda: list(every.stream()),
+        in_a_snapshot,
+        lambda: tasks.delete(0),
+        lambda: tasks.where(col(Task.took) > 4).delete(),
+        every.delete,
+    ]
+
+
+def after_a_conversion_every_call_of_the_old_program_is_refused(lab: Lab) -> None:
+    old = _start(lab)
+    new = _upgrade(lab, _IN_MILLIS)
+    for call in _calls(old):
+        with refused(SchemaVersionMismatch, found=2, expected=1):
+            call()
+    expect((new.repo(Task).where().all(), new.repo(Note).where().all()), ([Task(0, 1000)], []))
+
+
+def a_field_that_is_renamed_or_begun_afresh_fences_the_old_program(lab: Lab) -> None:
+    swap: list[Any] = [
+        RenameField("tasks", *p) for p in (("took", "t"), ("waited", "took"), ("t", "waited"))
+    ]
+    afresh: list[Any] = [DropField("tasks", "took"), AddField("tasks", "took", lambda _: 7)]
+    old = _start(lab)
+    for version, steps in enumerate([swap, afresh], 2):
+        schema = Schema("lab", version=version, tables=[_TASKS, _NOTES], upgrades={version: steps})
+        new = _upgrade(lab, schema)
+        with refused(SchemaVersionMismatch, found=version):
+            old.repo(Task).update(0, took=5)
+        old = new
+    expect(old.repo(Task).get(0), Task(0, 7, 1))
+
+
+def an_upgrade_that_only_adds_leaves_the_old_program_running(lab: Lab) -> None:
+    old = _start(lab)
+    table = Table(Grown, "tasks", key="id", indexes=[Index("waited", "took"), Index("note")])
+    grown = _upgrade(lab, _second(table=table)).repo(Grown)
+    tasks = old.repo(Task)
+    grown.update(0, note="kept", tries=9)
+    tasks.upsert([Task(0, 2), Task(9, 2)])
+    tasks.update(0, waited=4)
+    expect(tasks.where(col(Task.waited) == 4).all(), [Task(0, 2, 4)])
+    fields = (col(Grown.note), col(Grown.tries), col(Grown.took))
+    expect(grown.where().values(*fields), [("kept", 9, 2), (None, 3, 2)])
+    with refused(CheckViolation):
+        tasks.add(Task(10, -1))
+    for call in _calls(old):
+        call()
+    expect(grown.where().count(), 0)
+
+
+def an_upgrade_that_the_rows_refuse_leaves_the_old_program_running(lab: Lab) -> None:
+    old = _start(lab)
+    with refused(SchemaError):
+        _upgrade(lab, _second(ConvertField("tasks", "took", str)))
+    old.repo(Task).update(0, took=5)
+    expect(old.repo(Task).get(0), Task(0, 5))
+
+
+def an_upgrade_waits_for_an_open_block_and_converts_what_it_wrote(lab: Lab) -> None:
+    old = _start(lab)
+    with old.transaction():
+        upgrade = lab.start(lambda: _upgrade(lab, _IN_MILLIS)).settle(0.6)
+        old.repo(Task).add(Task(1, 5))
+    expect(upgrade.outcome().repo(Task).where().all(), [Task(0, 1000), Task(1, 5000)])
+
+
+def a_snapshot_keeps_its_view_through_an_upgrade(lab: Lab) -> None:
+    old = _start(lab)
+    with old.snapshot():
+        upgrade = lab.start(lambda: _upgrade(lab, _IN_MILLIS)).settle(0.6)
+        expect(old.repo(Task).where().all(), [Task(0, 1)])
+    expect(upgrade.outcome().repo(Task).where().all(), [Task(0, 1000)])
+
+
+def a_conversion_loses_no_write_and_garbles_no_read_of_a_busy_program(lab: Lab) -> None:
+    rows = 300
+    tasks, wrote = _start(lab, rows).repo(Task), threading.Semaphore(0)
+    acknowledged = dict.fromkeys(range(rows), 1)
+
+    def slowly(seconds: int) -> int:
+        time.sleep(0.001)
+        return seconds * 1000
+
+    def until_refused(call: Callable[[int], None]) -> None:
+        number, deadline = 0, time.monotonic() + PATIENCE
+        with refused(SchemaVersionMismatch):
+            while time.monotonic() < deadline:
+                call(number := number + 1)
+                wrote.release()
+                time.sleep(0.005)
+
+    def update(number: int) -> None:
+        tasks.update(number % rows, took=col(Task.took) + 1)
+        acknowledged[number % rows] += 1
+
+    def add(number: int) -> None:
+        tasks.add(Task(-number, 5))
+        acknowledged[-number] = 5
+
+    def read(_: int) -> None:
+        expect(tasks.where(col(Task.took) >= 1000).count(), 0)
+
+    programs = [lab.start(partial(until_refused, call)) for call in (update, add, read)]
+    for _ in range(20):
+        wrote.acquire(timeout=PATIENCE)
+    new = _upgrade(lab, _second(ConvertField("tasks", "took", slowly)))
+    for program in programs:
+        program.outcome()
+    stored = new.repo(Task).where().values(col(Task.id), col(Task.took))
+    expect(stored, sorted((key, seconds * 1000) for key, seconds in acknowledged.items()))
+
+
+def a_write_between_the_trial_and_a_new_constraint_cannot_stop_the_upgrade(lab: Lab) -> None:
+    tasks, writes = _start(lab).repo(Task), []
+
+    def write() -> None:
+        with suppress(CheckViolation):
+            tasks.add(Task(-1, -1))
+
+    def fill(_: object) -> str:
+        # This runs first in the trial, when the rows have been read.
+        writes.append(lab.start(write).settle())
+        return "filled"
+
+    table = Table(Grown, "tasks", key="id")
+    new = _upgrade(lab, _second(AddField("tasks", "note", fill), table=table))
+    for each in writes:
+        each.outcome()
+    expect(new.repo(Grown).where().values(col(Grown.id), col(Grown.note)), [(0, "filled")])
+
+
+def a_schema_that_is_made_anew_at_another_version_fences_the_old_program(lab: Lab) -> None:
+    old = _start(lab)
+    old.drop_schemas()
+    new = _upgrade(lab, _IN_MILLIS)
+    with refused(SchemaVersionMismatch, found=2, expected=1):
+        old.repo(Task).add(Task(1, 5))
+    expect(new.repo(Task).where().all(), [])

@@ -1,0 +1,178 @@
+"""Keeps a running program from using tables whose meaning an upgrade has changed.
+
+Every transaction begins by reading the ledger, and a write that is one statement reads it within
+that statement. An upgrade that needs the rows to stand still first puts a notice there, and waits
+for the transactions that have not seen it. A lone read relies on a lease, which the upgrade also
+waits out, so it costs nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import NamedTuple, TypeVar
+
+from keelstore.errors import (
+    CommitUnknown,
+    SchemaError,
+    SchemaVersionMismatch,
+    StoreError,
+    TransactionConflict,
+)
+from keelstore.migrate.ledger import Ledger, Record
+from keelstore.query.expressions import col
+from keelstore.schema.declarations import Schema
+from keelstore.spi import plans
+from keelstore.spi.attempts import FATAL, atomic
+from keelstore.spi.backend import Mode, Session
+from keelstore.spi.optional import Fences
+from keelstore.spi.waiting import pause
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+#: For this many seconds after a look at the ledger, no upgrade can have changed a meaning.
+LEASE = 0.25
+#: An upgrade takes the schema lock again within this many seconds of posting its notice.
+GRACE = 1.0
+_POLL = 0.02
+
+
+class _Entry(NamedTuple):
+    """A record, as an aggregate gives it. A select would lock it."""
+
+    name: str
+    version: int
+    is_applied: int
+    has_progress: int
+
+
+class VersionFence:
+    """Implements `Fence` for the schemas of one store."""
+
+    def __init__(self, ledger: Ledger, schemas: Sequence[Schema]) -> None:
+        self._ledger = ledger
+        self._versions = {schema.full_name: schema.version for schema in schemas}
+        name, version, _, _, applied_at, progress = map(plans.Stored, ledger.spec.columns)
+        totals = (plans.Measure("count", None), plans.Measure("sum", version))
+        self._totals = plans.Aggregate(ledger.spec, plans.TRUE, (), totals)
+        states = (plans.Measure("count", applied_at), plans.Measure("count", progress))
+        self._entries = plans.Aggregate(ledger.spec, plans.TRUE, (name, version), states)
+        #: The ledger's count of records and sum of versions, when it last allowed every call.
+        self._mark: tuple[int, ...] = ()
+        self._lease_end = 0.0
+        #: The notices that calls must wait for, and those whose upgrades are known to have died.
+        self._pending: set[int] = set()
+        self._abandoned: set[int] = set()
+        self._can_guard: bool | None = None
+
+    def read(self, session: Session, work: Callable[[Session, A], R], argument: A) -> R:
+        try:
+            result = work(session, argument)
+        except StoreError as error:
+            if not isinstance(error, FATAL):
+                self._check(session, None)
+            raise
+        # Afterwards, since the read may have waited for the very upgrade that it must not follow.
+        if monotonic() > self._lease_end:
+            self._renew(session)
+        return result
+
+    def _renew(self, session: Session) -> None:
+        now = monotonic()
+        if self._check(session, None):
+            self._lease_end = now + LEASE
+
+    def write(self, session: Session, work: Callable[[Session, A], R], argument: A) -> R:
+        if self._can_guard is None:
+            self._can_guard = isinstance(session, Fences)
+        if not self._can_guard:
+            with atomic(session):
+                self.admit(session, Mode.WRITE)
+                return work(session, argument)
+        if not self._mark:
+            self.admit(session, Mode.WRITE)
+        session.guard(self._ledger.spec, *(mark := self._mark))  # type: ignore[attr-defined]
+        try:
+            result = work(session, argument)
+        except StoreError as error:
+            if isinstance(error, (*FATAL, CommitUnknown)) or self._read_mark(session) == mark:
+                raise
+            self.admit(session, Mode.WRITE)
+            raise TransactionConflict from None
+        # A write that matches no row may never reach its guard, so it counts as a read.
+        if not result and monotonic() > self._lease_end:
+            with suppress(*FATAL):
+                self._renew(session)
+        return result
+
+    def admit(self, session: Session, mode: Mode) -> None:
+        self._check(session, mode)
+
+    def _read_mark(self, session: Session) -> tuple[int, ...]:
+        return tuple(session.aggregate(self._totals, ())[0])
+
+    def _check(self, session: Session, mode: Mode | None) -> bool:
+        """Raise unless a transaction, or else a lone read, may go on. True if no notice stands."""
+        if self._read_mark(session) == self._mark:
+            return not self._abandoned
+        entries = [_Entry(*row) for row in session.aggregate(self._entries, ())]
+        if not entries:
+            # A snapshot from before the ledger was last rewritten.
+            raise TransactionConflict
+        notices = self._judge(entries)
+        self._abandoned &= notices.keys()
+        self._pending = pending = notices.keys() - self._abandoned
+        if not pending:
+            self._mark = (len(entries), sum(entry.version for entry in entries))
+        elif mode and (mode is not Mode.SNAPSHOT or not all(notices.values())):
+            raise TransactionConflict
+        return not notices
+
+    def _judge(self, entries: Sequence[_Entry]) -> dict[int, bool]:
+        """Raise if a meaning has changed. Returns each notice, and if its upgrade is compatible."""
+        by_name, notices = defaultdict(list), dict[int, bool]()
+        for entry in entries:
+            by_name[entry.name].append(entry)
+        for name, version in self._versions.items():
+            posted = {e.version: bool(e.has_progress) for e in by_name[name] if e.version < 0}
+            later = [entry for entry in by_name[name] if entry.version > version]
+            if not (applied := [entry.version for entry in by_name[name] if entry.is_applied]):
+                raise SchemaError(f"The schema `{name}` has been dropped. Open the store again.")
+            if version not in applied or not all(e.has_progress for e in later if e.is_applied):
+                raise SchemaVersionMismatch(name, max(applied), version)
+            for begun in (entry for entry in later if not entry.is_applied):
+                if not all(posted.values()):
+                    raise SchemaVersionMismatch(name, begun.version, version)
+                if posted and self._abandoned.issuperset(posted):
+                    raise SchemaError("An upgrade stopped half-way. Run `keelstore migrate`.")
+            notices |= posted
+        return notices
+
+    def wait(self) -> None:
+        # An upgrade lets go of the lock once, briefly. A notice that outlasts that is abandoned.
+        if not (standing := self._pending and self._standing(self._pending, lock=True)):
+            return
+        deadline = monotonic() + GRACE
+        while monotonic() < deadline:
+            pause(_POLL)
+            if not self._standing(standing, lock=False):
+                return
+        if abandoned := self._standing(standing, lock=True):
+            self._abandoned |= abandoned
+            self._tidy(abandoned)
+
+    def _standing(self, notices: set[int], lock: bool) -> set[int]:
+        def read(session: Session) -> set[int]:
+            if lock:
+                session.begin(Mode.SCHEMA)
+            return notices & {row[1] for row in session.aggregate(self._entries, ())}
+
+        return self._ledger.runner.ask(read)
+
+    def _tidy(self, notices: set[int]) -> None:
+        """Spare other programs the wait, if this one may, and no upgrade is left half-way."""
+        records = self._ledger.named(self._versions)
+        with suppress(StoreError), self._ledger.runner.block(Mode.SCHEMA):
+            if not records.where(col(Record.version) > 0, col(Record.applied_at) == None).count():
+                records.where(col(Record.version).in_(notices)).delete()

@@ -1,0 +1,176 @@
+"""Nothing else in the process can break the locks on a store's SQLite file."""
+
+import multiprocessing
+import shutil
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import apsw
+import pytest
+
+import keelstore
+from keelstore import ConfigError, Schema, UsageError, col
+from keelstore_conformance.tables import COUNTERS, Counter
+
+pytestmark = [
+    pytest.mark.backends("sqlite", "sqlite-stdlib", "sqlite-wal"),
+    pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
+]
+SCHEMA = Schema("lab", version=1, tables=[COUNTERS])
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "test.db"
+
+
+@pytest.fixture
+def store(url):
+    with keelstore.open(url, schemas=[SCHEMA], lock_timeout=5) as store:
+        store.repo(Counter).add(Counter("a"))
+        yield store
+
+
+@pytest.fixture
+def drivers(backend):
+    """How a host connects with the store's driver, and with the other."""
+    both = [apsw.Connection, sqlite3.connect]
+    return both[::-1] if backend == "sqlite-stdlib" else both
+
+
+def another_process_can_write(file):
+    program = "import apsw, sys; apsw.Connection(sys.argv[1]).execute('BEGIN IMMEDIATE')"
+    return not subprocess.run([sys.executable, "-c", program, file], capture_output=True).returncode
+
+
+def test_one_file_is_never_open_through_both_drivers(url, file, tmp_path):
+    (tmp_path / "link.db").symlink_to(file)
+    other = f"{'sqlite' if '+' in url else 'sqlite+stdlib'}:///{tmp_path}/link.db"
+    with (
+        keelstore.open(url),
+        keelstore.open(url),
+        pytest.raises(ConfigError, match="other SQLite driver"),
+    ):
+        keelstore.open(other)
+    keelstore.open(f"{other}?journal_mode=delete").close()
+
+
+def test_a_host_that_comes_second_with_the_other_driver_is_refused(store, file, drivers):
+    own, other = drivers
+    with pytest.raises(ConfigError, match="two copies of SQLite"):
+        other(str(file))
+    with store.transaction():
+        with pytest.raises(ConfigError, match="two copies of SQLite"):
+            other(str(file)).execute("DELETE FROM counters")
+        assert not another_process_can_write(file)
+    with closing(own(str(file))) as connection:
+        assert list(connection.execute("SELECT id FROM counters")) == [("a",)]
+    store.close()
+    other(str(file)).close()
+
+
+@pytest.mark.backends("sqlite")
+def test_the_file_is_known_by_any_of_its_names(store, file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a link.db").symlink_to(file)
+    (tmp_path / "twin.db").hardlink_to(file)
+    uris = [f"{file.as_uri()}?mode=ro", "file:a%20link.db", f"file://localhost{file}"]
+    for name in (file, bytes(file), "test.db", "a link.db", "twin.db", *uris):
+        with pytest.raises(ConfigError, match=r"sqlite\+stdlib"):
+            sqlite3.connect(name, uri=name in uris)
+    for name in (":memory:", "", "other.db", "file::memory:"):
+        sqlite3.connect(name, uri=True).close()
+
+
+def test_a_store_that_comes_second_is_refused_and_leaves_the_hosts_lock(url, file, drivers):
+    own, other = drivers
+    with closing(other(str(file))) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        with pytest.raises(ConfigError, match="two copies of SQLite"):
+            keelstore.open(url, schemas=[SCHEMA], lock_timeout=1)
+        assert not another_process_can_write(file)
+    with closing(own(str(file))):
+        keelstore.open(url, schemas=[SCHEMA]).close()
+
+
+@pytest.mark.backends("sqlite")
+def test_a_block_that_outlasts_its_store_is_still_protected(store, file):
+    with store.transaction():
+        store.close()
+        with pytest.raises(ConfigError, match="two copies of SQLite"):
+            sqlite3.connect(file)
+
+
+def test_the_file_cannot_be_opened_plainly_while_a_block_holds_its_lock(store, file, tmp_path):
+    with store.transaction():
+        for each in {file, *tmp_path.glob("*-shm")}:
+            with pytest.raises(OSError, match="would drop its locks"):
+                each.read_bytes()
+        assert not another_process_can_write(file)
+
+
+def test_a_plain_copy_of_a_busy_file_is_whole_and_drops_no_lock(store, file, tmp_path):
+    def write():
+        while not done.is_set():
+            with store.transaction():
+                store.repo(Counter).update("a", n=col(Counter.n) + 1)
+                store.repo(Counter).add(Counter(str(store.repo(Counter).get("a").n)))
+
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        writer = thread.submit(write)
+        try:
+            for number in range(5):
+                with file.open("rb") as source:
+                    before = source.read()
+                    assert another_process_can_write(file)
+                    assert source.seek(0) == 0 and source.read() == before
+                shutil.copy(file, copied := tmp_path / f"{number}.db")
+                with keelstore.open(f"sqlite:///{copied}", schemas=[SCHEMA]) as copy:
+                    assert copy.repo(Counter).where().count() == copy.repo(Counter).get("a").n + 1
+                store.repo(Counter).get("a")
+        finally:
+            done.set()
+        writer.result()
+
+
+def test_a_call_names_the_plain_file_that_keeps_it_waiting(url, file):
+    with keelstore.open(url, schemas=[SCHEMA], lock_timeout=0.2) as store:
+        with file.open("rb"), pytest.raises(UsageError, match="open as a plain file"):
+            store.repo(Counter).get("a")
+        assert store.repo(Counter).get("a") is None
+
+
+def in_a_child(work):
+    (child := multiprocessing.get_context("fork").Process(target=work)).start()
+    child.join(60)
+    return child.exitcode
+
+
+def test_a_child_forked_inside_a_block_is_refused_the_file(store, url):
+    def work():
+        for call in (lambda: store.repo(Counter).get("a"), lambda: keelstore.open(url)):
+            with pytest.raises(UsageError, match="forked while a block"):
+                call()
+
+    with store.snapshot():
+        assert in_a_child(work) == 0
+
+
+def test_a_fork_waits_for_the_calls_of_other_threads(store):
+    def read():
+        while not done.is_set():
+            with store.snapshot():
+                done.wait(0.005)
+
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        reader = thread.submit(read)
+        codes = [in_a_child(lambda: store.repo(Counter).where().update(n=1)) for _ in range(5)]
+        done.set()
+        reader.result()
+    assert codes == [0] * 5
