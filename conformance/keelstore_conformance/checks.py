@@ -14,6 +14,7 @@ AREAS = (
     "upsert",
     "checks",
     "uniqueness",
+    "keys",
     "references",
     "updates",
     "ranges",

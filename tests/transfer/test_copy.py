@@ -1,5 +1,10 @@
 """Copying between databases that keelstore made."""
 
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
 import pytest
 
 import keelstore
@@ -77,8 +82,65 @@ def test_the_copy_is_of_one_moment(store, local):
                 other.repo(Parcel).add(Parcel(order_id=order.id, code="late"))
 
     before = contents(fill(store))
-    transfer.copy(store, local, leave_behind=True, progress=write_meanwhile)
+    with pytest.raises(TransferError, match=r"source has changed .*orders, \w+parcels"):
+        transfer.copy(store, local, leave_behind=True, progress=write_meanwhile)
     assert contents(local) == before != contents(store)
+
+
+def once(when, action):
+    """A `progress` function that acts the first time that it hears of a table."""
+    actions = [action]
+    return lambda table, rows: table.endswith(when) and actions and actions.pop()()
+
+
+def swap(nodes):
+    nodes.delete(6)
+    nodes.add(Node(7))
+
+
+CHANGES = {
+    "insert": lambda store: store.repo(Node).add(Node(7)),
+    "update": lambda store: store.repo(Order).update(3, customer="C3"),
+    "delete": lambda store: store.repo(Parcel).delete(7),
+    "delete and insert": lambda store: swap(store.repo(Node)),
+    "insert and delete": lambda s: s.repo(Order).delete(s.repo(Order).add(Order(customer="")).id),
+}
+
+
+@pytest.mark.backends("memory", "sqlite", "postgres", "mariadb", "mysql")
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_source_that_changes_fails_the_copy(store, local, change):
+    progress = once("(verifying)", lambda: change(store))
+    with pytest.raises(TransferError, match=r"source has changed.*an empty database"):
+        transfer.copy(fill(store), local, leave_behind=True, progress=progress)
+
+
+#: Says when it is about to write, and then waits in SQLite's way or in its own.
+WRITER = """
+import sqlite3, sys, time
+connection = sqlite3.connect(sys.argv[1], timeout=float(sys.argv[2]), isolation_level=None)
+print(flush=True)
+for _ in range(300):
+    try:
+        connection.execute("UPDATE orders SET items = 2")
+        break
+    except sqlite3.OperationalError:
+        time.sleep(0.1)
+"""
+
+
+@pytest.mark.parametrize("timeout", ["30", "0"])
+def test_a_writer_that_waited_for_the_snapshot_fails_the_copy(tmp_path, local, timeout):
+    def start_writer():
+        command = [sys.executable, "-c", WRITER, file, timeout]
+        stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE)).stdout.readline()
+        time.sleep(0.42)
+
+    url = f"sqlite:///{(file := tmp_path / 'a.db')}"
+    with keelstore.open(url, schemas=[shop]) as source:
+        source.repo(Order).add(Order(customer="Al"))
+    with ExitStack() as stack, pytest.raises(TransferError, match="source has changed"):
+        transfer.copy(url, local, progress=once("orders", start_writer))
 
 
 def test_the_source_is_only_read_and_a_refusal_makes_no_target(tmp_path):

@@ -194,3 +194,25 @@ def test_a_copy_that_fails_with_rows_still_unread_ends_cleanly(copied, bad):
     copy, _ = copied(shop, [table, f"INSERT INTO @orders VALUES (1, {bad}), {others}"])
     with pytest.raises(BadRow, match="id 1: "):
         copy()
+
+
+@pytest.mark.backends("sqlite", "postgres", "mariadb", "mysql")
+@pytest.mark.parametrize(
+    "change",
+    [
+        "INSERT INTO {} VALUES (1, 'Al')",
+        "UPDATE {} SET customer = 'AL'",
+        "UPDATE {} SET id = 2",
+        "DELETE FROM {}",
+    ],
+)
+def test_a_source_that_changes_fails_the_copy(copied, url, change):
+    def write_meanwhile(table, rows):
+        names.append(table)
+        if table.endswith("(verifying)"):
+            raw.execute(url, change.format(names[0]))
+
+    names, table = [], "CREATE TABLE @orders (id integer, customer text)"
+    copy, _ = copied(shop, [f"{table} {raw.innodb(url)}", "INSERT INTO @orders VALUES (1, 'Al')"])
+    with pytest.raises(TransferError, match="source has changed"):
+        copy(progress=write_meanwhile)

@@ -1,22 +1,27 @@
 """Copying a database to another, and proving that the two agree."""
 
+import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from datetime import tzinfo
+from functools import partial
 
 import attrs
 
 import keelstore
 from keelstore import Config, Plugins, Schema, Store
+from keelstore.transfer import keys
 from keelstore.transfer.digests import Digest
 from keelstore.transfer.errors import TransferError
-from keelstore.transfer.exporting import batched
 from keelstore.transfer.loading import Row
 from keelstore.transfer.matching import match_tables, recorded_schemas
-from keelstore.transfer.sources import OwnTable, Source, place_of
+from keelstore.transfer.sources import OwnTable, Source, digest_of, place_of
 from keelstore.transfer.tables import Progress
 from keelstore.transfer.trees import ParentsFirst
 from keelstore.transfer.writing import bad_row, write_sound
+
+#: The seconds that a writer which the snapshot held up gets to try again. SQLite's try every 0.1.
+_WRITERS_TURN = 0.25
 
 
 @attrs.frozen
@@ -44,7 +49,7 @@ def copy(
     leave_behind: bool = False,
     progress: Progress | None = None,
 ) -> Copied:
-    """Copy a snapshot of the source in one transaction, then read it back and compare.
+    """Copy a snapshot of the source in one transaction, then read both again and compare.
 
     Without `schemas`, those of the target are copied, or else those of the source.
     """
@@ -94,11 +99,17 @@ class _Copy:
 
     def run(self, source: Store, target: Store, tables: Sequence[Source]) -> list[CopiedTable]:
         filled = [t for t in tables if target.repo(t.table.entity).where().exists()]
+        # Outside the snapshot, which a backend that has no counters would doom.
+        counters = self._counters(source, tables)
         with source.snapshot():
             with target.snapshot() as view:
                 digests = {t.name: self._require_same(t, view) for t in filled}
+            # Before the rows, so that no interruption leaves them without their counter.
+            for table in tables:
+                keys.skip_keys(target, table.table, counters.get(table.name, 0), self.notes)
             with target.transaction() as tx:
                 digests |= {t.name: self._write(t, tx) for t in tables if t not in filled}
+        turn_ends = time.monotonic() + _WRITERS_TURN
         with target.snapshot() as view:
             for table in (t for t in tables if t not in filled):
                 if (found := self._read_back(table, view)) != (sent := digests[table.name]):
@@ -107,10 +118,38 @@ class _Copy:
                         f"with the digest {sent}, and the target {found.rows:,} with {found}. "
                         "Stop whatever else writes to the target, empty it, and copy again."
                     )
+        time.sleep(max(0, turn_ends - time.monotonic()))
+        self._require_unchanged(source, tables, digests, counters)
         return [
             CopiedTable(t.table.name, digests[t.name].rows, str(digests[t.name]), t not in filled)
             for t in tables
         ]
+
+    def _counters(self, source: Store, tables: Sequence[Source]) -> dict[str, int]:
+        counted = [t.name for t in tables if keys.generated_key(t.table) in t.fields]
+        return {name: keys.last_key(source, name, self.notes) for name in counted}
+
+    def _require_unchanged(
+        self,
+        source: Store,
+        tables: Sequence[Source],
+        digests: dict[str, Digest],
+        counters: dict[str, int],
+    ) -> None:
+        with source.snapshot():
+            changed = {
+                t.name
+                for t in tables
+                if t.has_changed(digests[t.name], partial(self.progress, f"{t.name} (rereading)"))
+            }
+        # These also tell of a row that came and went, or that came during the second reading.
+        changed |= {name for name, _ in self._counters(source, tables).items() - counters.items()}
+        if changed:
+            raise TransferError(
+                f"The source has changed during the copy, in {', '.join(sorted(changed))}. The "
+                "target holds it as it was when the copy began. To get every row, stop whatever "
+                "writes to the source, and copy again to an empty database."
+            )
 
     def _require_same(self, source: Source, view: Store) -> Digest:
         digest = Digest(source.table, source.fields)
@@ -157,8 +196,5 @@ class _Copy:
         return digest
 
     def _read_back(self, source: Source, view: Store) -> Digest:
-        table, digest = source.table, Digest(source.table, source.fields)
-        for entities in batched(view.repo(table.entity).where().stream()):
-            digest.add(entities, stored=True)
-            self.progress(f"{table.name} (verifying)", digest.rows)
-        return digest
+        progress = partial(self.progress, f"{source.table.name} (verifying)")
+        return digest_of(view, source.table, source.fields, progress)

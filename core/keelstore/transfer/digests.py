@@ -1,6 +1,6 @@
 """A digest of a table's content, whatever the order of its rows."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from hashlib import blake2b
 from typing import Any
 
@@ -37,4 +37,8 @@ class Digest:
             columns.append(each(field.operand, values) if loose else values)
         lines = _encode_lines(zip(*columns, strict=True)).splitlines()
         self.rows += len(entities)
-        self.total += sum([int.from_bytes(blake2b(n, digest_size=_BYTES).digest()) for n in lines])
+        self.total += sum_of_hashes(lines)
+
+
+def sum_of_hashes(rows: Iterable[bytes]) -> int:
+    return sum([int.from_bytes(blake2b(row, digest_size=_BYTES).digest()) for row in rows])

@@ -1,6 +1,7 @@
 """The tables that a copy reads: keelstore's own, or another program's."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import closing
 from datetime import tzinfo
 from itertools import repeat
 from operator import attrgetter
@@ -9,6 +10,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from keelstore import AUTO, Store, Table
+from keelstore.transfer.digests import Digest, sum_of_hashes
 from keelstore.transfer.errors import TransferError
 from keelstore.transfer.exporting import batched
 from keelstore.transfer.loading import Batch, Loader, Row, required
@@ -36,6 +38,10 @@ class OwnTable:
         for entities in batched(self.store.repo(self.table.entity).where().stream()):
             yield as_rows(self.table, entities)
 
+    def has_changed(self, copied: Digest, progress: Callable[[int], object]) -> bool:
+        """Whether it now holds other rows than `batches` gave."""
+        return digest_of(self.store, self.table, self.fields, progress) != copied
+
 
 class ForeignTable:
     """A table that another program made, whose columns match fields by name."""
@@ -47,6 +53,8 @@ class ForeignTable:
         self.name = name
         self._store = store
         self._notes = notes
+        #: Of the rows as they were read, since what is copied of them may depend on the target.
+        self._hashes = 0
         self._original = original_of(table)
         reading = Reading(timezone=self._original.timezone or timezone)
         if timezone not in (None, reading.timezone):
@@ -71,12 +79,24 @@ class ForeignTable:
 
     def batches(self, target: Store) -> Iterator[list[Row]]:
         done = 0
-        for raw in self._store.read_live(self.name, list(self._columns.values())):
+        for raw in self._read():
+            self._hashes += _hashed(raw)
             entities = self._load(raw, range(done + 1, (done := done + len(raw)) + 1))
             self._settle_times(entities, target)
             if mend := self._original.mend:
                 entities = mend(target, entities, self._notes)
             yield as_rows(self.table, entities)
+
+    def has_changed(self, copied: Digest, progress: Callable[[int], object]) -> bool:
+        hashes = done = 0
+        with closing(self._read()) as batches:
+            for raw in batches:
+                hashes += _hashed(raw)
+                progress(done := done + len(raw))
+        return hashes != self._hashes
+
+    def _read(self) -> Generator[list[tuple[Any, ...]], None, None]:
+        yield from self._store.read_live(self.name, list(self._columns.values()))
 
     def _load(self, raw: Sequence[Sequence[Any]], numbers: range) -> list[Any]:
         table, repaired = self.table, self._original.repaired
@@ -111,6 +131,22 @@ class ForeignTable:
 
 
 Source: TypeAlias = OwnTable | ForeignTable
+
+
+def _hashed(raw: list[tuple[Any, ...]]) -> int:
+    # Some drivers give binary values as views, whose repr is an address.
+    rows = ([bytes(v) if type(v) is memoryview else v for v in row] for row in raw)
+    return sum_of_hashes(repr(row).encode() for row in rows)
+
+
+def digest_of(
+    store: Store, table: Table, fields: Collection[str], progress: Callable[[int], object]
+) -> Digest:
+    digest = Digest(table, fields)
+    for entities in batched(store.repo(table.entity).where().stream()):
+        digest.add(entities, stored=True)
+        progress(digest.rows)
+    return digest
 
 
 def as_rows(table: Table, entities: list[Any]) -> list[Row]:
