@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -76,6 +77,28 @@ def test_rejects_are_explained_on_standard_error(cli):
     result = cli("import orders - --rejects bad.csv", input="customer,items\nAl,\x1b\nBo,2\n")
     assert result.stdout == "1 new, 0 duplicate (skipped), 1 refused\n"
     assert result.stderr.endswith("line 2: `items`: '\\x1b' is not a number.\n")
+
+
+def test_skipped_rows_that_differ_are_told_of(cli):
+    result = cli("import orders -", input="id,customer\n1,Al\n1,Al\n1,Bo\n")
+    assert "1 of the skipped rows differ" in result.stderr
+
+
+def test_an_export_names_the_option_that_keeps_deleted_keys_used(cli, orders):
+    assert not cli("export orders").stderr
+    with keelstore.open() as store:
+        store.repo(Order).delete(4)
+    exported = cli("export orders")
+    (option,) = re.findall("`(--last-key .*)`", exported.stderr)
+    cli(f"import orders - --url sqlite:///other.db {option}", input=exported.stdout)
+    cli("import orders - --url sqlite:///other.db", input="customer\nnext")
+    assert json.loads(cli("export orders --url sqlite:///other.db --where id>3").stdout)["id"] == 5
+
+
+@pytest.mark.parametrize("value", ["due=03/04/2031", "due=0000-00-00", "items=1,234", "weight=NaN"])
+def test_a_filter_is_never_told_of_an_option_that_only_import_has(cli, orders, value):
+    result = cli(["query", "orders", "--where", value])
+    assert (result.exit_code, "--" in result.stderr) == (1, False)
 
 
 def test_copy_reports_each_table(cli, orders):

@@ -216,3 +216,24 @@ def test_a_source_that_changes_fails_the_copy(copied, url, change):
     copy, _ = copied(shop, [f"{table} {raw.innodb(url)}", "INSERT INTO @orders VALUES (1, 'Al')"])
     with pytest.raises(TransferError, match="source has changed"):
         copy(progress=write_meanwhile)
+
+
+@pytest.mark.backends("mariadb", "mysql")
+@pytest.mark.parametrize("zero", ["0000-00-00", "2031-00-00"])
+def test_a_zero_date_is_named_with_an_option_that_copy_has(copied, cli, zero):
+    table = "CREATE TABLE @orders (id int PRIMARY KEY, customer text, due date)"
+    copy, rows = copied(shop, [table, f"INSERT INTO @orders VALUES (7, 'Al', '{zero}')"])
+    with pytest.raises(BadRow, match=f"id 7: `due`.*zero date.*`--null '{zero}'`"):
+        copy()
+    assert "--null" in cli("copy --help").stdout
+    copy(reading=transfer.Reading(nulls=(zero,)))
+    assert rows(Order) == [Order(id=7, customer="Al")]
+
+
+@on_sqlite
+def test_a_columns_other_values_settle_its_dates(copied):
+    table = "CREATE TABLE @orders (id integer PRIMARY KEY, customer text, due text)"
+    values = "(NULL, 'Al', '03.04.2031'), " * 2_500 + "(NULL, 'Bo', '30.11.2031')"
+    copy, rows = copied(shop, [table, f"INSERT INTO @orders VALUES {values}"])
+    copy()
+    assert {str(order.due) for order in rows(Order)} == {"2031-04-03", "2031-11-30"}

@@ -50,13 +50,6 @@ def test_a_zone_named_in_a_format_counts(readings, saved):
         transfer.Reading(date_formats=("%d/%d/%Y",))
 
 
-def test_a_decimal_comma_far_down_a_file_casts_doubt_on_earlier_points(readings, saved):
-    rows = "".join(f"{n},1.234\n" for n in range(1_500))
-    with pytest.raises(transfer.TransferError, match="--decimal-mark"):
-        transfer.import_files(readings, Reading, saved(f'id,value\n{rows}9999,"2.345,5"\n'))
-    assert readings.repo(Reading).where().count() == 0
-
-
 def test_an_empty_cell_does_not_reset_the_time_of_the_insert(readings, saved):
     stored = readings.repo(Reading).add(Reading(1, made=datetime(2020, 1, 1, tzinfo=UTC)))
     transfer.import_files(readings, Reading, saved("id,value,made\n1,2.5,\n"), upsert=True)

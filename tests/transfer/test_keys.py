@@ -94,3 +94,9 @@ def test_a_role_that_may_not_read_the_sequence_is_told_the_grant(own_server, bac
     raw.execute(server.url, f"GRANT SELECT ON ALL SEQUENCES IN SCHEMA public TO {role}")
     transfer.copy(config, local, leave_behind=True)
     assert next_key(local) > 50
+
+
+def test_the_key_of_a_refused_row_is_kept_for_its_second_try(store, saved, tmp_path):
+    file = saved("id,customer,items\n1,Al,1\n2,Bo,x\n900,Cy,1,1\n")
+    transfer.import_files(store, Order, file, rejects=tmp_path / "bad.csv")
+    assert 2 < next_key(store) < 900

@@ -163,3 +163,9 @@ def test_a_logged_end_replaces_an_assumed_one_and_keeps_earlier_counts(runs, log
     import_logs(runs, [log(END)])
     (run,) = runs.repo(Run).where().all()
     assert (run.status, run.error_summary, run.items_discovered) == (Status.SUCCESS, None, 5)
+
+
+def test_a_log_is_never_told_of_an_option_that_only_import_has(cli, saved):
+    saved(lines(START | {"start_time": "03/04/2031"}, START | {"duration_ms": float("nan")}), "a")
+    errors = cli("telemetry import a").stderr
+    assert ("may be 2031" in errors, "has NaN" in errors, "--" in errors) == (True, True, False)

@@ -26,6 +26,9 @@ def peaks(fresh, folder, count):
     for name in ("a.csv", "a.jsonl", "a.json"):
         found[f"export {name}"] = peak(transfer.export, source, Order, folder / name)
         found[f"import {name}"] = peak(transfer.import_files, source, Order, folder / name)
+    dates = "".join(f"{n};c{n};03.04.2031\n" for n in range(count))
+    (late := folder / "late.csv").write_text(f"id;customer;due\n{dates}1;c;30.11.2031\n")
+    found["import settled late"] = peak(transfer.import_files, source, Order, late)
     raw.execute(
         foreign := f"sqlite:///{folder}/foreign.db",
         f"ATTACH '{folder}/a.db' AS a",

@@ -75,6 +75,26 @@ def test_rows_may_come_before_their_parents(store, tmp_path):
     round_trip(store, Node, tmp_path / "a.csv")
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_rows_may_refer_to_each_other(store, tmp_path, name):
+    nodes = store.repo(Node)
+    nodes.add_many([Node(1), Node(2, twin=1), Node(3, 2), Node(4, 3, twin=4), Node(0, 4)])
+    nodes.update(1, twin=2, parent=3)
+    before = contents(store)
+    transfer.export(store, Node, tmp_path / name)
+    nodes.where().update(parent=None, twin=None)
+    nodes.where().delete()
+    assert transfer.import_files(store, Node, tmp_path / name) == transfer.Imported(new=5)
+    assert contents(store) == before
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_text_that_looks_escaped_comes_back(local, tmp_path, name):
+    texts = ["\\N", "a\\nb", "\\\\", None, ""]
+    local.repo(Sample).add_many(Sample(n, text) for n, text in enumerate(texts))
+    round_trip(local, Sample, tmp_path / name)
+
+
 @attrs.frozen
 class Shape:
     sides: frozenset[int]

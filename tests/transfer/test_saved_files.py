@@ -57,6 +57,18 @@ DAY_FIRST = {"date_formats": ("%d/%m/%Y",)}
     [
         *(("paid", text, {}, True) for text in ("TRUE", "yes", "1", " Y ")),
         *(("paid", text, {}, False) for text in ("False", "NO", "0", "")),
+        *(
+            ("paid", t, {}, True)
+            for t in ("WAHR", "VRAI", "Verdadero", "DOĞRU", "ИСТИНА", "ΑΛΗΘΕΣ")
+        ),
+        *(
+            ("paid", t, {}, False)
+            for t in ("FALSCH", "ONWAAR", "EPÄTOSI", "FAŁSZ", "YANLIŞ", "ЛОЖЬ")
+        ),
+        ("weight", "n/a", {"nulls": ("n/a",)}, None),
+        ("details", "{'a': [None, True, 'x\\n']}", {}, {"a": [None, True, "x\n"]}),
+        ("placed_at", "1930392000", {"epoch": "s"}, NOON),
+        ("placed_at", "1930392000000000000", {"epoch": "ns"}, NOON),
         *(("status", text, {}, Status.ON_HOLD) for text in ("ON_HOLD", " On hold")),
         *(("items", text, {}, 1200) for text in ("1200.0", "1.2e3", "1 200", "+01200", "１２００")),
         ("items", "9007199254740993.0", {}, 2**53 + 1),
@@ -103,6 +115,12 @@ def test_a_value_with_one_reading_is_taken(orders_in, field, text, reading, valu
         ("price", "0.125", "2 decimal places"),
         ("placed_at", "2031-03-04 12:00", "--timezone"),
         ("placed_at", "2031-03-04 25:00Z", "time of day"),
+        ("placed_at", "1930392000", "--epoch"),
+        ("due", "0000-00-00", "zero date.*--null '0000-00-00'"),
+        ("weight", "NaN", "--null 'NaN'"),
+        ("details", "{'a': (1, 2)}", "JSON"),
+        ("details", '{""a"": 1, ""a"": 2}', "`a` twice"),
+        ("details", '{""a"": NaN}', "has NaN"),
         ("paid", "2", "true nor false"),
         ("status", "shut", "on_hold, open"),
         ("details", "{", "JSON"),
@@ -115,12 +133,9 @@ def test_a_value_with_no_one_reading_is_refused_with_its_cause(orders_in, field,
     assert (caught.value.place, caught.value.field) == (2, field)
 
 
-@pytest.mark.parametrize(
-    "content", [cell("weight", "1.234", ";"), cell("price", "1.200") + 'Bo,"2,5"']
-)
-def test_a_point_may_group_thousands_in_a_file_that_may_have_decimal_commas(orders_in, content):
+def test_a_point_may_group_thousands_in_a_file_with_semicolons(orders_in):
     with pytest.raises(BadRow, match="--decimal-mark"):
-        orders_in(content)
+        orders_in(cell("weight", "1.234", ";"))
 
 
 @pytest.mark.parametrize(
@@ -155,6 +170,10 @@ def test_json_values_are_not_retyped(orders_in, member):
         ("id,customer,items\n1,Al\n", "line 2: .*2 cells"),
         ("id,customer,\n1,Al,x\n", "line 2: Column 3 has a value but no name"),
         ('id,customer\n1,Al\n2,"Bo\n3,Cy\n', "line 3: The quotes"),
+        (LINES + '{"customer":"NaN","weight":NaN}', "line 3: This row has NaN.*null.*--null=NaN"),
+        (ARRAY.replace('"Bo"', '"Bo","weight":-Infinity'), "has -Infinity"),
+        (LINES + '{"customer":"Al","customer":"Bo"}', "line 3: .*`customer` twice"),
+        (LINES + '{"customer":"\\u003a","details":{"a":1,"a":true}}', "line 3: .*`a` twice"),
         (LINES + "{oops\n", "line 3: Not a JSON object"),
         (LINES + "[" * 100_000, "line 3: Not a JSON object"),
         (LINES + '{"customer":"Al","x":1}', "line 3: .*--ignore-unknown"),
@@ -175,13 +194,26 @@ def test_another_encoding_is_read_when_it_is_named(orders_in, encoding):
 
 
 def test_whatever_is_left_out_or_assumed_is_noted(local, saved):
-    file = saved(
-        "Orders\ncustomer,placed_at,colour\nAl,2031-10-26 02:30,red\n"
-        "Bo,2031-03-04T12:00:00.1234567Z,"
-    )
-    done = transfer.import_files(local, Order, file, transfer.Reading(ignore_unknown=True, **PARIS))
-    for words in ("above the header", "Left out `colour`", "repeated or skipped", "microseconds"):
+    file = saved("Orders\ncustomer,placed_at,colour\nAl,,red\nBo,2031-03-04T12:00:00.1234567Z,")
+    done = transfer.import_files(local, Order, file, transfer.Reading(ignore_unknown=True))
+    for words in ("above the header", "Left out `colour`", "microseconds"):
         assert any(words in note for note in done.notes)
+
+
+@pytest.mark.parametrize(
+    ("text", "before", "after"), [("2031-10-26 02:30", 0, 1), ("2031-03-30 02:30", 1, 0)]
+)
+def test_a_time_that_the_clocks_repeated_or_skipped_is_not_guessed(orders_in, text, before, after):
+    with pytest.raises(BadRow, match=r"repeated or skipped.*--clock-change"):
+        orders_in(cell("placed_at", text), **PARIS)
+    orders_in(cell("placed_at", text), clock_change="before", **PARIS)
+    orders = orders_in(cell("placed_at", text), clock_change="after", **PARIS)
+    assert [order.placed_at.hour for order in orders] == [before, after]
+
+
+def test_nan_is_no_value_when_that_is_asked_for(orders_in):
+    (order,) = orders_in('{"customer":"NaN!","weight":NaN,"details":{"a":NaN}}', nulls=("NaN",))
+    assert order == Order(id=1, customer="NaN!", details={"a": None})
 
 
 class Endless(io.RawIOBase):

@@ -56,6 +56,41 @@ rejects_option = click.option(
     "--rejects", metavar="FILE", help="Carry on past bad rows, and keep them in this file."
 )
 
+_VALUE_OPTIONS = [
+    click.option(
+        "--decimal-mark", type=click.Choice([".", ","]), help="What 1,234 and 1.234 mean."
+    ),
+    click.option(
+        "--date-format", "date_formats", metavar="FORMAT", multiple=True, help="Such as %d/%m/%Y."
+    ),
+    click.option(
+        "--epoch",
+        type=click.Choice(["s", "ms", "us", "ns"]),
+        help="The unit of times that are a count since 1970.",
+    ),
+    timezone_option,
+    click.option(
+        "--clock-change",
+        type=click.Choice(["before", "after"]),
+        help="Which offset a local time gets that the clocks repeated or skipped.",
+    ),
+    click.option(
+        "--null",
+        "nulls",
+        metavar="TEXT",
+        multiple=True,
+        help="What stands for no value, as NaN may.",
+    ),
+]
+
+
+def value_options(command: F) -> F:
+    """Adds the options that settle values, as arguments of `transfer.Reading`."""
+    for option in reversed(_VALUE_OPTIONS):
+        command = option(command)
+    return command
+
+
 _FILTERS = {
     "where": click.option(
         "--where",

@@ -6,6 +6,7 @@ from keelstore.transfer.exporting import as_table, export
 from keelstore.transfer.files import File
 from keelstore.transfer.filters import select
 from keelstore.transfer.importing import Imported, import_files
+from keelstore.transfer.keys import last_deleted_key
 from keelstore.transfer.originals import IN_UTC, Original
 from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import Progress, find_table
@@ -26,5 +27,6 @@ __all__ = [
     "export",
     "find_table",
     "import_files",
+    "last_deleted_key",
     "select",
 ]

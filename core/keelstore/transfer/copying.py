@@ -1,7 +1,7 @@
 """Copying a database to another, and proving that the two agree."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from datetime import tzinfo
 from functools import partial
@@ -16,6 +16,7 @@ from keelstore.transfer.errors import TransferError
 from keelstore.transfer.loading import Row
 from keelstore.transfer.matching import match_tables, recorded_schemas
 from keelstore.transfer.sources import OwnTable, Source, digest_of, place_of
+from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import Progress
 from keelstore.transfer.trees import ParentsFirst
 from keelstore.transfer.writing import bad_row, write_sound
@@ -46,13 +47,17 @@ def copy(
     schemas: Iterable[Schema | str] = (),
     *,
     timezone: tzinfo | None = None,
+    reading: Reading | None = None,
     leave_behind: bool = False,
     progress: Progress | None = None,
 ) -> Copied:
     """Copy a snapshot of the source in one transaction, then read both again and compare.
 
-    Without `schemas`, those of the target are copied, or else those of the source.
+    Without `schemas`, those of the target are copied, or else those of the source. `reading`
+    and `timezone` settle the values of another program's tables.
     """
+    reading = reading or Reading()
+    reading = attrs.evolve(reading, timezone=timezone or reading.timezone)
     with ExitStack() as stack:
         wanted = schemas or _schemas_of(target) or _schemas_of(source)
         if not isinstance(source, Store):
@@ -66,7 +71,7 @@ def copy(
         own = [schema for schema in chosen if schema.full_name in recorded]
         source = source.with_schemas(*own, migrate=False)
         job = _Copy(progress or (lambda *_: None))
-        tables, left = match_tables(source, chosen, timezone, job.notes)
+        tables, left = match_tables(source, chosen, reading, job.notes)
         if left and not leave_behind:
             raise TransferError(
                 f"These tables and columns of the source would not be copied: {', '.join(left)}. "
@@ -175,11 +180,11 @@ class _Copy:
         table, digest = source.table, Digest(source.table, source.fields)
         repository, tree = tx.repo(table.entity), ParentsFirst(tx, table)
 
-        def add(rows: Sequence[Row]) -> None:
-            repository.add_many([row[0] for row in rows])
+        def add(rows: Sequence[Row]) -> int:
+            return repository.add_many([row[0] for row in rows])
 
-        def apply(write: Callable[[Sequence[Row]], None], rows: list[Row]) -> None:
-            for error, key, _ in write_sound(tx, write, rows):
+        def refuse(bad: Iterable[Row]) -> None:
+            for error, key, _ in bad:
                 raise bad_row(source.name, table, error, place_of(table, key))
 
         # After a failure, the source's cursor must close before its snapshot does.
@@ -189,10 +194,10 @@ class _Copy:
                 repository.add_many(row[0] for rows in batches for row in rows)
                 return digest
             for rows in batches:
-                apply(add, tree.ready(rows))
-        # Rows in a circle go in without their references, which follow.
-        apply(add, tree.unlinked(circle := tree.rest()))
-        apply(tree.link, circle)
+                refuse(write_sound(tx, add, tree.ready(rows)))
+        circles = tree.finish(add)
+        refuse(circles.bad)
+        refuse(write_sound(tx, add, circles.rest))
         return digest
 
     def _read_back(self, source: Source, view: Store) -> Digest:

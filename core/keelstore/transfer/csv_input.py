@@ -1,19 +1,18 @@
 """Reading CSV as people save it."""
 
-import csv
 import io
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
 from keelstore import Table
-from keelstore.transfer.cells import from_cell
-from keelstore.transfer.errors import BadRow, TransferError
-from keelstore.transfer.files import BATCH_CHARACTERS, BATCH_ROWS, LONGEST_ROW, TOO_LONG, Input
+from keelstore.transfer.cells import QUOTED_EMPTY, from_cell
+from keelstore.transfer.errors import BadRow, TransferError, Unreadable
+from keelstore.transfer.files import BATCH_CHARACTERS, BATCH_ROWS, Input
 from keelstore.transfer.loading import Batch, Faults, required
+from keelstore.transfer.records import Escaped, Quoted, Record
 from keelstore.transfer.spellings import Reading
-from keelstore.transfer.tables import Names
+from keelstore.transfer.tables import Names, is_row_number
 from keelstore.transfer.values import Medium
 
 _LINES_SEARCHED = 50
@@ -21,8 +20,7 @@ _LINES_SEARCHED = 50
 
 class CsvInput:
     def __init__(self, text: Input, table: Table, reading: Reading, notes: set[str]) -> None:
-        # The module has no limit but this one, for the whole process, so it is only ever raised.
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
+        self._notes = notes
         self._text = text
         self._table = table
         self._names = Names(table)
@@ -32,14 +30,26 @@ class CsvInput:
             notes.add(f"{text.name}: skipped {title} line(s) above the header.")
         first = next(self._lines)
         padded = first.count(self._delimiter) == first.count(f"{self._delimiter} ") > 0
-        self._dialect: dict[str, Any] = {"delimiter": self._delimiter, "skipinitialspace": padded}
-        self._header = next(csv.reader([first], **self._dialect))
+        self._quoted = quoted = Quoted(self._delimiter, padded)
+        try:
+            _, self._header = quoted.read(first, iter(()))
+        except Unreadable as problem:
+            raise BadRow(text.name, self._above + 1, None, str(problem)) from None
         self._fields = self._match_header(reading.ignore_unknown, notes)
         self._unnamed = [n for n, name in enumerate(self._header) if not name.strip()]
         if reading.ignore_unknown:
             self._unnamed = []
         self.medium = Medium.SEMICOLON_CSV if self._delimiter == ";" else Medium.CSV
-        self.preamble = self.as_text(self._header)
+        self._read: Callable[[str, Iterator[str]], Record] = quoted.read
+        if reading.backslashes == "escapes":
+            self.medium, self._read = Medium.DUMP, Escaped(self._delimiter, first).read
+        # `export` ends its lines as no database's text format does, and escapes nothing.
+        is_export = first.endswith("\r\n") and set(self._header) <= table.fields.keys()
+        self._doubts_backslashes = not (is_export or reading.backslashes or "\\N" in reading.nulls)
+        self._end = first[len(first.rstrip("\r\n")) :]
+        self.preamble = first
+        #: Equal for files whose rows can share one header.
+        self.layout: object = self._header, self._delimiter, padded
 
     def _find_header(self, delimiter: str | None) -> tuple[int, str]:
         """The line, and the way to split it, that names the most fields."""
@@ -47,8 +57,8 @@ class CsvInput:
         lines = islice(io.StringIO(self._text.head, newline=""), _LINES_SEARCHED)
         for above, line in enumerate(lines):
             for each in delimiter or ",;\t|":
-                with suppress(csv.Error):
-                    cells = next(csv.reader([line], delimiter=each, skipinitialspace=True))
+                with suppress(Unreadable):
+                    _, cells = Quoted(each, padded=True).read(line, iter(()))
                     if (named := len({*map(self._names.get, cells)} - {None})) > best:
                         best, found = named, (above, each)
         if not best:
@@ -83,28 +93,53 @@ class CsvInput:
         return BadRow(self._text.name, self._above + 1, field, cause)
 
     def batches(self) -> Iterator[Batch]:
-        text, reader = self._text, csv.reader(self._lines, strict=True, **self._dialect)
-        start = line = self._above + 2
+        text, read, more = self._text, self._read, self._lines
         lines: list[int] = []
+        texts: list[str] = []
         rows: list[list[str]] = []
         full = text.consumed + BATCH_CHARACTERS
-        try:
-            for cells in reader:
-                if cells and (cells[0].strip() or "".join(cells).strip()):
-                    lines.append(line)
-                    rows.append(cells)
-                line = start + reader.line_num
-                if rows and (len(rows) == BATCH_ROWS or text.consumed > full):
-                    yield self._batch(lines, rows)
-                    lines, rows, full = [], [], text.consumed + BATCH_CHARACTERS
-        except csv.Error as error:
-            cause = f"The quotes of this row do not pair up ({error})."
-            raise BadRow(text.name, line, None, TOO_LONG if "limit" in cause else cause) from error
+        for start in more:
+            line = text.line
+            try:
+                row, cells = read(start, more)
+            except Unreadable as problem:
+                raise BadRow(text.name, line, None, str(problem)) from None
+            if "\\" in row and self._doubts_backslashes:
+                self._refuse_escapes(row, line)
+            if cells and (cells[0].strip() or self._has_value(cells)):
+                lines.append(line)
+                texts.append(row)
+                rows.append(cells)
+            if rows and (len(rows) == BATCH_ROWS or text.consumed > full):
+                yield self._batch(lines, texts, rows)
+                lines, texts, rows, full = [], [], [], text.consumed + BATCH_CHARACTERS
         if rows:
-            yield self._batch(lines, rows)
+            yield self._batch(lines, texts, rows)
 
-    def _batch(self, lines: list[int], rows: list[list[str]]) -> Batch:
-        batch, width = Batch(lines, rows, {}), len(self._header)
+    def _has_value(self, cells: list[str]) -> bool:
+        # A program that quotes every cell quotes those of an empty row too.
+        quoted = sum(cell is QUOTED_EMPTY for cell in cells)
+        is_lone = len(cells) == len(self._header) == quoted == 1
+        return bool("".join(cells).strip()) or 0 < quoted < len(cells) or is_lone
+
+    def _refuse_escapes(self, row: str, line: int) -> None:
+        if cell := self._quoted.escaped_cell(row):
+            raise BadRow(
+                self._text.name,
+                line,
+                None,
+                f"`{cell:.60}` looks like the text format of Postgres or MySQL. If it is, pass "
+                "`--backslashes escapes`. If this is CSV in which `\\N` means no value, pass "
+                "`--null '\\N'`. To store it as it is, pass `--backslashes literal`.",
+            )
+
+    def _batch(self, lines: list[int], texts: list[str], rows: list[list[str]]) -> Batch:
+        batch, width = Batch(lines, texts, {}), len(self._header)
+        if self._unnamed[:1] == [0] and is_row_number(self._table, self._fields, rows[0][0]):
+            self._notes.add(
+                f"{self._text.name}: left out the first column, which numbers the rows."
+            )
+            del self._unnamed[0]
         if self._unnamed or set(map(len, rows)) != {width}:
             rows = [self._fitted(row, n, batch.faults) for n, row in enumerate(rows)]
         columns = list(zip(*rows, strict=True))
@@ -127,14 +162,21 @@ class CsvInput:
         return cells[:width]
 
     def _values(self, name: str, cells: Sequence[str]) -> Sequence[str | None]:
-        if self._table.fields[name].column.kind not in ("text", "bytes"):
+        column = self._table.fields[name].column
+        if column.kind not in ("text", "bytes"):
             return [cell.strip() or None for cell in cells]
-        return list(map(from_cell, cells)) if "" in cells or "'" in "".join(cells) else cells
+        if self.medium is Medium.DUMP:
+            return [cell or from_cell(cell) for cell in cells]
+        if "" in cells or "'" in "".join(cells):
+            # Alone on its line, None needs the quotes too, or the row would pass for an empty one.
+            is_lone = len(self._header) == 1 and column.nullable
+            if is_lone or (column.choices and "" not in column.choices):
+                cells = [cell or "" for cell in cells]
+            return list(map(from_cell, cells))
+        return cells
 
-    def fields_of(self, cells: Sequence[str]) -> Collection[str]:
+    def fields_of(self, row: str) -> Collection[str]:
         return self._fields
 
-    def as_text(self, cells: Sequence[str]) -> str:
-        buffer = io.StringIO()
-        csv.writer(buffer, delimiter=self._delimiter).writerow(cells)
-        return buffer.getvalue()
+    def as_text(self, row: str) -> str:
+        return row if row.endswith(self._end) else row.rstrip("\r\n") + self._end

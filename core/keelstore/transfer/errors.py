@@ -22,4 +22,9 @@ class BadRow(TransferError):
 
 
 class Unreadable(ValueError):
-    """Why a value has no one reading, worded to follow the value."""
+    """Why a row or a value has no one reading. For a value, it is worded to follow it."""
+
+    def __init__(self, cause: str, option: str = "") -> None:
+        super().__init__(cause)
+        #: An option that would read it, for the commands that have that option.
+        self.option = option

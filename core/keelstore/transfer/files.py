@@ -21,7 +21,10 @@ File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 #: A row holds 7 MB, and JSON may spend six characters on a byte.
 LONGEST_ROW = 43_000_000
-TOO_LONG = "This row is far longer than the 7 MB that a row holds. Check its quotes and line ends."
+TOO_LONG = (
+    "This row is far longer than the 7 MB that a row holds. Check its quotes and line ends. "
+    'From pandas, write so large a table with `to_json(orient="records")`.'
+)
 #: A batch of rows ends after this many, or after this many characters.
 BATCH_ROWS, BATCH_CHARACTERS = 1_000, 2_000_000
 _HEAD = 65_536
@@ -69,15 +72,17 @@ class Input:
         self.head = stream.read(_HEAD).removeprefix("\N{BYTE ORDER MARK}")
         #: How many characters `lines` has given.
         self.consumed = 0
+        #: The number of the line that it gave last.
+        self.line = 0
 
     def lines(self) -> Iterator[str]:
         read = partial(self.stream.readline, LONGEST_ROW)
         start = io.StringIO(self.head, newline="").readlines()
         if start:
             start[-1:] = filter(None, _rejoined(start[-1], read()))
-        for number, line in enumerate(chain(start, iter(read, "")), 1):
+        for self.line, line in enumerate(chain(start, iter(read, "")), 1):
             if (size := len(line)) >= LONGEST_ROW:
-                raise BadRow(self.name, number, None, TOO_LONG)
+                raise BadRow(self.name, self.line, None, TOO_LONG)
             self.consumed += size
             yield line
 

@@ -53,7 +53,7 @@ def select(
             # One that reaches back past the year 1 is refused below, as no time.
             with suppress(OverflowError):
                 return store.now() - age
-        return Converter(found, field, reading, Medium.CSV, set()).one(text)
+        return Converter(found, field, reading, Medium.FILTER, set()).one(text)
 
     query = store.repo(found.entity).where()
     for text in where:

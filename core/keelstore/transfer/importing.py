@@ -4,13 +4,15 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 import attrs
 
-from keelstore import Store, Table
+from keelstore import Store, StoreError, Table
 from keelstore.transfer import files as file_io
+from keelstore.transfer import keys
 from keelstore.transfer.csv_input import CsvInput
 from keelstore.transfer.errors import BadRow, TransferError
 from keelstore.transfer.files import File, Input
@@ -34,6 +36,8 @@ class Imported:
     refused: int = 0
     #: Whatever was left out or assumed.
     notes: set[str] = attrs.Factory(set)
+    #: Of the skipped rows, those with other values than the stored ones.
+    differing: int = attrs.field(default=0, eq=False)
 
 
 def import_files(
@@ -61,7 +65,8 @@ def import_files(
     _refuse_overwriting(sources, rejects)
     file_io.refuse_database(store, rejects)
     with store.transaction() as tx, ExitStack() as stack:
-        merge = Merge(tx, found, upsert, [on] if isinstance(on, str) else on)
+        # Comparing would show rows to `reshape` again, and that may be counting them.
+        merge = Merge(tx, found, upsert, [on] if isinstance(on, str) else on, compares=not reshape)
         job = _Import(tx, found, reading, merge, write, reshape, refused, progress)
         if rejects is not None:
             job.rejects = stack.enter_context(
@@ -70,6 +75,14 @@ def import_files(
         for source in sources:
             with file_io.opened(source, reading.encoding, reading.errors) as text:
                 job.read(text)
+    job.report.differing = merge.differing
+    if job.report.refused or (on and job.report.duplicate):
+        # A new row must not take the key of one that is mended and imported later.
+        try:
+            keys.skip_keys(store, found, job.last_key, job.report.notes)
+        except StoreError as error:
+            # The rows are committed, so this is no failure of the import.
+            job.report.notes.add(str(error))
     return job.report
 
 
@@ -101,8 +114,9 @@ class _Import:
     progress: Progress | None
     rejects: IO[str] | None = None
     report: Imported = attrs.Factory(Imported)
-    #: The header that the rejects have been given.
-    preamble: str | None = None
+    #: That of the file whose header the rejects have been given.
+    layout: object = None
+    last_key: int = 0
 
     def read(self, text: Input) -> None:
         table, reading, notes = self.table, self.reading, self.report.notes
@@ -115,10 +129,19 @@ class _Import:
             objects = in_array(text) if format_ == "json" else in_lines(text)
             source = JsonInput(objects, table, reading, notes, self.reshape)
         loader, tree = Loader(table, reading, source.medium, notes), ParentsFirst(self.tx, table)
-        for batch in source.batches():
+        for batch in loader.settled(source.batches()):
             rows, bad = loader.load(batch)
             self._store(text.name, source, tree.ready(rows), bad)
-        self._store(text.name, source, tree.rest(), [])
+        circles = tree.finish(partial(self._write, source))
+        self.report.new += circles.new
+        self.report.duplicate += circles.written - circles.new
+        self._store(text.name, source, circles.rest, circles.bad)
+        self.last_key = max(self.last_key, loader.last_key)
+
+    def _write(self, source: CsvInput | JsonInput, rows: Sequence[Row]) -> int:
+        if self.write:
+            return self.write([row[0] for row in rows])
+        return self.merge(rows, source.fields_of)
 
     def _store(
         self, name: str, source: CsvInput | JsonInput, rows: list[Row], bad: list[Row]
@@ -126,10 +149,7 @@ class _Import:
         report, carry_on = self.report, self.rejects or self.refused
 
         def write(rows: Sequence[Row]) -> None:
-            if self.write:
-                new = self.write([row[0] for row in rows])
-            else:
-                new = self.merge(rows, source.fields_of)
+            new = self._write(source, rows)
             report.new += new
             report.duplicate += len(rows) - new
 
@@ -137,25 +157,25 @@ class _Import:
             bad.append(row)
             if not carry_on:
                 break
-        for error, line, original in sorted(bad, key=lambda row: row[1]):
+        for error, line, original in sorted(bad, key=lambda row: (len(str(row[1])), str(row[1]))):
             refusal = bad_row(name, self.table, error, line)
             if not carry_on:
                 raise refusal
             report.refused += 1
             if self.rejects:
-                self._keep(self.rejects, name, source.preamble, source.as_text(original))
+                self._keep(self.rejects, name, source, original)
             if self.refused:
                 self.refused(refusal)
         if self.progress:
             self.progress(self.table.name, report.new + report.duplicate + report.refused)
 
-    def _keep(self, rejects: IO[str], name: str, preamble: str, row: str) -> None:
-        if self.preamble is None:
-            self.preamble = preamble
-            rejects.write(preamble)
-        if preamble != self.preamble:
+    def _keep(self, rejects: IO[str], name: str, source: CsvInput | JsonInput, row: str) -> None:
+        if self.layout is None:
+            self.layout = source.layout
+            rejects.write(source.preamble)
+        if source.layout != self.layout:
             raise TransferError(
                 f"{name} has another format or header than the files before it, so one file "
                 "cannot hold the rejects of both. Import it by itself."
             )
-        rejects.write(row)
+        rejects.write(source.as_text(row))

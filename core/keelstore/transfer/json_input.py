@@ -2,22 +2,26 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any, TypeAlias
 
 import msgspec
 
 from keelstore import InvalidValue, Table
-from keelstore.transfer.errors import BadRow, TransferError
+from keelstore.transfer import documents
+from keelstore.transfer.errors import BadRow, TransferError, Unreadable
 from keelstore.transfer.files import BATCH_CHARACTERS, BATCH_ROWS, LONGEST_ROW, TOO_LONG, Input
 from keelstore.transfer.loading import ABSENT, Batch, Faults
 from keelstore.transfer.spellings import Reading
-from keelstore.transfer.tables import Names
+from keelstore.transfer.tables import Names, is_row_number
 from keelstore.transfer.values import Medium
 
 #: Reshapes an object to a table's fields, or returns None if it is not meant for that table.
 Reshape: TypeAlias = Callable[[dict[str, Any]], dict[str, Any] | None]
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_columns = msgspec.json.Decoder(dict[str, dict[str, msgspec.Raw]]).decode
 _UP_TO_BRACKET = re.compile(r'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+")*+([{}\[\]])', re.DOTALL).match
 _BETWEEN_OBJECTS = " \t\r\n,"
 
@@ -57,8 +61,8 @@ def in_array(text: Input) -> Iterator[tuple[int, str]]:
 
 
 class JsonInput:
-    medium = Medium.JSON
     preamble = ""
+    layout: object = "json"
 
     def __init__(
         self,
@@ -68,33 +72,87 @@ class JsonInput:
         notes: set[str],
         reshape: Reshape | None,
     ) -> None:
-        self._objects = objects
+        self.medium = Medium.LOG if reshape else Medium.JSON
+        self._objects: Iterator[tuple[Any, str]] = objects
+        self._table = table
+        self._nulls = reading.nulls
         self._names = Names(table)
         self._ignore_unknown = reading.ignore_unknown
         self._notes = notes
         self._reshape = reshape
 
     def batches(self) -> Iterator[Batch]:
+        objects = self._objects
+        if not self._reshape:
+            objects = chain.from_iterable(chain(map(self._as_rows, islice(objects, 1)), [objects]))
         while True:
-            lines: list[int] = []
-            texts, records, size = [], [], 0
-            faults: Faults = {}
-            for line, text in self._objects:
-                try:
-                    record: dict[str, Any] | None = _decode(text)
-                except (ValueError, msgspec.DecodeError, RecursionError) as error:
-                    record, faults[len(lines)] = {}, TransferError(f"Not a JSON object: {error}.")
-                else:
-                    if self._reshape and (record := self._reshape(record)) is None:  # type: ignore[arg-type]
-                        continue
-                lines.append(line)
+            places, texts, size = [], [], 0
+            for place, text in objects:
+                places.append(place)
                 texts.append(text)
-                records.append(record)
-                if (size := size + len(text)) > BATCH_CHARACTERS or len(lines) == BATCH_ROWS:
+                if (size := size + len(text)) > BATCH_CHARACTERS or len(texts) == BATCH_ROWS:
                     break
-            if not lines:
+            if not texts:
                 return
-            yield Batch(lines, texts, self._columns(records, faults), faults)
+            records = self._records(texts)
+            if reshape := self._reshape:
+                records = [reshape(r) if isinstance(r, dict) else r for r in records]
+                kept = [n for n, record in enumerate(records) if record is not None]
+                places, texts, records = (
+                    [all_[n] for n in kept] for all_ in (places, texts, records)
+                )
+            faults: Faults = {n: r for n, r in enumerate(records) if isinstance(r, TransferError)}
+            for n in faults:
+                records[n] = {}
+            yield Batch(places, texts, self._columns(records, faults), faults)
+
+    def _records(self, texts: list[str]) -> list[Any]:
+        """Each text's object, or else why it has none."""
+        with suppress(ValueError, msgspec.DecodeError, RecursionError):
+            records = list(map(_decode, texts))
+            if not documents.may_repeat_keys("".join(texts), records):
+                return records
+        return list(map(self._record, texts))
+
+    def _record(self, text: str) -> dict[str, Any] | TransferError:
+        try:
+            if documents.may_repeat_keys(text, record := self._decode(text)):
+                documents.refuse_repeated_keys(text)
+        except Unreadable as problem:
+            return TransferError(f"This row {self.medium.advice(problem)}.")
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            return TransferError(f"Not a JSON object: {error}.")
+        return record
+
+    def _decode(self, text: str) -> dict[str, Any]:
+        try:
+            return _decode(text)
+        except msgspec.DecodeError:
+            if not text.lstrip().startswith("{"):
+                raise
+        return _decode(documents.finite(text, self._nulls))
+
+    def _as_rows(self, first: tuple[Any, str]) -> Iterator[tuple[Any, str]]:
+        """By default pandas writes one object of columns, each with its values by row label."""
+        try:
+            columns = _decode_columns(first[1])
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            columns = {}
+        fields = set(filter(None, map(self._names.get, columns)))
+        # Only where it cannot be a row, in which nothing but a document holds an object.
+        is_row = all(self._table.fields[name].column.kind == "json" for name in fields)
+        if is_row or isinstance(self._record(first[1]), TransferError):
+            yield first
+            return
+        labels = list(dict.fromkeys(chain.from_iterable(columns.values())))
+        if labels and not (self._ignore_unknown or is_row_number(self._table, fields, labels[0])):
+            raise TransferError(
+                f"The rows have labels such as `{labels[0]:.60}`, which no field would hold. In "
+                "pandas, call `reset_index()` first, or pass `--ignore-unknown` to leave them out."
+            )
+        for label in labels:
+            row = {name: column[label] for name, column in columns.items() if label in column}
+            yield f"row {label:.60}", msgspec.json.encode(row).decode()
 
     def _columns(self, records: list[Any], faults: Faults) -> dict[str, Any]:
         columns: dict[str, list[Any]] = {}
@@ -118,7 +176,7 @@ class JsonInput:
         return columns
 
     def fields_of(self, text: str) -> Collection[str]:
-        record = _decode(text)
+        record = self._decode(text)
         keys = (self._reshape(record) or {}) if self._reshape else record
         return {field for key in keys if (field := self._names.get(key))}
 

@@ -1,10 +1,12 @@
 """Carrying over how far generated keys have got, so that none is given out twice."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from keelstore import LockTimeout, Store, StoreError, Table, Unavailable, UsageError
 from keelstore.transfer.errors import TransferError
+from keelstore.transfer.tables import column_of, find_table
 
 
 def generated_key(table: Table) -> str | None:
@@ -16,6 +18,19 @@ def last_key(source: Store, name: str, notes: set[str]) -> int:
     with _explained(f"read the key counter of the source's `{name}`", "SELECT", notes):
         return source.last_key(name)
     return 0
+
+
+def last_deleted_key(store: Store, table: str | type[Any]) -> int | None:
+    """How far a table's generated keys have got, if that is known to be past its rows."""
+    found = find_table(store.schemas, table)
+    if key := generated_key(found):
+        prefix = next(schema.prefix for schema in store.schemas if found in schema.tables)
+        highest = store.repo(found.entity).where().aggregate(key=column_of(found, key).max()).key
+        # A role that may only read the table can still export it.
+        with suppress(StoreError):
+            last = store.last_key(store.config.prefix + prefix + found.name)
+            return last if last > max(highest or 0, 0) else None
+    return None
 
 
 def skip_keys(target: Store, table: Table, last: int, notes: set[str]) -> None:

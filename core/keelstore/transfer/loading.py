@@ -1,6 +1,6 @@
 """Turning batches of raw values into entities, a column at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -8,15 +8,19 @@ from typing import Any
 import attrs
 
 from keelstore import InvalidValue, StoreError, Table
+from keelstore.transfer.conventions import settled
+from keelstore.transfer.keys import generated_key
 from keelstore.transfer.spellings import Reading
 from keelstore.transfer.values import Converter, Medium
 
-#: Stands for a field that a row does not mention.
-ABSENT: Any = object()
+#: Stands for a field that a row does not mention. It is still itself after pickling.
+ABSENT: Any = ...
 #: An entity, or the error that takes its place; where its row is; and that row as it was read.
 Row = tuple[Any, Any, Any]
 #: Why rows cannot be used, by their position in a batch.
 Faults = dict[int, StoreError]
+#: No key can be generated after this one.
+_NO_KEY = 2**63 - 1
 
 
 @attrs.frozen
@@ -33,15 +37,35 @@ class Loader:
         self._table = table
         self._attributes = attrs.fields_dict(table.entity)
         self._converters = {n: Converter(table, n, reading, medium, notes) for n in table.fields}
+        self._nulls = reading.nulls
+        self._generated = generated_key(table)
+        #: The highest value that a row gave for a generated key, even if that row was bad.
+        self.last_key = 0
+
+    def settled(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """The batches, each once enough has been read to `load` it."""
+        return settled(batches, self._weigh)
+
+    def _weigh(self, batch: Batch) -> bool:
+        if self._nulls:
+            for name, values in batch.columns.items():
+                batch.columns[name] = [None if v in self._nulls else v for v in values]
+        waits = False
+        for name, converter in self._converters.items():
+            values = batch.columns.get(name, ())
+            waits |= converter.weigh(_sound(values, batch.faults))
+        return waits
 
     def load(self, batch: Batch) -> tuple[list[Row], list[Row]]:
         """The rows that became entities, and the others."""
-        faults, absent = batch.faults, [ABSENT] * len(batch.places)
+        faults, absent = dict(batch.faults), [ABSENT] * len(batch.places)
         columns = {
             name: self._column(name, batch.columns.get(name, absent), faults)
             for name, attribute in self._attributes.items()
             if name in batch.columns or (attribute.init and attribute.default is attrs.NOTHING)
         }
+        keys = _sound(columns.get(self._generated or "", ()), batch.faults)
+        self.last_key = max([self.last_key, *(k for k in keys if type(k) is int and k < _NO_KEY)])
         given = [name for name in columns if self._attributes[name].init]
         entities = self._build(given, [range(len(absent)), *map(columns.get, given)], faults)
         for name, column in columns.items():
@@ -96,6 +120,11 @@ class Loader:
         # Passing NOTHING makes attrs call the factory.
         is_factory = isinstance(attribute.default, attrs.Factory)  # type: ignore[arg-type]
         return attrs.NOTHING if is_factory else attribute.default
+
+
+def _sound(values: Sequence[Any], faults: Faults) -> Sequence[Any]:
+    """Without those of misshapen rows, which may belong to another column."""
+    return [value for n, value in enumerate(values) if n not in faults] if faults else values
 
 
 @lru_cache(256)

@@ -1,7 +1,6 @@
 """Matching the tables of a copy's source to the declared ones."""
 
 from collections.abc import Sequence
-from datetime import tzinfo
 from graphlib import TopologicalSorter
 from itertools import chain
 
@@ -10,6 +9,7 @@ import msgspec
 from keelstore import Schema, Store, UsageError
 from keelstore.transfer.errors import TransferError
 from keelstore.transfer.sources import ForeignTable, OwnTable, Source
+from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import loosely
 
 _LEDGER = "keelstore_migrations"
@@ -46,7 +46,7 @@ def _refuse_if_recorded(source: Store, live: Sequence[str], table: str) -> None:
 
 
 def match_tables(
-    source: Store, schemas: Sequence[Schema], timezone: tzinfo | None, notes: set[str]
+    source: Store, schemas: Sequence[Schema], reading: Reading, notes: set[str]
 ) -> tuple[list[Source], list[str]]:
     """The tables to read, parents first, and the tables and columns that nothing will hold."""
     prefix, live = source.config.prefix, _live_names(source) or []
@@ -60,7 +60,7 @@ def match_tables(
             found[table.entity] = OwnTable(table, name, source)
         elif len(alike) == 1:
             _refuse_if_recorded(source, live, alike[0])
-            found[table.entity] = ForeignTable(table, alike[0], source, timezone, notes)
+            found[table.entity] = ForeignTable(table, alike[0], source, reading, notes)
         else:
             notes.add(f"The source has no table `{name}`.")
             continue

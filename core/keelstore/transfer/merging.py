@@ -1,10 +1,12 @@
 """How imported rows meet the stored ones."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any
 
-from keelstore import AUTO, Store, Table
+from keelstore import AUTO, InvalidValue, Query, Store, Table
+from keelstore.transfer.exporting import batched
 from keelstore.transfer.loading import Row
 from keelstore.transfer.tables import Names, column_of
 
@@ -12,7 +14,11 @@ from keelstore.transfer.tables import Names, column_of
 class Merge:
     """Writes rows, skipping or overwriting those that are stored, and returns how many are new."""
 
-    def __init__(self, tx: Store, table: Table, upsert: bool, on: Sequence[str]) -> None:
+    def __init__(
+        self, tx: Store, table: Table, upsert: bool, on: Sequence[str], compares: bool
+    ) -> None:
+        self._compares = compares
+        self._tx = tx
         self._rows = tx.repo(table.entity)
         self._table = table
         self._names = Names(table)
@@ -22,10 +28,12 @@ class Merge:
         self._unique = next((index.fields for index in table.indexes if index.unique), None)
         #: The highest key from before this import first generated one.
         self._highest: int | None = None
+        #: How many skipped rows had other values than the stored ones.
+        self.differing = 0
 
     def __call__(self, rows: Sequence[Row], given: Callable[[Any], Collection[str]]) -> int:
         """`given(original)` names the fields that a row's file has."""
-        new = 0
+        new = differing = 0
         runs: Any = [(self._on or self._table.key, rows)]
         if self._auto and not self._on:
             runs = groupby(rows, self._match)
@@ -36,8 +44,25 @@ class Merge:
                 for fields, alike in groupby(run, lambda row: given(row[2])):
                     new += self._overwrite([row[0] for row in alike], on, fields)
             else:
-                new += self._rows.add_missing([row[0] for row in run], on)
+                run = list(run)
+                new += (added := self._rows.add_missing([row[0] for row in run], on))
+                if self._compares and added < len(run):
+                    differing += self._count_differing(run, on, given)
+        # Only now, since a batch that fails is tried again in parts.
+        self.differing += differing
         return new
+
+    def _count_differing(
+        self, rows: list[Row], on: tuple[str, ...], given: Callable[[Any], Collection[str]]
+    ) -> int:
+        matches = [tuple([getattr(row[0], name) for name in on]) for row in rows]
+        found = rows_with(self._tx, self._table, on, matches)
+        stored = {tuple([getattr(entity, name) for name in on]): entity for entity in found}
+        return sum(
+            any(_differs(name, entity, other) for name in given(original))
+            for (entity, _, original), match in zip(rows, matches, strict=True)
+            if (other := stored.get(match, entity)) != entity
+        )
 
     def _match(self, row: Row) -> tuple[str, ...] | None:
         """The fields that tell whether a row is stored, if any do."""
@@ -54,14 +79,43 @@ class Merge:
     def _overwrite(self, entities: list[Any], on: tuple[str, ...], given: Collection[str]) -> int:
         matches = [tuple(getattr(entity, name) for name in on) for entity in entities]
         columns = [column_of(self._table, name) for name in on]
-        found = self._rows.where(
-            *(
-                column.in_({match[n] for match in matches} - {None})
-                for n, column in enumerate(columns)
-            )
-        ).values(*columns)
+        found = _matching(self._tx, self._table, on, matches).values(*columns)
         stored = set(found if len(on) > 1 else zip(found))
         only = [name for name in sorted(given) if name not in (*on, *self._table.key)]
         self._rows.upsert(entities, on, only)
         # None never matches, so each row that has one is new.
         return sum(None in m for m in matches) + len({m for m in matches if None not in m} - stored)
+
+
+def _differs(name: str, entity: object, stored: object) -> bool:
+    value, other = getattr(entity, name), getattr(stored, name)
+    if isinstance(value, datetime):
+        # A local time near a change of the clocks equals no time in another zone.
+        value = value.astimezone(UTC)
+    return value is not AUTO and value != other
+
+
+def rows_with(
+    tx: Store, table: Table, fields: Sequence[str], values: Iterable[tuple[Any, ...]]
+) -> Iterator[Any]:
+    """The stored entities whose fields have one of these values, and perhaps others."""
+    for some in batched(iter(values)):
+        yield from _matching(tx, table, fields, some).all()
+
+
+def _matching(
+    tx: Store, table: Table, fields: Sequence[str], values: Sequence[tuple[Any, ...]]
+) -> Query[Any]:
+    query = tx.repo(table.entity).where()
+    for name, column in zip(fields, zip(*values, strict=True), strict=True):
+        wanted = {value for value in column if _fits(table.fields[name].operand, value)}
+        query = query.where(column_of(table, name).in_(wanted))
+    return query
+
+
+def _fits(validate: Callable[[Any], object], value: object) -> bool:
+    try:
+        validate(value)
+    except InvalidValue:
+        return False
+    return value is not None

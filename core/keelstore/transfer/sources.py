@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
-from datetime import tzinfo
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -47,7 +46,7 @@ class ForeignTable:
     """A table that another program made, whose columns match fields by name."""
 
     def __init__(
-        self, table: Table, name: str, store: Store, timezone: tzinfo | None, notes: set[str]
+        self, table: Table, name: str, store: Store, reading: Reading, notes: set[str]
     ) -> None:
         self.table = table
         self.name = name
@@ -56,7 +55,8 @@ class ForeignTable:
         #: Of the rows as they were read, since what is copied of them may depend on the target.
         self._hashes = 0
         self._original = original_of(table)
-        reading = Reading(timezone=self._original.timezone or timezone)
+        timezone = reading.timezone
+        reading = attrs.evolve(reading, timezone=self._original.timezone or timezone)
         if timezone not in (None, reading.timezone):
             notes.add(f"Times without a zone in `{name}` are known to be in {reading.timezone}.")
         self._loader = Loader(table, reading, Medium.DATABASE, notes)
@@ -78,10 +78,8 @@ class ForeignTable:
             notes.add(f"`{name}` has no {', '.join(lacking)}, so defaults were used.")
 
     def batches(self, target: Store) -> Iterator[list[Row]]:
-        done = 0
-        for raw in self._read():
-            self._hashes += _hashed(raw)
-            entities = self._load(raw, range(done + 1, (done := done + len(raw)) + 1))
+        for batch in self._loader.settled(self._raw_batches()):
+            entities = self._load(batch)
             self._settle_times(entities, target)
             if mend := self._original.mend:
                 entities = mend(target, entities, self._notes)
@@ -98,7 +96,13 @@ class ForeignTable:
     def _read(self) -> Generator[list[tuple[Any, ...]], None, None]:
         yield from self._store.read_live(self.name, list(self._columns.values()))
 
-    def _load(self, raw: Sequence[Sequence[Any]], numbers: range) -> list[Any]:
+    def _raw_batches(self) -> Iterator[Batch]:
+        done = 0
+        for raw in self._read():
+            self._hashes += _hashed(raw)
+            yield self._batch(raw, range(done + 1, (done := done + len(raw)) + 1))
+
+    def _batch(self, raw: Sequence[Sequence[Any]], numbers: range) -> Batch:
         table, repaired = self.table, self._original.repaired
         columns: dict[str, Sequence[Any]] = {
             name: [row[position] for row in raw] for position, name in enumerate(self._columns)
@@ -109,7 +113,11 @@ class ForeignTable:
             # Numbered here, not by the target, so that every backend gets the same keys.
             if table.fields[name].column.generated and None in columns.setdefault(name, numbers):
                 raise TransferError(f"A row of the source's `{self.name}` has no `{name}`.")
-        rows, bad = self._loader.load(Batch(numbers, raw, columns))
+        return Batch(numbers, numbers, columns)
+
+    def _load(self, batch: Batch) -> list[Any]:
+        table, numbers, columns = self.table, batch.places, batch.columns
+        rows, bad = self._loader.load(batch)
         if bad:
             error, number, _ = min(bad, key=lambda row: row[1])
             key = [columns[name][numbers.index(number)] for name in table.key if name in columns]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -63,3 +63,8 @@ class Names:
 
 def column_of(table: Table, field: str) -> Col[Any]:
     return col(getattr(table.entity, field))
+
+
+def is_row_number(table: Table, fields: Collection[str], first: str) -> bool:
+    """Whether the unnamed label of the first row is just pandas' count, and cannot be the key."""
+    return first == "0" or (first.isdecimal() and all(name in fields for name in table.key))

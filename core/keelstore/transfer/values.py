@@ -1,12 +1,13 @@
 """Converting what a file or another program holds to one field's declared type."""
 
+import ast
 import base64
 import enum
 import re
 import reprlib
 import sys
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -16,8 +17,9 @@ from uuid import UUID
 import msgspec
 
 from keelstore import InvalidValue, Table
-from keelstore.transfer import spellings
-from keelstore.transfer.errors import TransferError, Unreadable
+from keelstore.transfer import documents, spellings
+from keelstore.transfer.conventions import NUMBERS, Conventions
+from keelstore.transfer.errors import Unreadable
 from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import loosely
 
@@ -28,15 +30,28 @@ class Medium(enum.Enum):
     CSV = enum.auto()
     #: Saved where the decimal mark is a comma, so 1.234 may be over a thousand.
     SEMICOLON_CSV = enum.auto()
+    #: The text format of Postgres and MySQL.
+    DUMP = enum.auto()
     JSON = enum.auto()
+    #: JSON that a program reads for its user, who can pass it no options.
+    LOG = enum.auto()
+    #: On a command line, where the only option is the zone.
+    FILTER = enum.auto()
     DATABASE = enum.auto()
 
+    def advice(self, problem: Unreadable) -> str:
+        """The problem, with its option if the user can pass that."""
+        is_offered = self is not Medium.FILTER or "--timezone" in problem.option
+        if problem.option and is_offered and self is not Medium.LOG:
+            return f"{problem}, or pass {problem.option}"
+        return str(problem)
 
-#: No number or time needs more characters, and some patterns are slow on very many.
-_LONGEST_SPELLING = 400
+
 _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
-_THREE_PLACES = re.compile(r"^ *[+-]?[1-9]\d{0,2}\.\d{3} *$", re.MULTILINE)
-_DECIMAL_COMMA = re.compile(r",(\d\d?|\d{4,}) *$|\.\d{3},", re.MULTILINE)
+_TIMES = ("date", "datetime")
+_COUNT = re.compile(r"-?(\d+)(\.\d+)?").fullmatch
+_NO_VALUE = re.compile(r"null|none|nan|nat|#?n/?a|\\N", re.IGNORECASE).fullmatch
+_PYTHON_BYTES = re.compile(r"""b(['"])(?:(?!\1)[^\\]|\\[\\'nrtx])*+\1""").fullmatch
 #: Only words match loosely, since that would make 1 of -1.
 _WORD = re.compile(r"\s*[^\W\d].{0,400}", re.DOTALL).fullmatch
 _AwareDatetime = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -51,10 +66,19 @@ class Converter:
         self._reading = reading
         self._medium = medium
         self._notes = notes
-        self._trust_point = medium is not Medium.SEMICOLON_CSV and kind != "int"
-        self._relied_on_point = ""
+        self._conventions = Conventions(name, is_date=kind in _TIMES)
+        if kind in _TIMES:
+            self._is_open = not (reading.date_formats or reading.epoch)
+        else:
+            self._is_open = kind in ("int", "float", "decimal") and not reading.decimal_mark
         self._convert: Callable[[Any], Any] = getattr(self, f"_{kind}")
         self._members = {c: field.read(c) if field.read else c for c in field.column.choices}
+
+    def weigh(self, values: Iterable[Any]) -> bool:
+        """Learn how the column is written. Returns whether later values are needed for that."""
+        if self._is_open:
+            self._conventions.weigh([value for value in values if type(value) is str])
+        return self._conventions.is_waiting
 
     def one(self, value: Any) -> Any:
         """A value other than None as the field's type. Raises `InvalidValue` otherwise."""
@@ -62,8 +86,12 @@ class Converter:
             return self._member(value) if self._members else self._convert(value)
         except Unreadable as problem:
             shown = reprlib.repr(value) if isinstance(value, str | dict | list) else value
-            name = self._field.name
-            raise InvalidValue(name, f"`{name}`: {shown!s:.60} {problem}.") from None
+            if isinstance(value, str) and _NO_VALUE(value):
+                problem = Unreadable(
+                    f"{problem}. For no value, leave it out", f"`--null '{value}'`"
+                )
+            name, advice = self._field.name, self._medium.advice(problem)
+            raise InvalidValue(name, f"`{name}`: {shown!s:.60} {advice}.") from None
 
     def many(self, values: Sequence[Any], types: set[type]) -> Sequence[Any] | None:
         """What `one` gives for each, if all are plain enough to convert at once."""
@@ -88,29 +116,20 @@ class Converter:
     def _is_plain(self, texts: str) -> bool:
         """Whether msgspec, which rounds and knows of no options, cannot misread these."""
         reading = self._reading
-        if self._kind in ("float", "decimal") and not reading.decimal_mark:
-            self._weigh_points(texts)
-        if self._kind in ("date", "datetime"):
+        if self._kind in _TIMES:
             return not (reading.date_formats or _PAST_MICROSECONDS.search(texts))
         if self._kind in ("int", "float"):
-            has_decimals = self._trust_point and reading.decimal_mark != ","
+            mark = reading.decimal_mark or self._likely_mark(".")
+            has_decimals = self._kind == "float" and mark == "."
             return not re.search("[nN]" if has_decimals else "[.eEnN]", texts)
         return self._kind in ("bool", "uuid")
 
-    def _weigh_points(self, texts: str) -> None:
-        """Beside 12,5 a point may well group thousands, even in rows that are already read."""
-        if self._relied_on_point and _DECIMAL_COMMA.search(texts):
-            raise TransferError(
-                f"`{self._field.name}` has decimal commas after values such "
-                f"as {self._relied_on_point}. Pass `--decimal-mark` with `.` or `,`."
-            )
-        self._trust_point &= "," not in texts
-        if (
-            self._trust_point
-            and not self._relied_on_point
-            and (found := _THREE_PLACES.search(texts))
-        ):
-            self._relied_on_point = found[0].strip()
+    def _likely_mark(self, text: str) -> str | None:
+        """The column's own, or else the point, unless there is cause to doubt that."""
+        if (mark := self._conventions.way(NUMBERS)) or self._conventions.is_mixed(NUMBERS):
+            return mark
+        is_doubted = self._medium is Medium.SEMICOLON_CSV or self._kind == "int"
+        return "." if "." in text and not is_doubted else None
 
     def _member(self, value: Any) -> Any:
         with suppress(Unreadable, KeyError):
@@ -129,14 +148,17 @@ class Converter:
     def _text(self, value: Any) -> str:
         if self._medium is Medium.DATABASE and type(value) in (int, UUID, Decimal):
             return str(value)
-        return _expect_text(value, "text. Put it in quotes")
+        in_database = self._medium is Medium.DATABASE
+        return _expect_text(
+            value, f"text. {'Store it as text' if in_database else 'Put it in quotes'}"
+        )
 
     def _number(self, value: Any) -> Decimal:
         if type(value) in (int, Decimal):
             return Decimal(value)
         if type(value) is not float:
             text = _spelling(value, "a number")
-            return spellings.number(text, self._reading.decimal_mark, self._trust_point)
+            return spellings.number(text, self._reading.decimal_mark, self._likely_mark(text))
         if abs(value) >= 10 ** (sys.float_info.dig - self._field.column.scale):
             raise Unreadable("is so large a float that it may have lost digits. Write it as text")
         return Decimal(repr(value))
@@ -163,9 +185,17 @@ class Converter:
         text = _expect_text(value, "bytes")
         if self._medium is Medium.DATABASE:
             return text.encode()
-        with suppress(ValueError):
-            return base64.b64decode(text.strip(), validate=True)
-        raise Unreadable("is not base64")
+        text = text.strip()
+        with suppress(ValueError, SyntaxError):
+            if text.startswith("\\x") or not text:
+                return bytes.fromhex(text[2:])
+            if _PYTHON_BYTES(text):
+                return bytes(ast.literal_eval(text))
+            # In MySQL's text format, what looks like base64 is the bytes themselves.
+            if self._medium is not Medium.DUMP:
+                return base64.b64decode(text, validate=True)
+        choices = "" if self._medium is Medium.DUMP else "base64, or "
+        raise Unreadable(f"is not {choices}hex digits after `\\x`")
 
     def _uuid(self, value: Any) -> UUID:
         with suppress(ValueError):
@@ -175,10 +205,24 @@ class Converter:
     def _moment(self, value: Any) -> datetime:
         if isinstance(value, date):
             return value if isinstance(value, datetime) else datetime.combine(value, time())
-        text = _spelling(value, "a date. Write it as text, such as 2031-03-04")
-        if _PAST_MICROSECONDS.search(text):
+        unit, is_number = self._reading.epoch, type(value) in (int, float, Decimal)
+        text = str(value) if is_number else _spelling(value, "a date. Write it as 2031-03-04")
+        count = _COUNT(text)
+        if count and unit:
+            moment, is_cut = spellings.since_1970(text, unit)
+        elif is_number or (
+            count and len(count[1]) > len("20310304") and not self._reading.date_formats
+        ):
+            raise Unreadable(
+                "is a number, not a date. Write it as text, such as 2031-03-04",
+                "`--epoch` with its unit since 1970: s, ms (as from pandas), us or ns",
+            )
+        else:
+            moment = spellings.moment(text, self._reading.date_formats, self._conventions.way)
+            is_cut = bool(_PAST_MICROSECONDS.search(text))
+        if is_cut:
             self._notes.add(f"Some times in `{self._field.name}` were cut to whole microseconds.")
-        return spellings.moment(text, self._reading.date_formats)
+        return moment
 
     def _date(self, value: Any) -> date:
         moment = self._moment(value)
@@ -191,20 +235,32 @@ class Converter:
         if moment.tzinfo:
             return moment
         if zone is None:
-            raise Unreadable("has no time zone. Pass `--timezone`, such as UTC or Europe/Paris")
-        if zone is not UTC and zone.utcoffset(moment) != zone.utcoffset(moment.replace(fold=1)):
-            self._notes.add(
-                f"Some times in `{self._field.name}` fall in an hour that the clocks of {zone} "
-                "repeated or skipped. They were given the offset from before the change."
+            raise Unreadable(
+                "has no time zone. Add one, such as Z or +01:00",
+                "`--timezone`, such as UTC or Europe/Paris",
             )
-        return datetime.combine(moment, moment.time(), zone)
+        side = self._reading.clock_change
+        if zone is UTC or side or zone.utcoffset(moment) == zone.utcoffset(moment.replace(fold=1)):
+            return moment.replace(tzinfo=zone, fold=int(side == "after"))
+        offsets = [f"{moment.replace(tzinfo=zone, fold=fold):%z}" for fold in (0, 1)]
+        raise Unreadable(
+            f"is a time that the clocks of {zone} repeated or skipped. Add {' or '.join(offsets)}",
+            "`--clock-change` with `before` or `after`",
+        )
 
     def _json(self, value: Any) -> Any:
         read, is_any = self._field.read, self._field.hint is Any
         assert read
-        is_text = isinstance(value, str | bytes) and not (is_any and self._medium is Medium.JSON)
+        is_parsed = is_any and self._medium in (Medium.JSON, Medium.LOG)
         try:
-            return read(value if is_text else msgspec.json.encode(value))
+            if is_parsed or not isinstance(value, str | bytes):
+                return read(msgspec.json.encode(value))
+            text = value if isinstance(value, str) else value.decode()
+            document = documents.decoded(text, self._reading.nulls)
+            is_ready = self._field.is_plain_document
+            return document if is_ready else read(msgspec.json.encode(document))
+        except Unreadable:
+            raise
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise Unreadable(f"is not valid JSON ({error})") from None
 
@@ -218,6 +274,6 @@ def _expect_text(value: Any, what: str) -> str:
 def _spelling(value: Any, what: str) -> str:
     """A text without padding, full-width forms or no-break spaces."""
     text = _expect_text(value, what).strip()
-    if len(text) > _LONGEST_SPELLING:
+    if len(text) > spellings.LONGEST:
         raise Unreadable(f"is not {what}")
     return unicodedata.normalize("NFKC", text)

@@ -7,7 +7,7 @@ import attrs
 import click
 
 from keelstore import Config, ConfigError
-from keelstore.cli.data_options import timezone_option
+from keelstore.cli.data_options import value_options
 from keelstore.cli.options import load_config, settings_options
 from keelstore.cli.output import format_option, show
 from keelstore.cli.streams import progress_line, tell_all
@@ -22,7 +22,7 @@ from keelstore.cli.streams import progress_line, tell_all
 @click.option(
     "--source-prefix", metavar="PREFIX", help="What its table names start with.  [default: as set]"
 )
-@timezone_option
+@value_options
 @format_option
 @settings_options
 def copy(
@@ -33,12 +33,14 @@ def copy(
     file: str | None,
     source_prefix: str | None,
     format_: str,
-    **how: Any,
+    leave_behind: bool,
+    **reading: Any,
 ) -> None:
     """Copy one database to another, and verify the copy.
 
     SOURCE is only read, and may be another program's. TARGET, by default the configured
-    database, must have no other rows. A copy that was interrupted can be run again.
+    database, must have no other rows. A copy that was interrupted can be run again. It
+    fails if SOURCE changes meanwhile.
     """
     from keelstore import transfer
 
@@ -49,7 +51,13 @@ def copy(
     if source_prefix is not None:
         read = attrs.evolve(read, prefix=source_prefix)
     with progress_line() as progress:
-        done = transfer.copy(read, written, progress=progress, **how)
+        done = transfer.copy(
+            read,
+            written,
+            reading=transfer.Reading(**reading),
+            leave_behind=leave_behind,
+            progress=progress,
+        )
     tell_all(done.notes)
     rows = [
         (t.table, t.rows, t.digest, "copied and verified" if t.written else "already there")

@@ -41,5 +41,11 @@ def export(config: Config, table: str, output: str, filters: dict[str, Any], **h
     ):
         query = transfer.select(store, table, **filters)
         count = transfer.export(store, table, file, query, progress=progress, **how)
+        last = transfer.last_deleted_key(store, table)
     if to_file:
         tell(f"Wrote {count} rows to {output}.")
+    if last and not any(value not in (None, (), []) for value in filters.values()):
+        tell(
+            f"Keys up to {last} have been used, which the file does not show. If this table is "
+            f"moving, import it with `--last-key {last}`."
+        )

@@ -28,11 +28,18 @@ def _delimiter(context: click.Context, parameter: click.Parameter, text: str | N
 @click.option("--format", type=click.Choice(["jsonl", "json", "csv"]), help="[default: by content]")
 @data_options.encoding_option
 @click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="[default: by the header]")
-@click.option("--decimal-mark", type=click.Choice([".", ","]), help="What 1,234 and 1.234 mean.")
 @click.option(
-    "--date-format", "date_formats", metavar="FORMAT", multiple=True, help="Such as %d/%m/%Y."
+    "--backslashes",
+    type=click.Choice(["escapes", "literal"]),
+    help="`escapes` reads the text format of Postgres and MySQL.",
 )
-@data_options.timezone_option
+@data_options.value_options
+@click.option(
+    "--last-key",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Generate only keys above this from now on. `export` names it.",
+)
 @with_config
 def import_(
     config: Config,
@@ -41,6 +48,7 @@ def import_(
     upsert: bool,
     on: list[str],
     rejects: str | None,
+    last_key: int | None,
     **reading: Any,
 ) -> None:
     """Add rows from JSON Lines, JSON or CSV files.
@@ -51,8 +59,10 @@ def import_(
     from keelstore import transfer
 
     # First, so that a misspelt name leaves no new database.
-    transfer.find_table(map(Plugins().schema, config.schemas), table)
+    found = transfer.find_table(map(Plugins().schema, config.schemas), table)
     with keelstore.open(config) as store, progress_line() as progress:
+        if last_key is not None:
+            store.skip_keys(found.entity, last_key)
         try:
             done = transfer.import_files(
                 store,
@@ -68,5 +78,10 @@ def import_(
         except transfer.TransferError as error:
             raise transfer.TransferError(f"{error} Nothing was written.") from error
     tell_all(done.notes)
+    if done.differing:
+        tell(
+            f"{done.differing} of the skipped rows differ from the stored ones. "
+            "To store their values, import them with `--upsert`."
+        )
     fate = "overwritten" if upsert else "skipped"
     click.echo(f"{done.new} new, {done.duplicate} duplicate ({fate}), {done.refused} refused")

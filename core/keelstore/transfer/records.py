@@ -1,0 +1,112 @@
+"""Cutting lines of text into rows of cells.
+
+The `csv` module cannot: it does not say which cells had quotes, and its limit on a cell's size
+belongs to the whole process.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from keelstore.transfer.cells import QUOTED_EMPTY
+from keelstore.transfer.errors import Unreadable
+from keelstore.transfer.files import LONGEST_ROW, TOO_LONG
+
+#: A row as it was written, and its cells.
+Record = tuple[str, list[str]]
+
+_NULL = "\\N"
+_ESCAPES = dict(zip("bfnrtv0Z", "\b\f\n\r\t\v\0\x1a", strict=True))
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+
+
+class Quoted:
+    """CSV: a cell in quotes may hold anything, with its own quotes doubled."""
+
+    def __init__(self, delimiter: str, padded: bool) -> None:
+        self._delimiter = delimiter
+        self._padded = padded
+        edge = re.escape(delimiter)
+        # The look behind comes second where it can, since a search for a literal is much faster.
+        opening = rf'(?<![^{edge}]) *+"' if padded else rf'"(?<![^{edge}]")'
+        self._split = re.compile(rf'{opening}([^"]*+(?:""[^"]*+)*+)("?)').split
+        #: Splits at each delimiter and the spaces after it.
+        self._split_padded = re.compile(rf"{edge} *").split
+        escapes = rf"(?:[^\\{edge}]*+\\[\\bfnrtv0{edge}\n])++[^\\{edge}]*+"
+        suspects = r"\\N" if delimiter in ",;" else rf"\\N|{escapes}"
+        self._suspect = re.compile(rf"(?<![^{edge}])(?:{suspects})(?![^{edge}\r\n])").search
+
+    def read(self, line: str, more: Iterator[str]) -> Record:
+        """The row that starts with `line`, and takes `more` lines while a quote is open."""
+        # Plain text, and then for each quoted cell: its text, its closing quote, plain text.
+        parts = self._split(line)
+        if len(parts) > 1 and not parts[-2]:
+            line = self._close(line, parts, more)
+        parts[-1] = parts[-1].rstrip("\r\n")
+        delimiter, padded = self._delimiter, self._padded
+        cells = self._split_padded(parts[0].lstrip(" ")) if padded else parts[0].split(delimiter)
+        for at in range(1, len(parts), 3):
+            cells[-1] = parts[at].replace('""', '"') or QUOTED_EMPTY
+            if (plain := parts[at + 2]) == delimiter:
+                cells.append("")
+            elif plain:
+                if plain[0] != delimiter:
+                    raise Unreadable("The quotes of this row do not pair up: text follows one.")
+                cells += (self._split_padded(plain) if padded else plain.split(delimiter))[1:]
+        return line, cells
+
+    def _close(self, line: str, parts: list[str], more: Iterator[str]) -> str:
+        lines, size, cell = [line], len(line), [parts[-3]]
+        for line in more:
+            lines.append(line)
+            if (size := size + len(line)) >= LONGEST_ROW:
+                raise Unreadable(TOO_LONG)
+            _, text, closing, *rest = self._split(f'"{line}')
+            cell.append(text)
+            if closing:
+                parts[-3:] = "".join(cell), closing, *rest
+                if parts[-2]:
+                    return "".join(lines)
+                cell = [parts[-3]]
+        raise Unreadable("The quotes of this row do not pair up: one is never closed.")
+
+    def escaped_cell(self, row: str) -> str | None:
+        """A cell without quotes that a database may have written with backslash escapes."""
+        found = self._suspect("-".join(islice(self._split(row), 0, None, 3)))
+        return found[0].strip("\r\n") if found else None
+
+
+class Escaped:
+    """The text format of Postgres and MySQL: a backslash goes before whatever is special."""
+
+    def __init__(self, delimiter: str, header: str) -> None:
+        # MySQL leaves a carriage return in a cell as it is, so only the header's line end counts.
+        self._end = header[len(header.rstrip("\r\n")) :] or "\n"
+        self._delimiter = delimiter
+        edge = re.escape(delimiter)
+        # With commas, MySQL is mostly told to enclose text. With tabs, a quote is just a quote.
+        enclosed = r'"((?:[^"\\]++|\\.)*+)"' if delimiter in ",;" else "((?!))"
+        self._cells = re.compile(rf"(?:{enclosed}|((?:[^\\{edge}]++|\\.)*+)){edge}", re.DOTALL)
+
+    def read(self, line: str, more: Iterator[str]) -> Record:
+        lines, size = [line], len(line)
+        while self._goes_on(lines[-1]) and (line := next(more, "")):
+            lines.append(line)
+            if (size := size + len(line)) >= LONGEST_ROW:
+                raise Unreadable(TOO_LONG)
+        text = "".join(lines)
+        if _ends_in_escape(row := text.removesuffix(self._end)):
+            raise Unreadable("This row ends in a backslash, so the file may be cut short.")
+        cells = self._cells.findall(row + self._delimiter) if row != "\\." else []
+        return text, ["" if bare == _NULL else _unescaped(inner or bare) for inner, bare in cells]
+
+    def _goes_on(self, line: str) -> bool:
+        return not line.endswith(self._end) or _ends_in_escape(line.removesuffix(self._end))
+
+
+def _ends_in_escape(text: str) -> bool:
+    return (len(text) - len(text.rstrip("\\"))) % 2 == 1
+
+
+def _unescaped(cell: str) -> str:
+    return _ESCAPE.sub(lambda found: _ESCAPES.get(found[1], found[1]), cell) or QUOTED_EMPTY
