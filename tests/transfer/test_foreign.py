@@ -237,3 +237,21 @@ def test_a_columns_other_values_settle_its_dates(copied):
     copy, rows = copied(shop, [table, f"INSERT INTO @orders VALUES {values}"])
     copy()
     assert {str(order.due) for order in rows(Order)} == {"2031-04-03", "2031-11-30"}
+
+
+@pytest.mark.backends("sqlite", "postgres", "mariadb", "mysql")
+def test_a_column_in_two_conventions_ends_the_copy_cleanly(copied):
+    days = ["03/04/2031", *["30/11/2031"] * 2_500, *["11/30/2031"] * 2_500]
+    values = ", ".join(f"({number}, 'Al', '{day}')" for number, day in enumerate(days))
+    table = "CREATE TABLE @orders (id integer PRIMARY KEY, customer text, due text)"
+    copy, _ = copied(shop, [table, f"INSERT INTO @orders VALUES {values}"])
+    with pytest.raises(TransferError, match="written in two ways"):
+        copy()
+
+
+@on_sqlite
+def test_a_null_that_becomes_a_default_is_noted(copied):
+    table = "CREATE TABLE @orders (id integer PRIMARY KEY, customer text, items int, due date)"
+    copy, _ = copied(shop, [table, "INSERT INTO @orders VALUES (1, 'Al', NULL, NULL)"])
+    (note,) = (note for note in copy().notes if note.startswith("Nulls"))
+    assert note.endswith("orders.items` became the field's default.")

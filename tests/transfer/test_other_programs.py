@@ -103,3 +103,8 @@ def test_what_postgres_writes_is_read(url, fresh, samples_in, format_, backslash
     with store.snapshot() as view, view.connection.cursor().copy(statement) as written:
         content = b"".join(written)
     assert samples_in(content, backslashes=backslashes) == rows
+
+
+def test_a_row_of_nulls_is_a_row(orders_in):
+    with pytest.raises(BadRow, match="line 2: `customer` is required"):
+        orders_in("id\tcustomer\n\\N\t\\N\n\n", backslashes="escapes")

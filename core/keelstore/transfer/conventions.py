@@ -42,9 +42,10 @@ class Conventions:
         """Whether a value is in doubt that a later one could settle."""
         return not self._doubtful.keys() <= self._proven.keys()
 
-    def weigh(self, texts: Iterable[str]) -> None:
+    def weigh(self, lines: str) -> None:
+        """Take in some values, one on each line."""
         relied = {family: text for family, text in self._doubtful.items() if self.way(family)}
-        lines = unicodedata.normalize("NFKC", "\n".join(["", *texts, ""]))
+        lines = unicodedata.normalize("NFKC", f"\n{lines}\n")
         for family, text, ways in self._dates(lines) if self._is_date else self._numbers(lines):
             if len(ways) == 1:
                 self._proven.setdefault(family, set()).update(ways)

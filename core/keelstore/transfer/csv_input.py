@@ -106,7 +106,7 @@ class CsvInput:
                 raise BadRow(text.name, line, None, str(problem)) from None
             if "\\" in row and self._doubts_backslashes:
                 self._refuse_escapes(row, line)
-            if cells and (cells[0].strip() or self._has_value(cells)):
+            if cells and (cells[0].strip() or self._has_value(row, cells)):
                 lines.append(line)
                 texts.append(row)
                 rows.append(cells)
@@ -116,7 +116,9 @@ class CsvInput:
         if rows:
             yield self._batch(lines, texts, rows)
 
-    def _has_value(self, cells: list[str]) -> bool:
+    def _has_value(self, row: str, cells: list[str]) -> bool:
+        if self.medium is Medium.DUMP:
+            return bool(row.strip("\r\n"))
         # A program that quotes every cell quotes those of an empty row too.
         quoted = sum(cell is QUOTED_EMPTY for cell in cells)
         is_lone = len(cells) == len(self._header) == quoted == 1
@@ -164,10 +166,11 @@ class CsvInput:
     def _values(self, name: str, cells: Sequence[str]) -> Sequence[str | None]:
         column = self._table.fields[name].column
         if column.kind not in ("text", "bytes"):
-            return [cell.strip() or None for cell in cells]
+            cells = list(map(str.strip, cells))
+            return cells if all(cells) else [cell or None for cell in cells]
         if self.medium is Medium.DUMP:
             return [cell or from_cell(cell) for cell in cells]
-        if "" in cells or "'" in "".join(cells):
+        if not all(cells) or "'" in "".join(cells):
             # Alone on its line, None needs the quotes too, or the row would pass for an empty one.
             is_lone = len(self._header) == 1 and column.nullable
             if is_lone or (column.choices and "" not in column.choices):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, TypeAlias
 
 import msgspec
@@ -161,7 +161,7 @@ class JsonInput:
             if (field := self._names.get(key)) is None:
                 unknown.add(key)
             elif field not in columns:
-                columns[field] = [record.get(key, ABSENT) for record in records]
+                columns[field] = list(map(dict.get, records, repeat(key), repeat(ABSENT)))
             else:
                 for n in (n for n, record in enumerate(records) if key in record):
                     if columns[field][n] is not ABSENT:

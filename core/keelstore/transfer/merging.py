@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from keelstore import AUTO, InvalidValue, Query, Store, Table
@@ -18,6 +19,7 @@ class Merge:
         self, tx: Store, table: Table, upsert: bool, on: Sequence[str], compares: bool
     ) -> None:
         self._compares = compares
+        self._meets_stored = False
         self._tx = tx
         self._rows = tx.repo(table.entity)
         self._table = table
@@ -44,25 +46,35 @@ class Merge:
                 for fields, alike in groupby(run, lambda row: given(row[2])):
                     new += self._overwrite([row[0] for row in alike], on, fields)
             else:
-                run = list(run)
-                new += (added := self._rows.add_missing([row[0] for row in run], on))
-                if self._compares and added < len(run):
-                    differing += self._count_differing(run, on, given)
+                added, others = self._add_missing(list(run), on, given)
+                new, differing = new + added, differing + others
         # Only now, since a batch that fails is tried again in parts.
         self.differing += differing
         return new
 
-    def _count_differing(
+    def _add_missing(
         self, rows: list[Row], on: tuple[str, ...], given: Callable[[Any], Collection[str]]
-    ) -> int:
-        matches = [tuple([getattr(row[0], name) for name in on]) for row in rows]
-        found = rows_with(self._tx, self._table, on, matches)
-        stored = {tuple([getattr(entity, name) for name in on]): entity for entity in found}
-        return sum(
-            any(_differs(name, entity, other) for name in given(original))
-            for (entity, _, original), match in zip(rows, matches, strict=True)
-            if (other := stored.get(match, entity)) != entity
+    ) -> tuple[int, int]:
+        """How many rows were new, and how many of the others differ from the stored ones."""
+        count = len(rows)
+        if self._meets_stored:
+            # Duplicates come in runs, and those that are equal need be read but not sent.
+            rows = [row for row, stored in self._with_stored(rows, on) if stored != row[0]]
+        new = self._rows.add_missing([row[0] for row in rows], on)
+        self._meets_stored = self._compares and new < count
+        if new == len(rows) or not self._compares:
+            return new, 0
+        return new, sum(
+            any(_differs(name, entity, stored) for name in given(original))
+            for (entity, _, original), stored in self._with_stored(rows, on)
+            if stored not in (None, entity)
         )
+
+    def _with_stored(self, rows: list[Row], on: tuple[str, ...]) -> Iterator[tuple[Row, Any]]:
+        matches = _values([row[0] for row in rows], on)
+        found = list(rows_with(self._tx, self._table, on, matches))
+        stored = dict(zip(_values(found, on), found, strict=True))
+        return zip(rows, map(stored.get, matches), strict=True)
 
     def _match(self, row: Row) -> tuple[str, ...] | None:
         """The fields that tell whether a row is stored, if any do."""
@@ -77,7 +89,7 @@ class Merge:
         return self._unique
 
     def _overwrite(self, entities: list[Any], on: tuple[str, ...], given: Collection[str]) -> int:
-        matches = [tuple(getattr(entity, name) for name in on) for entity in entities]
+        matches = _values(entities, on)
         columns = [column_of(self._table, name) for name in on]
         found = _matching(self._tx, self._table, on, matches).values(*columns)
         stored = set(found if len(on) > 1 else zip(found))
@@ -85,6 +97,10 @@ class Merge:
         self._rows.upsert(entities, on, only)
         # None never matches, so each row that has one is new.
         return sum(None in m for m in matches) + len({m for m in matches if None not in m} - stored)
+
+
+def _values(entities: list[Any], fields: Sequence[str]) -> list[tuple[Any, ...]]:
+    return list(zip(*(map(attrgetter(name), entities) for name in fields), strict=True))
 
 
 def _differs(name: str, entity: object, stored: object) -> bool:

@@ -5,7 +5,7 @@ belongs to the whole process.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from keelstore.transfer.cells import QUOTED_EMPTY
@@ -25,34 +25,42 @@ class Quoted:
 
     def __init__(self, delimiter: str, padded: bool) -> None:
         self._delimiter = delimiter
-        self._padded = padded
+        self._cut: Callable[[str, str], list[str]] = _cut_padded if padded else str.split
+        self._between_quoted = f'"{delimiter}"'
         edge = re.escape(delimiter)
         # The look behind comes second where it can, since a search for a literal is much faster.
         opening = rf'(?<![^{edge}]) *+"' if padded else rf'"(?<![^{edge}]")'
         self._split = re.compile(rf'{opening}([^"]*+(?:""[^"]*+)*+)("?)').split
-        #: Splits at each delimiter and the spaces after it.
-        self._split_padded = re.compile(rf"{edge} *").split
         escapes = rf"(?:[^\\{edge}]*+\\[\\bfnrtv0{edge}\n])++[^\\{edge}]*+"
         suspects = r"\\N" if delimiter in ",;" else rf"\\N|{escapes}"
         self._suspect = re.compile(rf"(?<![^{edge}])(?:{suspects})(?![^{edge}\r\n])").search
 
     def read(self, line: str, more: Iterator[str]) -> Record:
         """The row that starts with `line`, and takes `more` lines while a quote is open."""
+        delimiter, cut = self._delimiter, self._cut
+        if '"' not in line:
+            return line, cut(line.rstrip("\r\n"), delimiter)
+        if line[0] == '"' and (row := line.rstrip("\r\n"))[-1] == '"':
+            # The quick way for a row whose cells all have quotes round them, and none inside.
+            cells = row[1:-1].split(self._between_quoted)
+            if row.count('"') == 2 * len(cells):
+                return line, [cell or QUOTED_EMPTY for cell in cells]
         # Plain text, and then for each quoted cell: its text, its closing quote, plain text.
         parts = self._split(line)
         if len(parts) > 1 and not parts[-2]:
             line = self._close(line, parts, more)
         parts[-1] = parts[-1].rstrip("\r\n")
-        delimiter, padded = self._delimiter, self._padded
-        cells = self._split_padded(parts[0].lstrip(" ")) if padded else parts[0].split(delimiter)
-        for at in range(1, len(parts), 3):
-            cells[-1] = parts[at].replace('""', '"') or QUOTED_EMPTY
-            if (plain := parts[at + 2]) == delimiter:
+        pieces = iter(parts)
+        cells = cut(next(pieces), delimiter)
+        for text in pieces:
+            cells[-1] = text.replace('""', '"') or QUOTED_EMPTY
+            next(pieces)
+            if (plain := next(pieces)) == delimiter:
                 cells.append("")
             elif plain:
                 if plain[0] != delimiter:
                     raise Unreadable("The quotes of this row do not pair up: text follows one.")
-                cells += (self._split_padded(plain) if padded else plain.split(delimiter))[1:]
+                cells += cut(plain, delimiter)[1:]
         return line, cells
 
     def _close(self, line: str, parts: list[str], more: Iterator[str]) -> str:
@@ -102,6 +110,10 @@ class Escaped:
 
     def _goes_on(self, line: str) -> bool:
         return not line.endswith(self._end) or _ends_in_escape(line.removesuffix(self._end))
+
+
+def _cut_padded(text: str, delimiter: str) -> list[str]:
+    return [cell.lstrip(" ") for cell in text.split(delimiter)]
 
 
 def _ends_in_escape(text: str) -> bool:

@@ -78,12 +78,13 @@ class ForeignTable:
             notes.add(f"`{name}` has no {', '.join(lacking)}, so defaults were used.")
 
     def batches(self, target: Store) -> Iterator[list[Row]]:
-        for batch in self._loader.settled(self._raw_batches()):
-            entities = self._load(batch)
-            self._settle_times(entities, target)
-            if mend := self._original.mend:
-                entities = mend(target, entities, self._notes)
-            yield as_rows(self.table, entities)
+        with closing(self._read()) as raw:
+            for batch in self._loader.settled(self._raw_batches(raw)):
+                entities = self._load(batch)
+                self._settle_times(entities, target)
+                if mend := self._original.mend:
+                    entities = mend(target, entities, self._notes)
+                yield as_rows(self.table, entities)
 
     def has_changed(self, copied: Digest, progress: Callable[[int], object]) -> bool:
         hashes = done = 0
@@ -96,9 +97,9 @@ class ForeignTable:
     def _read(self) -> Generator[list[tuple[Any, ...]], None, None]:
         yield from self._store.read_live(self.name, list(self._columns.values()))
 
-    def _raw_batches(self) -> Iterator[Batch]:
+    def _raw_batches(self, batches: Iterator[list[tuple[Any, ...]]]) -> Iterator[Batch]:
         done = 0
-        for raw in self._read():
+        for raw in batches:
             self._hashes += _hashed(raw)
             yield self._batch(raw, range(done + 1, (done := done + len(raw)) + 1))
 
@@ -123,6 +124,10 @@ class ForeignTable:
             key = [columns[name][numbers.index(number)] for name in table.key if name in columns]
             place = place_of(table, key) if len(key) == len(table.key) else f"row {number}"
             raise bad_row(self.name, table, error, place)
+        for name, values in columns.items():
+            column = table.fields[name].column
+            if not (column.nullable or column.auto) and None in values:
+                self._notes.add(f"Nulls in `{self.name}.{name}` became the field's default.")
         return [row[0] for row in rows]
 
     def _settle_times(self, entities: list[Any], target: Store) -> None:

@@ -7,7 +7,7 @@ import re
 import reprlib
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -66,6 +66,8 @@ class Converter:
         self._reading = reading
         self._medium = medium
         self._notes = notes
+        #: Whether a text is a document's value, rather than its JSON.
+        self._is_parsed = field.hint is Any and medium in (Medium.JSON, Medium.LOG)
         self._conventions = Conventions(name, is_date=kind in _TIMES)
         if kind in _TIMES:
             self._is_open = not (reading.date_formats or reading.epoch)
@@ -74,10 +76,14 @@ class Converter:
         self._convert: Callable[[Any], Any] = getattr(self, f"_{kind}")
         self._members = {c: field.read(c) if field.read else c for c in field.column.choices}
 
-    def weigh(self, values: Iterable[Any]) -> bool:
+    def weigh(self, values: Sequence[Any]) -> bool:
         """Learn how the column is written. Returns whether later values are needed for that."""
         if self._is_open:
-            self._conventions.weigh([value for value in values if type(value) is str])
+            try:
+                lines = "\n".join(values)
+            except TypeError:
+                lines = "\n".join([value for value in values if type(value) is str])
+            self._conventions.weigh(lines)
         return self._conventions.is_waiting
 
     def one(self, value: Any) -> Any:
@@ -101,8 +107,7 @@ class Converter:
                 plain = types == {kind.type}
                 return list(map(self._members.__getitem__, values)) if plain else None
             if kind == "json":
-                is_ready = self._field.is_plain_document and types <= {dict, list}
-                return values if is_ready else list(map(self._json, values))
+                return self._documents(values, types)
             if types == {kind.type} and kind != "datetime":
                 return values
             if types == {int} and kind == "bool":
@@ -112,6 +117,16 @@ class Converter:
                 strict = kind not in ("int", "float", "bool")
                 return msgspec.convert(values, list[target], strict=strict)  # type: ignore[valid-type]
         return None
+
+    def _documents(self, values: Sequence[Any], types: set[type]) -> Sequence[Any]:
+        if self._field.is_plain_document:
+            if types <= {dict, list}:
+                return values
+            if types == {str} and not self._is_parsed:
+                found = list(map(msgspec.json.decode, values))
+                if not documents.may_repeat_keys("".join(values), found):
+                    return found
+        return list(map(self._json, values))
 
     def _is_plain(self, texts: str) -> bool:
         """Whether msgspec, which rounds and knows of no options, cannot misread these."""
@@ -249,11 +264,10 @@ class Converter:
         )
 
     def _json(self, value: Any) -> Any:
-        read, is_any = self._field.read, self._field.hint is Any
+        read = self._field.read
         assert read
-        is_parsed = is_any and self._medium in (Medium.JSON, Medium.LOG)
         try:
-            if is_parsed or not isinstance(value, str | bytes):
+            if self._is_parsed or not isinstance(value, str | bytes):
                 return read(msgspec.json.encode(value))
             text = value if isinstance(value, str) else value.decode()
             document = documents.decoded(text, self._reading.nulls)
