@@ -23,11 +23,14 @@ import raw
 from keelstore import (
     Config,
     ConfigError,
+    ConvertField,
     Index,
     Ref,
     Schema,
     SchemaError,
+    SchemaVersionMismatch,
     Table,
+    TransactionConflict,
     UniqueViolation,
     UsageError,
     col,
@@ -391,3 +394,40 @@ def test_the_pytest_fixture_gives_a_fresh_store_on_each_url(tmp_path, urls, pass
     assert [raw.table_names(f"sqlite:///{path}") for path in tmp_path.glob("*.db")] == [
         ["sqlite_sequence"]
     ] * bool(urls)
+
+
+@on_sql
+def test_a_lent_connection_is_fenced_even_if_its_snapshot_predates_the_upgrade(backend, url):
+    def counters(version, **steps):
+        return Schema("fenced", version=version, tables=[COUNTERS], **steps)
+
+    second = counters(2, upgrades={2: [ConvertField("counters", "n", lambda n: n * 1000)]})
+    with keelstore.open(url, schemas=[counters(1)]) as old, closing(connect(url)) as connection:
+        old.repo(Counter).add(Counter("a", 1))
+        if backend == "postgres":
+            connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        elif backend.startswith("m"):
+            connection.cursor().execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+        new = old.with_schemas(second, migrate=True)
+        # An old snapshot cannot tell what has happened, only that something has.
+        first = SchemaVersionMismatch if backend.startswith("sqlite") else TransactionConflict
+        for error in (first, SchemaVersionMismatch):
+            with pytest.raises(error), old.using(connection):
+                old.repo(Counter).add(Counter("b", 5))
+            if backend != "sqlite":
+                connection.rollback()
+        assert new.repo(Counter).where().all() == [Counter("a", 1000)]
+        new.drop_schemas()
+
+
+def test_a_call_in_the_middle_of_a_live_read_is_refused_and_cuts_nothing_short(url):
+    with keelstore.open(url, schemas=[Schema("live", version=1, tables=[COUNTERS])]) as store:
+        store.repo(Counter).add_many(Counter(str(n)) for n in range(5_000))
+        with store.transaction():
+            rows = len(next(batches := store.read_live("counters", ["n"])))
+            with pytest.raises(UsageError, match="read_live"):
+                store.repo(Counter).get("1")
+            assert rows + sum(map(len, batches)) == 5_000
+            store.repo(Counter).delete("1")
+        assert store.repo(Counter).where().count() == 4_999
+        store.drop_schemas()

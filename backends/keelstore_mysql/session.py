@@ -1,8 +1,8 @@
 """MySQL and MariaDB through PyMySQL."""
 
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from math import ceil
 from typing import Any, Self
@@ -19,6 +19,7 @@ from keelstore.spi import (
     Mode,
     Params,
     Row,
+    TableChange,
     TableSpec,
     plans,
 )
@@ -41,9 +42,15 @@ _TRANSACTIONS = {
     ),
     # Each definition commits, so this is a lock and no transaction.
     Mode.SCHEMA: Frame(
-        [], [f"DO release_lock({_SCHEMA_LOCK})"], ["ROLLBACK", f"DO release_lock({_SCHEMA_LOCK})"]
+        [],
+        [f"DO release_lock({_SCHEMA_LOCK})"],
+        ["ROLLBACK", "SET autocommit = 1", "UNLOCK TABLES", f"DO release_lock({_SCHEMA_LOCK})"],
     ),
 }
+#: BEGIN would unlock the tables.
+_UNDER_THE_SCHEMA_LOCK = Frame(
+    ["SET autocommit = 0"], ["COMMIT", "SET autocommit = 1"], ["ROLLBACK", "SET autocommit = 1"]
+)
 
 
 class MysqlSession(MysqlWrites, MysqlDefinitions):
@@ -136,10 +143,22 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
         return _TRANSACTIONS[mode]
 
     def nested(self) -> Frame:
-        return super().nested() if self.frames[-1].begin else _TRANSACTIONS[Mode.WRITE]
+        return super().nested() if self.frames[-1].begin else _UNDER_THE_SCHEMA_LOCK
+
+    @contextmanager
+    def holding(self, change: TableChange) -> Iterator[None]:
+        parents = {ref.target for ref in change.new.refs} - {change.old.name, change.new.name}
+        locks = [f"{self.dialect.quote(name)} READ" for name in sorted(parents)]
+        self.commands(
+            [", ".join([f"LOCK TABLES {self.dialect.quote(change.old.name)} WRITE", *locks])]
+        )
+        yield
+        self.commands(["UNLOCK TABLES"])
 
     def rewrite(self, ledger: TableSpec) -> None:
-        self.commands([f"ALTER TABLE {self.dialect.quote(ledger.name)} FORCE"])
+        name = self.dialect.quote(ledger.name)
+        # The lock also shows, while nothing has changed, that this role may do `holding`.
+        self.commands([f"LOCK TABLES {name} WRITE", "UNLOCK TABLES", f"ALTER TABLE {name} FORCE"])
 
     def stop(self) -> None:
         # Only another connection to the same host can ask.

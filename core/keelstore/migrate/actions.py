@@ -24,12 +24,15 @@ class Drop:
 
 @attrs.frozen
 class Fill:
-    """Write worked-out values to spare columns. The old ones stay, so this can be repeated."""
+    """Worked-out values for spare columns, written just before those replace the old ones."""
 
     lineage: Lineage
     table: TableSpec
     #: The spare column for each computed one.
     spares: Mapping[Column, Column]
+
+    def feeds(self, change: TableChange) -> bool:
+        return all(change.sources.get(c.name) == spare.name for c, spare in self.spares.items())
 
 
 Action: TypeAlias = Create | Drop | Fill | TableChange

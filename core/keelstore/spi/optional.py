@@ -1,6 +1,7 @@
 """What only some backends and sessions can do. The core asks with `isinstance`."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Protocol, Self, runtime_checkable
 
@@ -9,7 +10,7 @@ import attrs
 from keelstore.errors import UsageError
 from keelstore.spi.backend import Params, Row, Session
 from keelstore.spi.plans import Select
-from keelstore.spi.tables import Column, IndexSpec, TableSpec
+from keelstore.spi.tables import Column, IndexSpec, TableChange, TableSpec
 
 
 @runtime_checkable
@@ -52,6 +53,14 @@ class Fences(Protocol):
 
     def rewrite(self, ledger: TableSpec) -> None:
         """Wait for the transactions that have read the table, and hide it from older snapshots."""
+
+
+@runtime_checkable
+class Holds(Protocol):
+    """Needed where definitions commit one by one, and so keep no lock between them."""
+
+    def holding(self, change: TableChange) -> AbstractContextManager[None]:
+        """Keep all other connections off a table, while its rows and then its definition change."""
 
 
 @runtime_checkable

@@ -146,7 +146,7 @@ class Block:
         if self.child:
             if self.child._thread == threading.get_ident():
                 raise UsageError(
-                    "Another task of this thread has a nested block open in this transaction. "
+                    "This thread has a nested block or a `read_live` open in this transaction. "
                     "Use that block's `tx`, or wait until it ends."
                 )
             self._child_ended = self._child_ended or threading.Condition(self.lock)

@@ -247,11 +247,8 @@ class Runner:
 
     @contextmanager
     def detached(self, mode: Mode) -> Iterator[Block]:
-        """For a generator that only reads: the open block, or one that no other call joins."""
-        if block := self.joined():
-            yield block
-            return
-        block = self.begin(mode)
+        """For a generator that only reads: a block that no other call joins, or gets past."""
+        block = self.begin(outer.mode if (outer := self.joined()) else mode)
         try:
             yield block
         finally:

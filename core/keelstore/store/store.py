@@ -266,8 +266,8 @@ class Store:
     def read_live(self, table: str, columns: Sequence[str]) -> Iterator[list[tuple[Any, ...]]]:
         """Batches of any table's rows, as the driver gives them, in key order.
 
-        Outside a block it holds a snapshot of its own until it ends. Inside one, make no other
-        call on this store meanwhile.
+        Outside a block it holds a snapshot of its own until it ends. Inside one, other calls
+        wait or are refused until it ends.
         """
         live = self._live([table]).get(table)
         if live is None or not {column.name for column in live.columns}.issuperset(columns):
