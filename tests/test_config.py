@@ -21,6 +21,12 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture(autouse=True)
+def no_server_is_tried(monkeypatch):
+    for driver in ("psycopg", "pymysql"):
+        monkeypatch.setattr(f"{driver}.connect", lambda *_, **__: pytest.fail("It connected."))
+
+
 def test_variables_beat_keelstore_toml_which_beats_pyproject(here, monkeypatch):
     (here / "pyproject.toml").write_text(
         '[tool.keelstore]\nurl = "memory://"\nprefix = "a_"\npool_size = 1\nlock_timeout = 1'
@@ -124,6 +130,9 @@ def test_an_unknown_variable_or_keyword_names_the_nearest(monkeypatch):
         ("mysql://127.0.0.1", "names no database"),
         ("mysql://127.0.0.1/a?local_infile=1", "not an option"),
         ("postgresql://127.0.0.1/a?sslmode=yes", "not a value of the option"),
+        ("postgresql://127.0.0.1/a?ssl=false", "not a value of the option"),
+        ("postgresql://127.0.0.1/a?keepalive=1", "Did you mean `keepalives`"),
+        ("postgresql://127.0.0.1/a?autocommit=1", "not an option"),
         ("memory://name", "Write just"),
     ],
 )
@@ -141,6 +150,33 @@ def test_a_url_is_decoded_exactly_once():
     assert (url.path, url.options) == ("d%25", {"options": "a+b c"})
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "postgresql://me:a?b#c[d]@Host:5/db",
+        "postgresql://me:?@host",
+        "postgresql://host:5/db?user=me@corp&application_name=a:b@c",
+        "postgresql://me:pw@host:5?application_name=a@b",
+        "postgresql://%2fTmp%2FKeel:5/db",
+        "postgresql://%40Abstract/db",
+        "postgresql://One:1,[::1]:2,%2Ftmp:3/db",
+        "postgresql://:5/db?password=a@b",
+    ],
+)
+def test_a_url_is_split_as_libpq_splits_it(text):
+    from psycopg.conninfo import conninfo_to_dict
+
+    url = Config(url=text).url
+    parts = {
+        "user": url.user,
+        "password": url.password,
+        "host": ",".join(host or "" for host, _ in url.hosts),
+        "port": ",".join(str(port or "") for _, port in url.hosts),
+        "dbname": url.path,
+    }
+    assert {n: v for n, v in parts.items() if v} | url.options == conninfo_to_dict(text)
+
+
 def whole_story(error):
     causes = [repr(error)]
     while error := error.__cause__ or error.__context__:
@@ -154,7 +190,7 @@ def whole_story(error):
         "postgresql://me:{}@127.0.0.1:port/db",
         "postgresql://me:{}@127.0.0.1:99999/db",
         "postgresql://me:12/{}@127.0.0.1/db",
-        "postgresql://me:?{}@127.0.0.1/db",
+        "postgresql://me:12/a?{}@127.0.0.1/db",
         "postgresql://me:{}@[127.0.0.1/db",
         "postgresql://me:{}%ff@127.0.0.1/db",
         "postgresql://me:{}/db",
@@ -188,6 +224,15 @@ def test_a_repr_hides_the_password_wherever_it_was_given():
     ]
     assert [config.read_password() for config in configs] == [CANARY] * 3
     assert CANARY not in f"{configs} {[str(config.url) for config in configs]}"
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["oauth_client_secret", "scram_client_key", "scram_server_key", "Password", "pasword", "pwd"],
+)
+def test_a_repr_hides_an_option_that_is_a_secret(name):
+    shown = repr(Config(url=f"postgresql://host/db?{name}={CANARY}&passfile=mine&sslkey=my.key"))
+    assert f"?{name}=***&passfile=mine&sslkey=my.key" in shown
 
 
 @pytest.mark.parametrize("command", [[], ["demo"], ["status", "--format"]])

@@ -1,5 +1,6 @@
 """Connecting to MySQL or MariaDB, whatever its defaults."""
 
+import re
 import ssl
 from contextlib import ExitStack, suppress
 from math import ceil
@@ -12,6 +13,15 @@ from keelstore.spi import Config, ConfigError, Unavailable
 
 _OPTIONS = ("unix_socket", "sslmode", "sslrootcert", "sslcert", "sslkey")
 _SSL_MODES = ("disable", "require", "verify-ca", "verify-full")
+#: MySQL has had `DROP CONSTRAINT` since then, and MariaDB `SKIP LOCKED`.
+OLDEST = {"MySQL": (8, 0, 19), "MariaDB": (10, 6)}
+#: Any of these makes a server refuse writes. Each engine and version has some of them.
+_READ_ONLY = """
+    SHOW VARIABLES WHERE value NOT IN ('OFF', '0') AND variable_name IN (
+        'read_only', 'innodb_read_only', 'innodb_force_recovery', 'transaction_read_only',
+        'tx_read_only'
+    )
+"""
 _MIN_PACKET = 16 * 2**20
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 #: With shorter keys, MariaDB sorts long text wrongly without a word.
@@ -57,10 +67,12 @@ def _connect_to(config: Config, host: str | None, port: int | None, writable: bo
             ssl_disabled=context is None,
         )
         with ExitStack() as unless_usable, connection.cursor() as cursor:
-            unless_usable.callback(connection._force_close)
-            cursor.execute("SELECT @@read_only, @@max_allowed_packet")
-            read_only, packet = cursor.fetchone()
-            if writable and read_only not in (0, "OFF"):
+            unless_usable.callback(connection.close)
+            # A proxy may greet with a version of its own.
+            cursor.execute("SELECT version(), @@max_allowed_packet")
+            version, packet = cursor.fetchone()
+            _check_version(version)
+            if writable and cursor.execute(_READ_ONLY):
                 raise Unavailable(f"No host of {url} takes writes.")
             if packet < _MIN_PACKET:
                 raise ConfigError(
@@ -75,21 +87,31 @@ def _connect_to(config: Config, host: str | None, port: int | None, writable: bo
             unless_usable.pop_all()
     except pymysql.Error as error:
         raise Unavailable(f"Cannot connect to {url}: {error}") from error
+    # PyMySQL has no public way to bound the login alone.
     connection._read_timeout = None
     return connection
 
 
+def _check_version(version: str) -> None:
+    engine = "MariaDB" if "MariaDB" in version else "MySQL"
+    if tuple(map(int, re.findall(r"\d+", version)[:3])) < OLDEST[engine]:
+        oldest = ".".join(map(str, OLDEST[engine]))
+        raise ConfigError(f"The server is {engine} {version}. Upgrade it to {oldest} or later.")
+
+
 def _tls(config: Config, host: str | None) -> ssl.SSLContext | None:
     url = config.url
-    is_local = "unix_socket" in url.options or url.is_local(host)
-    mode = url.choice("sslmode", _SSL_MODES, "disable" if is_local else "verify-full")
-    if mode == "disable":
-        return None
     files = {
         n: config.resolve(url.options[n])
         for n in ("sslrootcert", "sslcert", "sslkey")
         if n in url.options
     }
+    is_local = "unix_socket" in url.options or url.is_local(host)
+    # To name a certificate is to ask for TLS, as it is with MySQL's own client.
+    local_mode = "verify-ca" if "sslrootcert" in files else "require" if files else "disable"
+    mode = url.choice("sslmode", _SSL_MODES, local_mode if is_local else "verify-full")
+    if mode == "disable":
+        return None
     try:
         context = ssl.create_default_context(cafile=files.get("sslrootcert"))
         if "sslcert" in files:
@@ -98,6 +120,8 @@ def _tls(config: Config, host: str | None) -> ssl.SSLContext | None:
         raise ConfigError(
             f"Cannot load {', '.join(map(str, files.values()))} for TLS: {error}"
         ) from error
+    # Python 3.13 added this, and the certificates that MySQL makes for itself fail it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.check_hostname = mode == "verify-full"
     if mode == "require" and "sslrootcert" not in files:
         context.verify_mode = ssl.CERT_NONE
@@ -111,7 +135,7 @@ def session_settings(config: Config, collation: str) -> list[str]:
         "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
         f"SET sql_mode = '{_SQL_MODE}', {_SORTING}, time_zone = '+00:00', lc_messages = 'en_US', "
         "foreign_key_checks = 1, unique_checks = 1, sql_safe_updates = 0, sql_auto_is_null = 0, "
-        "sql_select_limit = 18446744073709551615, completion_type = 0, "
+        "sql_select_limit = 18446744073709551615, completion_type = 0, sql_notes = 1, "
         f"innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}",
     ]
 

@@ -1,25 +1,19 @@
 """Connecting to PostgreSQL, whatever its defaults."""
 
-import os
 import re
-import ssl
 from datetime import UTC, datetime, timedelta
-from math import ceil
-from pathlib import Path
 from typing import Any
 
 import psycopg
 from psycopg.adapt import Loader
+from psycopg.conninfo import make_conninfo
 
 from keelstore.spi import Config, ConfigError, Unavailable
+from keelstore_postgres import libpq
 
-_LIBPQ_OPTIONS = (
-    *("host", "application_name", "options", "target_session_attrs", "channel_binding"),
-    *("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl"),
-)
-_SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
+#: The first whose `date_trunc` takes a time zone.
+OLDEST = 12
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
-_PATH_OPTIONS = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 
 
 def is_pooled(config: Config) -> bool:
@@ -28,7 +22,6 @@ def is_pooled(config: Config) -> bool:
 
 def connect(config: Config) -> psycopg.Connection[Any]:
     url = config.url
-    url.allow_options((*_LIBPQ_OPTIONS, "pooler", "schema"))
     if not re.fullmatch("[a-z_][a-z0-9_]{0,62}", url.options.get("schema", "public")):
         raise ConfigError("The option `schema` takes lower-case letters, digits and underscores.")
     if (pooled := is_pooled(config)) and "schema" in url.options:
@@ -37,14 +30,17 @@ def connect(config: Config) -> psycopg.Connection[Any]:
         )
     try:
         connection = psycopg.connect(
-            **_arguments(config),
+            make_conninfo("", **libpq.arguments(config)),
             autocommit=True,
-            client_encoding="utf8",
             # A statement that runs only once is not worth the round trip that prepares it.
             prepare_threshold=None if pooled else 1,
         )
     except psycopg.Error as error:
         raise Unavailable(f"Cannot connect to {url}: {error}") from error
+    if connection.info.server_version < OLDEST * 10_000:
+        version = connection.info.parameter_status("server_version")
+        connection.close()
+        raise ConfigError(f"The server is PostgreSQL {version}. Upgrade it to {OLDEST} or later.")
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
         connection.close()
         raise ConfigError(
@@ -54,45 +50,12 @@ def connect(config: Config) -> psycopg.Connection[Any]:
     return connection
 
 
-def _arguments(config: Config) -> dict[str, Any]:
-    url = config.url
-    arguments: dict[str, Any] = {
-        "host": ",".join(host or "" for host, _ in url.hosts) or None,
-        "port": ",".join(str(port or "") for _, port in url.hosts) or None,
-        "target_session_attrs": "read-write" if url.hosts[1:] and not config.read_only else None,
-        "user": url.user,
-        "password": config.read_password(),
-        "dbname": url.path or None,
-        "connect_timeout": ceil(config.connect_timeout),
-        **{name: value for name, value in url.options.items() if name in _LIBPQ_OPTIONS},
-    }
-    for name in _PATH_OPTIONS:
-        if arguments.get(name, "system") != "system":
-            arguments[name] = str(config.resolve(arguments[name]))
-    # libpq fills in a missing host from the environment.
-    hosts = [
-        *(arguments["host"] or os.environ.get("PGHOST", "")).split(","),
-        os.environ.get("PGHOSTADDR"),
-    ]
-    is_local = all(map(url.is_local, hosts))
-    arguments["sslmode"] = url.choice(
-        "sslmode", _SSL_MODES, "prefer" if is_local else "verify-full"
-    )
-    has_own_roots = (
-        "PGSSLROOTCERT" in os.environ or Path("~/.postgresql/root.crt").expanduser().exists()
-    )
-    if arguments["sslmode"] == "verify-full" and not has_own_roots:
-        # The OpenSSL inside psycopg's wheel does not know where this system keeps its roots.
-        arguments.setdefault("sslrootcert", ssl.get_default_verify_paths().cafile or "system")
-    return arguments
-
-
 def check_lent(connection: Any, config: Config) -> None:
     if not isinstance(connection, psycopg.Connection) or connection.closed:
         raise ConfigError(
             f"This store takes an open psycopg 3 connection, got {type(connection).__name__}."
         )
-    if config.url.path and connection.info.dbname != config.url.path:
+    if connection.info.dbname != libpq.database(config):
         raise ConfigError("The lent connection is to another database than this store's.")
     for name, value in (("client_encoding", "UTF8"), ("standard_conforming_strings", "on")):
         if connection.info.parameter_status(name) != value:

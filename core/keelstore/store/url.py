@@ -11,6 +11,15 @@ import attrs
 from keelstore.errors import ConfigError, suggest
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+#: Where a URL's options start. Any other `?` before an `@` is part of a password.
+_OPTIONS = r"\?[a-z_]+="
+_PARTS = re.compile(
+    rf"(?:(?P<user>[^/?:]*)(?::(?P<secret>(?:(?!{_OPTIONS})[^/])*))?@)?"
+    r"(?P<hosts>[^/?]*)(?P<rest>.*)",
+    re.S,
+)
+#: The options whose values are never shown, with room for a misspelling.
+_SECRET = re.compile(r"pas+(?!s*file)|pwd|secret|token|scram", re.I)
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -35,15 +44,17 @@ class Url:
                 "`postgresql://user@host/app`."
             )
         with suppress(ValueError):
-            netloc, rest = re.split(r"(?=[/?]|$)", text[scheme.end() :], maxsplit=1)
-            login, _, hosts = netloc.rpartition("@")
-            user, _, secret = login.partition(":")
+            match = _PARTS.fullmatch(text, scheme.end())
+            assert match
+            user, secret, hosts, rest = match.groups("")
             parts = urlsplit(f"db://host{rest}", allow_fragments=False)
             pairs = [pair.partition("=") for pair in parts.query.split("&") if pair]
             options = {_decode(name): _decode(value) for name, _, value in pairs}
             password = options.pop("password", _decode(secret))
             # Then a `/` or `?` in the password has cut the host short.
-            torn = ":" in netloc and "@" in rest
+            torn = ":" in text[scheme.end() : match.start("rest")] and (
+                "@" in re.split(_OPTIONS, rest)[0]
+            )
             if not torn:
                 return cls(
                     scheme=scheme[1].lower(),
@@ -75,7 +86,7 @@ class Url:
             for host, port in self.hosts
         ]
         options = "&".join(
-            f"{name}={'***' if 'password' in name else quote(value)}"
+            f"{name}={'***' if _SECRET.search(name) else quote(value)}"
             for name, value in self.options.items()
         )
         return "".join(
@@ -112,12 +123,14 @@ class Url:
         """Whether a host is missing, a socket's path, `localhost` or a loopback address."""
         with suppress(ValueError):
             return ipaddress.ip_address(host or "").is_loopback
-        return not host or host == "localhost" or host.startswith("/")
+        return not host or host.lower() == "localhost" or host.startswith(("/", "@"))
 
 
 def _address(text: str) -> tuple[str | None, int | None]:
     parts = urlsplit(f"db://{text}", allow_fragments=False)
-    return _decode(parts.hostname or "") or None, parts.port
+    # Not `hostname`, which is in lower case: a password file tells the two apart.
+    host = text[1:].partition("]")[0] if text.startswith("[") else text.partition(":")[0]
+    return _decode(host) or None, parts.port
 
 
 def _decode(part: str) -> str:
