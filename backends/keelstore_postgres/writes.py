@@ -1,19 +1,24 @@
-"""Inserting and updating rows, and keeping the sequence of generated keys ahead of them."""
+"""Inserting and updating rows."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
+import attrs
 import psycopg
 
-from keelstore.spi import Column, Params, TableSpec, UniqueViolation, atomic, plans
-from keelstore_postgres import bulk
-from keelstore_sql import SetSession, Statement, batches, statements
-
-_ADVANCE_SEQUENCE = Statement(
-    "SELECT setval(s, $3) FROM CAST(pg_get_serial_sequence($1, $2) AS regclass) AS s "
-    "WHERE $3::bigint > coalesce(pg_sequence_last_value(s), 0)"
+from keelstore.spi import (
+    VIOLATIONS,
+    Column,
+    IndexSpec,
+    Params,
+    TableSpec,
+    UniqueViolation,
+    atomic,
+    plans,
 )
+from keelstore_postgres import bulk, sequences
+from keelstore_sql import Dialect, SetSession, Statement, batches, statements
 
 
 class PostgresWrites(SetSession):
@@ -29,12 +34,48 @@ class PostgresWrites(SetSession):
         self._keep_sequence_ahead(plan, [params])
         return super().insert(plan, params)
 
-    def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        count = self._insert_set(plan, rows, extra)
+    def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         self._keep_sequence_ahead(plan, rows)
-        return count
+        on, table = plan.on, plan.table
+        if on is None or len(rows) == 1:
+            return super().insert_many(plan, rows, extra)
+        if plan.generate:
+            plan, rows = self._with_keys(plan, rows)
+        keeps_its_order = plan.generate or table.self_refs or batches.changes_unique(plan)
+        if not (plan.changes and keeps_its_order) or batches.in_lock_order(plan, rows) == rows:
+            return super().insert_many(plan, rows, extra)
+        with nullcontext() if self.frames else atomic(self):
+            return self._upsert_under_locks(plan, on, rows, extra)
 
-    def _insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+    def _with_keys(
+        self, plan: plans.Insert, rows: Sequence[Params]
+    ) -> tuple[plans.Insert, Sequence[Params]]:
+        """Keys follow the order of the rows, so rows can be sorted only once they have them."""
+        if batches.in_lock_order(plan, rows) == rows:
+            return plan, rows
+        if not (keys := sequences.draw(self, plan.table, len(rows))):
+            return plan, rows
+        at = plan.table.key[0].position
+        keyed = [(*row[:at], key, *row[at + 1 :]) for row, key in zip(rows, keys, strict=True)]
+        return self.statement(_with_given_keys, plan), keyed
+
+    def _upsert_under_locks(
+        self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], extra: Params
+    ) -> int:
+        """For rows that cannot be sorted. A statement locks those that it meets, in its order."""
+        values = batches.values_of(on.columns)
+        wanted = [each for each in map(values, rows) if not batches.has_none(each)]
+        found = self.lock_in_order(plan.table, on, wanted) if wanted else []
+        stored = {row if len(row) > 1 else row[0] for row in found}
+        new = [row for row in rows if values(row) not in stored]
+        if len(new) > 1 and not plan.generate and batches.is_one_set(plan, rows):
+            # A new row gives up no value, so if these work first, they would in their places.
+            ordered = batches.in_lock_order(plan, new) + [r for r in rows if values(r) in stored]
+            with suppress(*VIOLATIONS), atomic(self):
+                return self.insert_set(plan, ordered, extra)
+        return super().insert_many(plan, rows, extra)
+
+    def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         if len(rows) == 1 or not (columns := statements.inserted(self.dialect, plan)):
             return sum(self._insert_row(plan, row + extra) for row in rows)
         if len(rows) < batches.FEW_ROWS or not self._may_copy:
@@ -49,7 +90,7 @@ class PostgresWrites(SetSession):
     def as_one_statement(
         self, plan: plans.Insert, rows: Sequence[Params], extra: Params
     ) -> tuple[Statement, Params] | None:
-        if _gives_generated_keys(plan) or not statements.inserted(self.dialect, plan):
+        if not statements.inserted(self.dialect, plan):
             return None
         return self._bound(plan, rows, extra)
 
@@ -78,19 +119,20 @@ class PostgresWrites(SetSession):
         self.run(send, Statement(f"COPY {staging} FROM STDIN (FORMAT BINARY)"))
 
     def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
+        # The planner may visit the rows in any order.
+        self.lock_for_update(plan, rows)
         arrays = bulk.arrays(rows)
         return self.run(self.execute, self.statement(bulk.update_from_arrays, plan), arrays)
 
     def _keep_sequence_ahead(self, plan: plans.Insert, rows: Sequence[Params]) -> None:
         """Other engines carry on after a key that was given. A sequence must be told."""
-        if _gives_generated_keys(plan):
+        if plan.table.key[0].generated and not plan.generate:
             position = plan.table.key[0].position
             self.advance_sequence(plan.table, max(row[position] for row in rows))
 
     def advance_sequence(self, table: TableSpec, last: int) -> None:
-        names = [self.dialect.quote(table.name), table.key[0].name]
-        self.run(self.query, _ADVANCE_SEQUENCE, [*names, last])
+        sequences.advance(self, table, last)
 
 
-def _gives_generated_keys(plan: plans.Insert) -> bool:
-    return plan.table.primary.terms[0].column.generated and not plan.generate
+def _with_given_keys(dialect: Dialect, plan: plans.Insert) -> plans.Insert:
+    return attrs.evolve(plan, generate=False)

@@ -1,7 +1,8 @@
 """Batches for servers, where a statement per row would cost a round trip per row.
 
 A server handles a statement's rows as a set. This module cuts a batch into sets in which the
-order cannot matter, so that it still acts as its rows applied in order.
+order cannot matter, so that it still acts as its rows applied in order. It also sorts each
+set where it can: batches that lock their rows in one order wait for each other, and never deadlock.
 """
 
 import os
@@ -14,7 +15,18 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
-from keelstore.spi import VIOLATIONS, Column, Params, atomic, in_order, plans
+from keelstore.spi import (
+    VIOLATIONS,
+    Column,
+    IndexSpec,
+    Params,
+    Row,
+    TableSpec,
+    atomic,
+    in_order,
+    plans,
+)
+from keelstore_sql.dialect import Dialect
 from keelstore_sql.session import SqlSession
 from keelstore_sql.statements import Statement
 
@@ -34,8 +46,7 @@ class SetSession(SqlSession):
         blocking = os.get_blocking(descriptor)
         with socket.socket(fileno=socket.dup(descriptor)) as link:
             if link.family in (socket.AF_INET, socket.AF_INET6):
-                for name in _SILENCE.keys() & vars(socket):
-                    link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _SILENCE[name])
+                _bound_silence(link)
             # Wrapping it has applied the process's default timeout, if there is one.
             link.setblocking(blocking)
 
@@ -61,10 +72,21 @@ class SetSession(SqlSession):
         if self._selector:
             self._selector.close()
 
-    def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        if not self.frames:
-            return self._insert_alone(plan, rows, extra)
+    def lock_in_order(self, table: TableSpec, index: IndexSpec, values: list[Any]) -> Sequence[Row]:
+        """Lock the rows that have these values in a unique index, and return those found."""
+        return self.select(self.statement(_find_in_order, table, index), (values,))
 
+    def lock_for_update(self, plan: plans.Update, rows: Sequence[Params]) -> None:
+        if key := self.statement(_key_in_params, plan):
+            self.lock_in_order(plan.table, plan.table.primary, list(map(key, rows)))
+
+    def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
+        insert = self._insert_in_transaction if self.frames else self._insert_alone
+        return insert(plan, rows, extra)
+
+    def _insert_in_transaction(
+        self, plan: plans.Insert, rows: Sequence[Params], extra: Params
+    ) -> int:
         def apply(rows: Sequence[Params]) -> int:
             rounds = _rounds(plan, rows)
             if len(rows) > 1 and (
@@ -72,7 +94,7 @@ class SetSession(SqlSession):
             ):
                 middle = len(rows) // 2
                 return apply(rows[:middle]) + apply(rows[middle:])
-            return sum(self.insert_set(plan, each, extra) for each in rounds)
+            return sum(self.insert_set(plan, _arranged(plan, each), extra) for each in rounds)
 
         table = plan.table
         fails_one_way = len(table.uniques) == 1 and not table.refs and not plan.changes
@@ -80,22 +102,37 @@ class SetSession(SqlSession):
 
     def _insert_alone(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         """For a few rows, beginning and committing would be most of the round trips."""
-        is_small_set = len(rows) < FEW_ROWS and _is_one_set(plan, rows)
-        if is_small_set and (single := self.as_one_statement(plan, rows, extra)):
+        is_small_set = len(rows) < FEW_ROWS and is_one_set(plan, rows)
+        if is_small_set and (single := self.as_one_statement(plan, _arranged(plan, rows), extra)):
             with suppress(*VIOLATIONS):
                 return self.write(self.execute, *single)
         with atomic(self):
-            return self.insert_many(plan, rows, extra)
+            return self._insert_in_transaction(plan, rows, extra)
 
     def update_many(self, plan: plans.Update, rows: Sequence[Params]) -> int:
         has_lists = any(isinstance(node, plans.In) for node in plans.walk(plan.changes))
         if has_lists or changes_unique(plan):
+            if len(rows) > 1:
+                self.lock_for_update(plan, rows)
             return sum(self.update(plan, params) for params in rows)
 
         def apply(rows: Sequence[Params]) -> int:
-            return self.update_set(plan, rows) if len(rows) > 1 else self.update(plan, rows[0])
+            if len(rows) == 1:
+                return self.update(plan, rows[0])
+            key = self.statement(_key_in_params, plan)
+            return self.update_set(plan, sorted(rows, key=key) if key else rows)
 
         return in_order(self, rows, apply)
+
+
+def _bound_silence(link: socket.socket) -> None:
+    """Unless the connection's own options have, as libpq's `keepalives_idle` does."""
+    wanted = {getattr(socket, name): _SILENCE[name] for name in _SILENCE.keys() & vars(socket)}
+    tcp = socket.IPPROTO_TCP
+    with socket.socket(link.family) as fresh:
+        if all(link.getsockopt(tcp, option) == fresh.getsockopt(tcp, option) for option in wanted):
+            for option, value in wanted.items():
+                link.setsockopt(tcp, option, value)
 
 
 def values_of(columns: Sequence[Column]) -> Callable[[Params], Any]:
@@ -120,7 +157,42 @@ def parameters(plan: plans.Update) -> dict[int, Column]:
     }
 
 
-def _is_one_set(plan: plans.Insert, rows: Sequence[Params]) -> bool:
+def in_lock_order(plan: plans.Insert, rows: Sequence[Params]) -> list[Params]:
+    """Rows by the values that they are matched on. Those with a None match nothing."""
+    columns = (plan.on or plan.table.primary).columns
+    values = values_of(columns)
+    if any(column.nullable for column in columns):
+        loose = [row for row in rows if has_none(values(row))]
+        return loose + sorted((row for row in rows if not has_none(values(row))), key=values)
+    return sorted(rows, key=values)
+
+
+def _arranged(plan: plans.Insert, rows: Sequence[Params]) -> Sequence[Params]:
+    """A set in lock order, unless generated keys, unique values or references follow its own."""
+    if len(rows) == 1 or plan.generate or changes_unique(plan):
+        return rows
+    ordered = in_lock_order(plan, rows)
+    return rows if _refer_forwards(plan, ordered) else ordered
+
+
+def _find_in_order(dialect: Dialect, table: TableSpec, index: IndexSpec) -> plans.Select:
+    stored = tuple(map(plans.Stored, index.columns))
+    where = plans.In(stored, plans.Param(index.columns[0], 0))
+    return plans.Select(table, index.columns, where, tuple(map(plans.Order, stored)))
+
+
+def _key_in_params(dialect: Dialect, plan: plans.Update) -> Callable[[Params], Any] | None:
+    """Picks the key from an update's parameters, if it finds its row by key."""
+    given = {
+        part.left: part.right.index
+        for part in plans.walk(plan.where)
+        if isinstance(part, plans.Compare) and isinstance(part.right, plans.Param)
+    }
+    key = [plans.Stored(column) for column in plan.table.key]
+    return itemgetter(*(given[part] for part in key)) if given.keys() >= {*key} else None
+
+
+def is_one_set(plan: plans.Insert, rows: Sequence[Params]) -> bool:
     return len(_rounds(plan, rows)[0]) == len(rows) and not _refer_forwards(plan, rows)
 
 

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -102,6 +103,83 @@ def racing_upserts_on_a_unique_field_lose_no_increment(lab: Lab) -> None:
         4, lambda _: repo.upsert([Run(str(n), 1) for n in range(120)], on="name", increment="items")
     )
     expect(repo.where().values(col(Run.items)), [4] * 120)
+
+
+class _Undo(Exception):
+    pass
+
+
+def _cross(lab: Lab, write: Callable[[list[int]], object]) -> list[object]:
+    """Two batches start from opposite ends, and both reach the middle before either may pass it."""
+
+    def in_a_block(numbers: list[int]) -> object:
+        # Outside one, a deadlock would be retried, and show only as a delay.
+        try:
+            with lab.store.transaction():
+                return write(numbers)
+        except UniqueViolation:
+            return "taken"
+
+    with suppress(_Undo), lab.store.transaction():
+        write([2])
+        rivals = [lab.start(partial(in_a_block, ns)).settle() for ns in ([1, 2, 3], [3, 2, 1])]
+        raise _Undo
+    return sorted((rival.outcome() for rival in rivals), key=str)
+
+
+def batches_that_add_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
+    store = lab.open(COUNTERS, ITEMS)
+    counters, items = store.repo(Counter), store.repo(Item)
+    expect(_cross(lab, lambda ns: counters.add_many(Counter(f"a{n}") for n in ns)), [3, "taken"])
+    expect(_cross(lab, lambda ns: counters.add_missing(Counter(f"b{n}") for n in ns)), [0, 3])
+    expect(_cross(lab, lambda ns: items.add_missing([Item(n, str(n)) for n in ns], "code")), [0, 3])
+    _cross(lab, lambda ns: counters.upsert([Counter(f"c{n}", 1) for n in ns], increment="n"))
+    expect(counters.where().values(col(Counter.n)), [0] * 6 + [2] * 3)
+
+
+def upserts_of_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
+    store = lab.open(COUNTERS, ITEMS, RUNS)
+    counters, items, runs = store.repo(Counter), store.repo(Item), store.repo(Run)
+
+    def with_a_key(ns: list[int]) -> None:
+        counters.upsert([Counter(str(n), 1) for n in ns], increment="n")
+
+    def with_unique_values(ns: list[int]) -> None:
+        items.upsert([Item(n, str(n), stock=1) for n in ns], increment="stock")
+
+    def with_generated_keys(ns: list[int]) -> None:
+        runs.upsert([Run(str(n), 1) for n in ns], on="name", increment="items")
+
+    for upsert in (with_a_key, with_unique_values, with_generated_keys):
+        upsert([2, 3, 1])
+        _cross(lab, upsert)
+    expect(counters.where().values(col(Counter.n)), [3, 3, 3])
+    expect(items.where().values(col(Item.stock)), [3, 3, 3])
+    expect([(run.name, run.items) for run in runs.where().all()], [("2", 3), ("3", 3), ("1", 3)])
+
+
+def updates_of_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
+    # Enough for a server to find each row by its key, and not by reading them all.
+    items = lab.repo(ITEMS, *(Item(n, str(n)) for n in range(2_000)))
+    more = col(Item.stock) + 1
+    expect(_cross(lab, lambda ns: items.update_many({n: {"stock": more} for n in ns})), [3, 3])
+    expect(_cross(lab, lambda ns: items.update_many({n: {"alias": str(n)} for n in ns})), [3, 3])
+    expect(items.get(3), Item(3, "3", "3", 2))
+
+
+def a_generated_key_never_meets_one_that_a_batch_is_still_writing(lab: Lab) -> None:
+    runs = lab.repo(RUNS)
+    with suppress(_Undo), lab.store.transaction():
+        runs.add(Run("last", id=-1))
+        # It writes its first rows, and then waits to learn whether the last name is free.
+        batch = [*(Run(str(n), id=n) for n in range(1, 6)), Run("last", id=6)]
+        given = lab.start(partial(runs.add_many, batch)).settle()
+        generated = lab.start(partial(runs.add, Run("generated"))).settle()
+        raise _Undo
+    # With one writer at a time, the second may go first and take a key that the batch wants.
+    key = generated.outcome().id
+    with suppress(UniqueViolation):
+        expect((given.outcome(), key > 6), (6, True))
 
 
 def run_upholds_a_rule_over_a_count(lab: Lab) -> None:
