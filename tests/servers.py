@@ -64,6 +64,9 @@ class Server:
         self.process = None
         self.url = f"{self.scheme}://keel:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}/keel"
 
+    def url_for(self, user):
+        return self.url.replace("//keel:", f"//{user}:")
+
     def run(self, *command):
         done = subprocess.run(
             command, user=self.user, cwd=self.folder, capture_output=True, text=True
@@ -135,11 +138,11 @@ class Postgres(Server):
             *(f"--{s}" for s in settings + self.settings),
         ]
 
-    def admin(self, *statements):
+    def admin(self, *statements, database="postgres"):
         import psycopg
 
         with psycopg.connect(
-            host=str(self.folder), port=self.port, user="admin", dbname="postgres", autocommit=True
+            host=str(self.folder), port=self.port, user="admin", dbname=database, autocommit=True
         ) as connection:
             for statement in statements:
                 connection.execute(statement)

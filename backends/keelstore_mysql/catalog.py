@@ -51,10 +51,12 @@ def checks(table: str, definition: str) -> dict[str, str]:
     found = re.findall(r"^  CONSTRAINT `(.+?)` CHECK (.*?),?$", definition, re.M)
     inline = re.findall(r"^  `(.+?)` (?:[^'\n]|'[^'\n]*')*? CHECK (.*?),?$", definition, re.M)
     found += [(fit_name(f"{table}__{column}"), condition) for column, condition in inline]
-    # MySQL marks each text with the character set of the session that last changed the table.
-    return {
-        name: re.sub(r"\b_(utf8mb[34]|ascii|latin1)'", "'", condition) for name, condition in found
-    }
+    return {name: without_character_sets(condition) for name, condition in found}
+
+
+def without_character_sets(sql: str) -> str:
+    """MySQL marks each text with the character set of the session that last changed the table."""
+    return re.sub(r"\b_(utf8mb[34]|ascii|latin1)'", "'", sql)
 
 
 def alter_table(

@@ -1,24 +1,28 @@
 """Reading and changing the definitions of tables, and reading tables that may be anyone's."""
 
+import re
 from collections.abc import Generator, Mapping, Sequence
 
-import attrs
 import pymysql
 from pymysql.constants import FIELD_TYPE
 
 from keelstore.spi import (
     Kind,
     LiveTable,
+    LockTimeout,
     Row,
     StoreError,
     TableChange,
     TableSpec,
+    TransactionConflict,
+    Unavailable,
 )
-from keelstore_mysql import catalog, literals
-from keelstore_mysql.dialect import MysqlDialect
-from keelstore_sql import InspectingSession, Statement, ddl
+from keelstore_mysql import catalog, faults, literals
+from keelstore_mysql.dialect import MariadbDialect, MysqlDialect
+from keelstore_sql import InspectingSession, Statement
 from keelstore_sql.catalog import BATCH_ROWS
 
+_QUERY_NOTE = 1003
 _HAS_TABLE = (
     "SELECT 1 FROM information_schema.tables WHERE table_schema = database() AND table_name = {0}"
 )
@@ -57,30 +61,39 @@ class MysqlDefinitions(InspectingSession):
         ):
             self.commands([sql])
 
-    def live_checks(self, name: str, stand_in: str | None = None) -> dict[str, str]:
+    def live_checks(self, name: str) -> dict[str, str]:
         show = Statement("SHOW CREATE TABLE {0}")
-        return catalog.checks(
-            name, self.run(self.query, show, [self.dialect.quote(stand_in or name)])[0][1]
-        )
+        return catalog.checks(name, self.run(self.query, show, [self.dialect.quote(name)])[0][1])
 
     def spelled(
         self, table: TableSpec, conditions: Mapping[str, str], live: LiveTable
     ) -> Mapping[str, str]:
-        parts = [
-            ddl.column_definition(self.dialect, table, attrs.evolve(c, auto=False))
-            for c in table.columns
-        ]
-        parts += [check.sql for check in ddl.checks(self.dialect, table)]
-        twin = f"keelstore_twin ({', '.join(parts)}){self.dialect.table_options}"
+        found = live.checks
+        return {
+            name: found[name] if name in found and self._same(table, sql, found[name]) else sql
+            for name, sql in conditions.items()
+        }
+
+    def _same(self, table: TableSpec, one: str, other: str) -> bool:
         try:
-            self.commands([f"CREATE TEMPORARY TABLE {twin}"])
+            first, second = (self._normal_form(table, sql) for sql in (one, other))
+        except (LockTimeout, TransactionConflict, Unavailable):
+            raise
         except StoreError:
-            # Without the right to make a twin, only the names can be compared.
-            return {name: live.checks.get(name, sql) for name, sql in conditions.items()}
-        try:
-            return self.live_checks(table.name, "keelstore_twin")
-        finally:
-            self.commands(["DROP TEMPORARY TABLE keelstore_twin"])
+            # One of them makes no sense for the table as it is.
+            return False
+        return first is not None and first == second
+
+    def _normal_form(self, table: TableSpec, condition: str) -> str | None:
+        """A plan leaves a note of its query in the engine's words, and needs no right to write."""
+        form = "EXTENDED" if isinstance(self.dialect, MariadbDialect) else "FORMAT=TRADITIONAL"
+        query = f"SELECT ({condition}) AS holds FROM {self.dialect.quote(table.name)}"
+        self.commands([f"EXPLAIN {form} {query}"])
+        for _, code, text in self.run(self.query, Statement("SHOW WARNINGS")):
+            if code == _QUERY_NOTE:
+                # A four-byte character is shown as one question mark here, and as four in a table.
+                return re.sub(r"\?+", "?", catalog.without_character_sets(text))
+        return None
 
     def batches(self, sql: str) -> Generator[Sequence[Row], None, None]:
         # Unlike a DATETIME, a TIMESTAMP is an instant, given in the session's zone of UTC.
@@ -95,4 +108,9 @@ class MysqlDefinitions(InspectingSession):
             self.connection.decoders = ours
 
     def compact(self, tables: Sequence[TableSpec]) -> None:
-        self.commands(f"OPTIMIZE TABLE {self.dialect.quote(table.name)}" for table in tables)
+        for table in tables:
+            optimize = Statement(f"OPTIMIZE TABLE {self.dialect.quote(table.name)}")
+            # It reports a failure as one of its rows.
+            for _, _, kind, message in self.run(self.query, optimize):
+                if kind.lower() == "error":
+                    raise faults.from_report(message)

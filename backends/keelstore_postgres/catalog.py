@@ -44,8 +44,9 @@ CATALOG = Catalog(
     """,
 )
 CHECKS = f"""
-    SELECT conname::text, pg_get_expr(conbin, conrelid) FROM pg_constraint
-    WHERE conrelid = {_TABLE} AND contype = 'c'
+    SELECT conname || CASE WHEN convalidated THEN '' ELSE ' (not validated)' END,
+        pg_get_expr(conbin, conrelid)
+    FROM pg_constraint WHERE conrelid = {_TABLE} AND contype = 'c'
 """
 #: The sequences that the key's columns own, or draw their defaults from.
 KEY_SEQUENCES = f"""
