@@ -89,9 +89,17 @@ def test_a_key_above_those_stored_needs_the_sequence_and_the_error_says_how(serv
             assert runs.add(Run(f"after {key}")).id > key
 
 
-def test_a_role_that_may_only_read_sees_the_rows_and_the_drift(backend, server, role):
-    rights = "SELECT, REFERENCES" if backend == "mariadb" else "SELECT"
-    with keelstore.open(role(rights), schemas=[SCHEMA], read_only=True) as store:
+@pytest.mark.backends("mariadb", "mysql")
+def test_a_role_that_may_insert_may_compact(server, role):
+    url = role("SELECT, INSERT")
+    server.admin("GRANT INSERT ON keel.keelstore_migrations TO app")
+    with keelstore.open(url, schemas=[SCHEMA]) as store:
+        store.compact()
+        assert store.repo(Run).where().count() == 1
+
+
+def test_a_role_that_may_only_read_sees_the_rows_and_the_drift(server, role):
+    with keelstore.open(role("SELECT"), schemas=[SCHEMA], read_only=True) as store:
         with store.snapshot():
             assert [run.name for run in store.repo(Run).where().stream()] == ["first"]
         assert store.status()[0].drift == []

@@ -4,7 +4,7 @@ import contextvars
 import logging
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from urllib.parse import quote
 
 import pytest
@@ -242,6 +242,19 @@ def test_a_table_that_was_rebuilt_under_a_transaction_is_a_conflict(server, stor
         store.repo(Run).where().all()
 
 
+def test_a_compaction_leaves_an_open_snapshot_whole_and_lets_others_write(server, store):
+    runs = store.repo(Run)
+    first = runs.add(Run("a"))
+    other = keelstore.open(server.url, schemas=[SCHEMA], lock_timeout=10)
+    with other, ThreadPoolExecutor(1) as pool:
+        with store.snapshot():
+            compaction = pool.submit(other.compact)
+            wait([compaction], 2)
+            other.repo(Run).add(Run("b"))
+            assert runs.where().all() == [first]
+        compaction.result()
+
+
 @pytest.mark.backends("mariadb", "mysql")
 def test_a_compaction_that_is_kept_waiting_says_so(server, store):
     with keelstore.open(server.url, schemas=[SCHEMA], lock_timeout=1) as other, store.snapshot():
@@ -273,8 +286,8 @@ def alter_a_check(url, definition):
 
 @pytest.mark.backends("postgres", "mysql")
 def test_a_check_that_may_not_hold_is_drift(backend, server, store):
-    weakly = "NOT VALID" if backend == "postgres" else "NOT ENFORCED"
-    alter_a_check(server.url, f'("items" >= 0) {weakly}')
+    weakly = {"postgres": "(items >= 0::bigint) NOT VALID", "mysql": "(items >= 0) NOT ENFORCED"}
+    alter_a_check(server.url, weakly[backend])
     assert "check runs_items_ge" in store.status()[0].drift[0]
 
 

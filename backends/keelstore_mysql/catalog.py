@@ -3,11 +3,21 @@
 import re
 from collections.abc import Collection
 
-from keelstore.spi import TableChange, fit_name
+from keelstore.spi import Row, TableChange, fit_name
 from keelstore_mysql.dialect import MysqlDialect
 from keelstore_sql import Catalog, Difference, ddl
 
 _HERE = "table_schema = database() AND table_name = {0}"
+DEFINITION = "SHOW CREATE TABLE {0}"
+#: A host's session may quote names in the standard way.
+_NAME = r"""`(?:[^`]|``)+`|"(?:[^"]|"")+\""""
+_NAMES = rf"(?:(?:{_NAME})(?:, ?)?)+"
+_REFERENCE = re.compile(
+    rf"^  CONSTRAINT ({_NAME}) FOREIGN KEY \(({_NAMES})\) "
+    rf"REFERENCES (?:(?:{_NAME})\.)?({_NAME}) \(({_NAMES})\)"
+    r"(?: ON DELETE (CASCADE|SET NULL|SET DEFAULT))?",
+    re.M,
+)
 
 CATALOG = Catalog(
     tables="""
@@ -30,20 +40,26 @@ CATALOG = Catalog(
             collation <=> 'D'
         FROM information_schema.statistics WHERE {_HERE} ORDER BY index_name, seq_in_index
     """,
-    refs="""
-        SELECT k.constraint_name, column_name, k.referenced_table_name, referenced_column_name,
-            delete_rule
-        FROM information_schema.key_column_usage AS k, information_schema.referential_constraints r
-        WHERE k.table_schema = database() AND k.table_name = {0}
-            AND r.constraint_schema = database() AND r.table_name = {0}
-            AND r.constraint_name = k.constraint_name AND k.referenced_table_name IS NOT NULL
-        ORDER BY k.constraint_name, ordinal_position
-    """,
+    # MariaDB's `information_schema` hides references from a user with rights on tables alone.
+    refs=DEFINITION,
     referrers="""
         SELECT table_name FROM information_schema.referential_constraints
         WHERE constraint_schema = database() AND referenced_table_name = {0}
     """,
 )
+
+
+def references(definition: str) -> list[Row]:
+    """The references in the output of SHOW CREATE TABLE, as the rows of `Catalog.refs`."""
+
+    def names(text: str) -> list[str]:
+        return [name[1:-1].replace(name[0] * 2, name[0]) for name in re.findall(_NAME, text)]
+
+    return [
+        (name, column, *names(target), other, rule or "restrict")
+        for name, columns, target, others, rule in _REFERENCE.findall(definition)
+        for column, other in zip(names(columns), names(others), strict=True)
+    ]
 
 
 def checks(table: str, definition: str) -> dict[str, str]:

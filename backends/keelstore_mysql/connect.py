@@ -136,6 +136,7 @@ def session_settings(config: Config, collation: str) -> list[str]:
         f"SET sql_mode = '{_SQL_MODE}', {_SORTING}, time_zone = '+00:00', lc_messages = 'en_US', "
         "foreign_key_checks = 1, unique_checks = 1, sql_safe_updates = 0, sql_auto_is_null = 0, "
         "sql_select_limit = 18446744073709551615, completion_type = 0, sql_notes = 1, "
+        "sql_quote_show_create = 1, "
         f"innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}",
     ]
 

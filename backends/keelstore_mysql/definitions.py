@@ -1,12 +1,15 @@
 """Reading and changing the definitions of tables, and reading tables that may be anyone's."""
 
 import re
+import time
 from collections.abc import Generator, Mapping, Sequence
+from math import ceil
 
 import pymysql
 from pymysql.constants import FIELD_TYPE
 
 from keelstore.spi import (
+    Config,
     Kind,
     LiveTable,
     LockTimeout,
@@ -31,11 +34,14 @@ _HAS_TABLE = (
 class MysqlDefinitions(InspectingSession):
     catalog = catalog.CATALOG
     dialect: MysqlDialect
+    _config: Config
 
     def has_table(self, name: str) -> bool:
         return bool(self.about(_HAS_TABLE, name))
 
     def about(self, sql: str, table: str) -> Sequence[Row]:
+        if sql == catalog.DEFINITION:
+            return catalog.references(self._definition(table))
         return super().about(sql, literals.text(table))
 
     def dialect_for(self, table: TableSpec) -> MysqlDialect:
@@ -62,8 +68,10 @@ class MysqlDefinitions(InspectingSession):
             self.commands([sql])
 
     def live_checks(self, name: str) -> dict[str, str]:
-        show = Statement("SHOW CREATE TABLE {0}")
-        return catalog.checks(name, self.run(self.query, show, [self.dialect.quote(name)])[0][1])
+        return catalog.checks(name, self._definition(name))
+
+    def _definition(self, name: str) -> str:
+        return str(super().about(catalog.DEFINITION, self.dialect.quote(name))[0][1])
 
     def spelled(
         self, table: TableSpec, conditions: Mapping[str, str], live: LiveTable
@@ -108,9 +116,35 @@ class MysqlDefinitions(InspectingSession):
             self.connection.decoders = ours
 
     def compact(self, tables: Sequence[TableSpec]) -> None:
+        if tables:
+            self._outlast_transactions()
         for table in tables:
-            optimize = Statement(f"OPTIMIZE TABLE {self.dialect.quote(table.name)}")
-            # It reports a failure as one of its rows.
-            for _, _, kind, message in self.run(self.query, optimize):
-                if kind.lower() == "error":
-                    raise faults.from_report(message)
+            self._optimize(table.name)
+
+    def _outlast_transactions(self) -> None:
+        """A snapshot cannot read a table that was rebuilt after it began.
+
+        Every transaction has read the ledger of versions, so rebuilding that waits for them all.
+        New ones queue behind the wait, which is therefore made a second at a time.
+        """
+        seconds = self._config.lock_timeout
+        deadline = time.monotonic() + seconds
+        self.commands(["SET lock_wait_timeout = 1"])
+        try:
+            while True:
+                try:
+                    return self._optimize(f"{self._config.prefix}keelstore_migrations")
+                except LockTimeout:
+                    if time.monotonic() > deadline:
+                        raise
+                time.sleep(1)
+        finally:
+            if not self.broken:
+                self.commands([f"SET lock_wait_timeout = {ceil(seconds)}"])
+
+    def _optimize(self, name: str) -> None:
+        optimize = Statement(f"OPTIMIZE TABLE {self.dialect.quote(name)}")
+        # It reports a failure as one of its rows.
+        for _, _, kind, message in self.run(self.query, optimize):
+            if kind.lower() == "error":
+                raise faults.from_report(message)
