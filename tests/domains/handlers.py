@@ -1,9 +1,13 @@
-"""What the worker processes in test_worker.py run. They write to their working directory."""
+"""What the worker processes of these tests run. They write to their working directory."""
 
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
+
+from keelstore import LockTimeout
+from keelstore.domains.jobs import User
 
 
 def note(task):
@@ -25,4 +29,29 @@ def terminate(task):
     task.progress(1, total=1)
 
 
-handlers = {"note": note, "crash_once": crash_once, "terminate": terminate}
+def wait(task):
+    Path("begun").touch()
+    while not Path("go on").exists():
+        time.sleep(0.05)
+
+
+def long_transaction(task, first=id):
+    store = task._worker.jobs.store
+    while True:
+        with suppress(LockTimeout), store.transaction():
+            first(task)
+            store.repo(User).add(User(username=f"effect {task.job.id} {task.job.attempts}"))
+            time.sleep(2.5)
+            return
+
+
+handlers = {
+    "note": note,
+    "crash_once": crash_once,
+    "terminate": terminate,
+    "wait": wait,
+    "long_transaction": long_transaction,
+    "long_transaction_with_progress": lambda task: long_transaction(
+        task, lambda _: task.progress(1, 2)
+    ),
+}

@@ -2,14 +2,24 @@
 
 import pickle
 from contextlib import suppress
+from uuid import uuid4
 
 import attrs
 import pytest
 
 import raw
 from domains.clock import DAY, HOUR, MINUTE, SECOND, START, TICK
-from keelstore import CheckViolation, ForeignKeyViolation, InvalidValue, Schema, Table
-from keelstore.domains.jobs import Job, JobCancelled, Jobs, LeaseLost, Status, User, schema_for
+from keelstore import CheckViolation, ForeignKeyViolation, Index, InvalidValue, Schema, Table, col
+from keelstore.domains.jobs import (
+    Job,
+    JobCancelled,
+    Jobs,
+    LeaseLost,
+    Status,
+    User,
+    schema,
+    schema_for,
+)
 
 
 @pytest.fixture
@@ -36,6 +46,46 @@ def test_a_key_gives_each_user_one_job_however_many_ask(jobs, me, at_once):
     assert (jobs.get(job.id, me), jobs.get(job.id, other), jobs.user().id) == (job, None, me)
     with pytest.raises(ForeignKeyViolation):
         jobs.enqueue("a", me + other)
+
+
+def test_one_key_gives_each_job_type_its_own_job(jobs, me):
+    mail, text = (jobs.enqueue(job_type, me, idempotency_key="k") for job_type in ("mail", "text"))
+    assert (text.job_type, text.idempotency_key) == ("text", "k")
+    assert [jobs.enqueue(t, me, idempotency_key="k") for t in ("mail", "text")] == [mail, text]
+    types = ["text", "Text", "call", "call"]
+    assert jobs.enqueue_many(Job(job_type=t, user_id=me, idempotency_key="k") for t in types) == 2
+    assert [job.job_type for job in jobs.claim(limit=9)] == ["mail", "text", "Text", "call"]
+
+
+def test_version_1_upgrades_with_its_jobs_leases_and_keys(open_store, clock):
+    users, table = schema.tables
+    fields = {a.name: attrs.field(type=a.type, default=a.default) for a in attrs.fields(Job)}
+    del fields["lease_challenged_at"]
+    old_job = attrs.make_class("Job", fields, kw_only=True, slots=True)
+    key = Index("user_id", "idempotency_key", unique=True, name="idx_bulk_jobs_key")
+    old_table = Table(
+        old_job,
+        table.name,
+        key="id",
+        refs=table.refs,
+        checks={"progress_within_total": col(old_job.progress) <= col(old_job.total)},
+        indexes=[key if index.unique else index for index in table.indexes],
+    )
+    store = open_store(Schema("jobs", version=1, tables=[users, old_table]))
+    me, rows = store.repo(User).add(User(username="me")).id, store.repo(old_job)
+    lease = {"lease_token": uuid4(), "lease_expires_at": START + MINUTE, "attempts": 1}
+    rows.add(old_job(job_type="a", user_id=me, idempotency_key="k", parameters={"feed": 7}))
+    rows.add(old_job(job_type="a", user_id=me, idempotency_key="l", status=Status.RUNNING, **lease))
+    before = [attrs.asdict(job) | {"lease_challenged_at": None} for job in rows.where().all()]
+
+    jobs = Jobs(store.with_schemas("jobs", migrate=True))
+    pending, running = jobs.rows.where().all()
+    assert [attrs.asdict(pending), attrs.asdict(running)] == before
+    assert [jobs.enqueue("a", me, idempotency_key=k) for k in "kl"] == [pending, running]
+    other = jobs.enqueue("b", me, idempotency_key="k")
+    assert ids(jobs.claim(limit=9)) == [pending.id, other.id]
+    jobs.complete(running)
+    assert jobs.store.status()[0].ok
 
 
 def test_a_job_is_enqueued_only_if_the_callers_transaction_commits(jobs, me):

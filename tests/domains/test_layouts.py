@@ -126,11 +126,11 @@ LAYOUTS = {
             "id",
             """id job_type status user_id parameters progress total created_at started_at?
             completed_at? error_message? +idempotency_key? +priority +run_after +attempts
-            +max_attempts +lease_token? +lease_expires_at?""",
+            +max_attempts +lease_token? +lease_expires_at? +lease_challenged_at?""",
             """idx_bulk_jobs_user_status(user_id status) idx_bulk_jobs_created(created_at)
             idx_bulk_jobs_type_status(job_type status)
             +idx_bulk_jobs_user_created(user_id created_at)
-            +idx_bulk_jobs_key!(user_id idempotency_key)
+            +idx_bulk_jobs_key!(user_id job_type idempotency_key)
             +idx_bulk_jobs_queue(status -priority run_after)""",
             ["user_id users.id cascade"],
         ),
@@ -180,7 +180,7 @@ def test_all_five_fit_in_one_database_with_the_originals_layouts(open_store):
     assert {table.name for schema in store.schemas for table in schema.tables} == wanted.keys()
     assert {name: live(tables[name]) for name in wanted} == wanted
     assert len(tables["agent_runs"].columns) == 47
-    assert [schema.version for schema in store.schemas] == [7, 1, 7, 1, 1]
+    assert [schema.version for schema in store.schemas] == [7, 1, 7, 2, 1]
 
 
 @pytest.mark.backends("sqlite")

@@ -1,41 +1,19 @@
 """Workers: handlers, heartbeats, batches, signals, crashes and restarts."""
 
-import os
 import signal
-import subprocess
 import sys
-import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from datetime import timedelta
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 
 from domains.clock import MINUTE
+from domains.queues import add, on_each_engine, states, wait_for
 from keelstore import InvalidValue
-from keelstore.domains.jobs import Job, Jobs, Status, Worker
+from keelstore.domains.jobs import Jobs, Status, Worker
 from keelstore.domains.jobs.hand import Hand
-
-on_each_engine = pytest.mark.backends("sqlite", "postgres", "mariadb", "mysql")
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 240
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
-
-
-def add(jobs, job_types, **fields):
-    user = jobs.user().id
-    jobs.enqueue_many(Job(job_type=job_type, user_id=user, **fields) for job_type in job_types)
-
-
-def states(jobs):
-    return [(job.status, job.attempts) for job in jobs.rows.where().all()]
 
 
 def test_a_worker_runs_its_types_and_retries_what_raises(open_store):
@@ -154,19 +132,6 @@ def test_a_worker_outlives_a_database_restart(open_store, own_server, backend, c
         server.start()
         running.result(240)
     assert states(jobs) == [("completed", 1)] * 2
-
-
-@pytest.fixture
-def start_worker(url, tmp_path):
-    def start(*options):
-        command = [sys.executable, "-m", "keelstore", "jobs", "work", "handlers:handlers", *options]
-        environment = os.environ | {"KEELSTORE_URL": url, "PYTHONPATH": str(Path(__file__).parent)}
-        process = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, env=environment))
-        stack.callback(process.kill)
-        return process
-
-    with ExitStack() as stack:
-        yield start
 
 
 @on_each_engine

@@ -20,6 +20,7 @@ class Status(StrEnum):
 
 
 ACTIVE = (Status.PENDING, Status.RUNNING)
+KEY_SCOPE = ("user_id", "job_type", "idempotency_key")
 
 
 @attrs.frozen(kw_only=True)
@@ -43,7 +44,7 @@ class Job:
     started_at: datetime | None = None
     completed_at: datetime | None = None
     error_message: str | None = None
-    #: Unique among one user's jobs.
+    #: Unique among one user's jobs of one type.
     idempotency_key: str | None = None
     #: The highest is claimed first.
     priority: int = 0
@@ -53,6 +54,8 @@ class Job:
     #: Set only while the job runs, and new with each claim.
     lease_token: UUID | None = None
     lease_expires_at: datetime | None = None
+    #: When the lease was found expired, unless its holder has answered since.
+    lease_challenged_at: datetime | None = None
 
     @property
     def progress_percentage(self) -> float:
@@ -79,11 +82,11 @@ def schema_for(users: type[Any] | Table) -> Schema:
             Index("created_at", name="idx_bulk_jobs_created"),
             Index("job_type", "status", name="idx_bulk_jobs_type_status"),
             Index("user_id", "created_at", name="idx_bulk_jobs_user_created"),
-            Index("user_id", "idempotency_key", unique=True, name="idx_bulk_jobs_key"),
+            Index(*KEY_SCOPE, unique=True, name="idx_bulk_jobs_key"),
             Index("status", "-priority", "run_after", name="idx_bulk_jobs_queue"),
         ],
     )
-    return Schema("jobs", version=1, tables=[*brought, jobs])
+    return Schema("jobs", version=2, tables=[*brought, jobs])
 
 
 schema = schema_for(

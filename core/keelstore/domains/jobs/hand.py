@@ -6,8 +6,11 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from itertools import takewhile
 
+from keelstore import StoreError, col
+from keelstore.domains.jobs import leases
 from keelstore.domains.jobs.entities import Job
 from keelstore.domains.jobs.errors import LeaseLost
 from keelstore.domains.jobs.repository import Jobs
@@ -21,15 +24,18 @@ def may_share(job: Job) -> bool:
 
 
 class Hand:
-    """The worker's main thread and its heartbeat thread share it."""
+    """The worker's main thread and its heartbeat threads share it."""
 
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
         self._lease = jobs.lease.total_seconds()
         #: The seconds between calls of `tend`.
-        self.interval = min(0.5, self._lease / 6)
+        self.interval = min(leases.ANSWER_SECONDS, self._lease / 6)
         self._lock = threading.RLock()
+        #: No later than the start of the present leases.
         self._leased_at = 0.0
+        #: The last claim, until all of it is settled. It is read without the lock.
+        self._claimed: list[Job] = []
         self._waiting: deque[Job] = deque()
         self._current: Job | None = None
         self._completed: list[Job] = []
@@ -39,21 +45,32 @@ class Hand:
     def refill(self, job_types: Collection[str], limit: int) -> list[Job]:
         """Settle and claim in one commit, which halves the waits for the disk."""
         with self._lock:
-            with self._settling():
-                claimed = self._jobs.claim(job_types, limit)
+            if self._jobs.needs_sweep:
+                # A sweep may wait for other holders to answer, and they cannot in a transaction.
+                self.settle()
+                self._jobs.reclaim_expired()
+            with self._settling() as now:
+                began = time.monotonic()
+                claimed = self._jobs.claim_at(now, job_types, limit)
                 kept = list(takewhile(may_share, claimed)) or claimed[:1]
                 for job in claimed[len(kept) :]:
                     self._jobs.release(job)
             self._waiting.extend(kept)
-            self._leased_at = time.monotonic()
+            self._leased_at, self._claimed = began, kept
         return kept
 
     def begin_next(self) -> Job | None:
         with self._lock:
+            job = self._waiting.popleft() if self._waiting else None
             # If the whole process has stalled, the leases may be another worker's by now.
-            fresh = time.monotonic() - self._leased_at < self._lease
-            self._current = self._waiting.popleft() if self._waiting and fresh else None
-            return self._current
+            if job and time.monotonic() - self._leased_at >= self._lease:
+                try:
+                    self._jobs.heartbeat(job)
+                except StoreError:
+                    self._unwanted.append(job)
+                    job = None
+            self._current = job
+            return job
 
     def finish(self, job: Job, error: str | None) -> None:
         with self._lock:
@@ -66,12 +83,26 @@ class Hand:
     def tend(self) -> None:
         """During a slow job, let go of the others, and keep its own lease alive."""
         with self._lock:
-            age = time.monotonic() - self._leased_at
-            if self._current and age > self.interval:
+            job = self._current
+            has_begun = job or self._completed or self._failed or self._unwanted
+            if has_begun and time.monotonic() - self._leased_at > self.interval:
                 self.settle()
-                if age > self._lease / 4:
-                    self._jobs.heartbeat(self._current)
-                    self._leased_at = time.monotonic()
+                began = time.monotonic()
+                if job and (began - self._leased_at > self._lease / 4 or self._is_misjudged(job)):
+                    with suppress(LeaseLost):
+                        self._jobs.heartbeat(job)
+                    self._leased_at = began
+
+    def _is_misjudged(self, job: Job) -> bool:
+        """Whether the lease is challenged though it has not expired, as by another clock."""
+        store = self._jobs.store
+        challenged = leases.held(store, [job]).where(col(Job.lease_challenged_at) != None)
+        ends = challenged.values(col(Job.lease_expires_at))
+        return any(end and end > store.database_time() for end in ends)
+
+    def overdue(self) -> list[Job]:
+        """The jobs that may still be held, if a heartbeat should have got through by now."""
+        return self._claimed if time.monotonic() - self._leased_at > self._lease / 2 else []
 
     def settle(self) -> None:
         """Record the outcomes, and put back the jobs that have not begun."""
@@ -81,13 +112,14 @@ class Hand:
                     pass
 
     @contextmanager
-    def _settling(self) -> Iterator[None]:
+    def _settling(self) -> Iterator[datetime]:
         # Moved first: once a release may have been committed, the job must not begin here.
         self._unwanted += self._waiting
         self._waiting.clear()
         jobs, completed = self._jobs, self._completed
         with jobs.store.transaction():
-            if completed and (lost := len(completed) - jobs.complete_many(completed)):
+            now = jobs.store.database_time()
+            if completed and (lost := len(completed) - jobs.complete_many(completed, now=now)):
                 _log.warning("%d finished jobs had been cancelled or taken back", lost)
             for job, message in self._failed:
                 with suppress(LeaseLost):
@@ -95,5 +127,6 @@ class Hand:
             for job in self._unwanted:
                 with suppress(LeaseLost):
                     jobs.release(job)
-            yield
+            yield now
         self._completed, self._failed, self._unwanted = [], [], []
+        self._claimed = [self._current] if self._current else []

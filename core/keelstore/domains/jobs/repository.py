@@ -1,30 +1,46 @@
 """`Jobs`: the queue, and every other operation on jobs."""
 
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
+from time import monotonic
 from typing import Any
 from uuid import uuid4
 
 import attrs
 
-from keelstore import Condition, InvalidValue, Query, Store, col, count, when
+from keelstore import AUTO, Condition, InvalidValue, Query, Store, col, count, when
+from keelstore.domains.common.errors import PASSING
 from keelstore.domains.common.filters import bounded, matching
-from keelstore.domains.common.retention import ago, delete_in_batches
-from keelstore.domains.jobs.entities import ACTIVE, Job, Status, User
+from keelstore.domains.common.retention import before, delete_in_batches
+from keelstore.domains.jobs import leases
+from keelstore.domains.jobs.entities import ACTIVE, KEY_SCOPE, Job, Status, User
 from keelstore.domains.jobs.errors import JobCancelled, LeaseLost
 
 _id, _status, _created = col(Job.id), col(Job.status), col(Job.created_at)
 _token, _expiry, _run_after = col(Job.lease_token), col(Job.lease_expires_at), col(Job.run_after)
+_IN_TURN = (col(Job.priority).desc(), _run_after)
 _ONE_MORE_ATTEMPT = col(Job.attempts) + 1
-_NO_LEASE = {"lease_token": None, "lease_expires_at": None}
+_NO_LEASE = {"lease_token": None, "lease_expires_at": None, "lease_challenged_at": None}
 #: How often `claim` looks for expired leases, and how many it takes back at once.
 _SWEEP_INTERVAL = timedelta(seconds=1)
 _SWEEP_SIZE = 1_000
+#: A write that took longer may have waited for a lock, so its lease is counted again.
+_WAIT_SECONDS = 0.05
 
 
 def doubling(attempts: int) -> timedelta:
     """Two seconds after the first attempt, and twice as long after each, up to an hour."""
     return timedelta(seconds=min(2 ** min(attempts, 12), 3600))
+
+
+def _stamped(now: datetime, job: Job) -> Job:
+    """The store would fill these times from this machine's clock."""
+    unset: dict[str, Any] = {
+        name: now for name in ("created_at", "run_after") if getattr(job, name, None) is AUTO
+    }
+    return attrs.evolve(job, **unset) if unset else job
 
 
 @attrs.frozen
@@ -35,7 +51,10 @@ class JobList:
 
 
 class Jobs:
-    """A method that takes a `Job` wants one that was claimed, and may raise `LeaseLost`."""
+    """A method that takes a `Job` wants one that was claimed, and may raise `LeaseLost`.
+
+    Times are the database's. A method's `now` saves asking, if the caller has just done so.
+    """
 
     def __init__(
         self,
@@ -53,7 +72,7 @@ class Jobs:
         self.lease = lease
         self._backoff = backoff
         self._swept_at: datetime | None = None
-        in_turn = self.rows.where().order_by(col(Job.priority).desc(), _run_after)
+        in_turn = self.rows.where().order_by(*_IN_TURN)
         self._pending = in_turn.where(_status == Status.PENDING)
         self._running = in_turn.where(_status == Status.RUNNING)
 
@@ -75,7 +94,8 @@ class Jobs:
         run_after: datetime | None = None,
         max_attempts: int = 3,
     ) -> Job:
-        """Add a job, or return the one that the user already has under this key."""
+        """Add a job, or return the one that the user already has of this type and key."""
+        now = self.store.database_time()
         job = Job(
             job_type=job_type,
             user_id=user_id,
@@ -83,16 +103,20 @@ class Jobs:
             total=total,
             idempotency_key=idempotency_key,
             priority=priority,
-            run_after=run_after or self.store.now(),
+            created_at=now,
+            run_after=run_after or now,
             max_attempts=max_attempts,
         )
         if idempotency_key is None:
             return self.rows.add(job)
-        return self.rows.get_or_add(job, on=("user_id", "idempotency_key"))[0]
+        return self.rows.get_or_add(job, on=KEY_SCOPE)[0]
 
     def enqueue_many(self, jobs: Iterable[Job]) -> int:
         """Add jobs in one transaction, and return how many were new."""
-        return self.rows.add_missing(jobs, on=("user_id", "idempotency_key"))
+        stamped = map(partial(_stamped, self.store.database_time()), jobs)
+        # A list can be tried again after a conflict, and an iterator need not fit in memory.
+        again = isinstance(jobs, Collection)
+        return self.rows.add_missing(list(stamped) if again else stamped, on=KEY_SCOPE)
 
     def cancel(self, job_id: int, user_id: int) -> bool:
         """Cancel a user's job if it is pending or running. Returns whether it was."""
@@ -103,10 +127,18 @@ class Jobs:
 
     def claim(self, job_types: Collection[str] | None = None, limit: int = 1) -> list[Job]:
         """Take due jobs under a new lease: highest priority first, and then longest due."""
-        now = self.store.now()
-        if self._swept_at is None or abs(now - self._swept_at) >= _SWEEP_INTERVAL:
+        if self.needs_sweep:
             self.reclaim_expired()
-            self._swept_at = now
+        began = monotonic()
+        claimed = self.claim_at(self.store.database_time(), job_types, limit)
+        if claimed and monotonic() - began > _WAIT_SECONDS:
+            # They are claimed by now, whether or not this gets through.
+            with suppress(*PASSING):
+                return self._extend_under_lock(claimed)
+        return claimed
+
+    def claim_at(self, now: datetime, job_types: Collection[str] | None, limit: int) -> list[Job]:
+        """The claim alone, for a transaction that has read the database's time."""
         due = self._pending.where(_run_after <= now)
         if job_types is not None:
             due = due.where(col(Job.job_type).in_(job_types))
@@ -115,23 +147,30 @@ class Jobs:
     def start(self, job_id: int) -> Job | None:
         """Claim one job, due or not. Returns None unless it was pending."""
         with self.store.transaction():
-            pending = self.rows.where(_id == job_id, _status == Status.PENDING)
-            started = pending.update(**self._starting(self.store.now()))
-            return self.rows.get(job_id) if started else None
+            if (job := self.rows.get(job_id)) is None or job.status is not Status.PENDING:
+                return None
+            self.rows.update(job_id, **self._starting(self.store.database_time()))
+            return self.rows.get(job_id)
+
+    @property
+    def needs_sweep(self) -> bool:
+        """Whether it is time to call `reclaim_expired` again."""
+        return self._swept_at is None or abs(self.store.now() - self._swept_at) >= _SWEEP_INTERVAL
 
     def reclaim_expired(self) -> int:
-        """Put back the jobs whose lease has run out, or fail those that are out of attempts."""
-        now, spent = self.store.now(), col(Job.attempts) >= col(Job.max_attempts)
-        # A claim passes over locked rows, so workers that sweep at once never wait on each other.
-        expired = self._running.where(_expiry <= now).limit(_SWEEP_SIZE)
-        return len(
-            expired.claim(
-                status=when(spent, Status.FAILED, Status.PENDING),
-                completed_at=when(spent, now, None),
-                error_message="The worker's lease expired.",
-                **_NO_LEASE,
-            )
+        """Put back the jobs whose holder has gone, or fail those that are out of attempts."""
+        now, spent = self.store.database_time(), col(Job.attempts) >= col(Job.max_attempts)
+        reclaimed = leases.end_unanswered(
+            self.store,
+            self._running.where(_expiry <= now).limit(_SWEEP_SIZE),
+            now,
+            status=when(spent, Status.FAILED, Status.PENDING),
+            completed_at=when(spent, now, None),
+            error_message="The worker's lease expired.",
+            **_NO_LEASE,
         )
+        self._swept_at = self.store.now()
+        return reclaimed
 
     def _starting(self, now: datetime) -> dict[str, Any]:
         return {
@@ -157,16 +196,15 @@ class Jobs:
     def complete(self, job: Job) -> None:
         self._change(job, **self._ending(Status.COMPLETED), error_message=None)
 
-    def complete_many(self, jobs: Collection[Job]) -> int:
+    def complete_many(self, jobs: Collection[Job], *, now: datetime | None = None) -> int:
         """Complete those of the jobs that are still held, and return how many."""
-        tokens = {job.lease_token for job in jobs} - {None}
-        held = self.rows.where(_id.in_(job.id for job in jobs), _token.in_(tokens))
-        return held.update(**self._ending(Status.COMPLETED), error_message=None)
+        held = leases.held(self.store, jobs)
+        return held.update(**self._ending(Status.COMPLETED, now), error_message=None)
 
     def fail(self, job: Job, message: str, *, retry: bool = True) -> None:
         """Put the job back for a later attempt, or if it has none left, fail it."""
         if retry and job.attempts < job.max_attempts:
-            later = self.store.now() + self._backoff(job.attempts)
+            later = self.store.database_time() + self._backoff(job.attempts)
             changes = {"status": Status.PENDING, "run_after": later, **_NO_LEASE}
         else:
             changes = self._ending(Status.FAILED)
@@ -177,10 +215,24 @@ class Jobs:
         self._change(job, status=Status.PENDING, attempts=job.attempts - 1, **_NO_LEASE)
 
     def _extend(self, job: Job, **changes: Any) -> None:
-        self._change(job, lease_expires_at=self.store.now() + self.lease, **changes)
+        began = monotonic()
+        self._change(job, **self._extension(), **changes)
+        if monotonic() - began > _WAIT_SECONDS:
+            self._extend_under_lock([job])
 
-    def _ending(self, status: Status) -> dict[str, Any]:
-        return {"status": status, "completed_at": self.store.now(), **_NO_LEASE}
+    def _extend_under_lock(self, jobs: list[Job]) -> list[Job]:
+        held = leases.held(self.store, jobs).order_by(*_IN_TURN)
+        with self.store.transaction():
+            held.values(_id)
+            held.update(**self._extension())
+            return held.all()
+
+    def _extension(self) -> dict[str, Any]:
+        end = self.store.database_time() + self.lease
+        return {"lease_expires_at": when(_expiry > end, _expiry, end), "lease_challenged_at": None}
+
+    def _ending(self, status: Status, now: datetime | None = None) -> dict[str, Any]:
+        return {"status": status, "completed_at": now or self.store.database_time(), **_NO_LEASE}
 
     def _change(self, job: Job, **changes: Any) -> None:
         held = self.rows.where(_id == job.id, _token == job.lease_token)
@@ -249,17 +301,19 @@ class Jobs:
         compact: bool = False,
     ) -> int:
         """Delete the jobs in a final state that were created before an age."""
-        old = self._finished_before(ago(self.store, older_than))
+        old = self._finished_before(before(self.store.database_time(), older_than))
         return delete_in_batches(self.store, old, batch_size, dry_run, compact)
 
     def fail_abandoned(
         self, older_than: timedelta = timedelta(hours=1), *, dry_run: bool = False
     ) -> int:
         """Fail the running jobs that started before an age, and that no worker keeps alive."""
+        now = self.store.database_time()
         abandoned = self._running.where(
-            col(Job.started_at) < ago(self.store, older_than), ~(_expiry > self.store.now())
+            col(Job.started_at) < before(now, older_than), ~(_expiry > now)
         )
-        if dry_run:
-            return abandoned.count()
+        if not (found := abandoned.count()) or dry_run:
+            return found
         note = "The job was abandoned, and timed out."
-        return abandoned.update(error_message=note, **self._ending(Status.FAILED))
+        ending = self._ending(Status.FAILED, now) | {"error_message": note}
+        return leases.end_unanswered(self.store, abandoned.limit(found), now, **ending)

@@ -20,6 +20,7 @@ from keelstore.domains.jobs.entities import Job
 from keelstore.domains.jobs.errors import LeaseLost
 from keelstore.domains.jobs.hand import Hand, may_share
 from keelstore.domains.jobs.repository import Jobs
+from keelstore.domains.jobs.standby import Standby
 
 R = TypeVar("R")
 
@@ -136,21 +137,27 @@ class Worker:
 
     @contextmanager
     def _tending(self) -> Iterator[None]:
-        ended = threading.Event()
+        ended, standby = threading.Event(), Standby(self.jobs.store, self._hand)
 
-        def tend() -> None:
+        def repeat(tend: Callable[[], None]) -> None:
             while not ended.wait(self._hand.interval):
                 # The main thread meets the same error, when it can act on it.
                 with suppress(StoreError):
-                    self._hand.tend()
+                    tend()
 
-        thread = threading.Thread(target=tend, name="keelstore-heartbeat", daemon=True)
-        thread.start()
+        threads = [
+            threading.Thread(target=repeat, args=[tend], name="keelstore-heartbeat", daemon=True)
+            for tend in (self._hand.tend, standby.tend)
+        ]
+        for thread in threads:
+            thread.start()
         try:
             yield
         finally:
             ended.set()
-            thread.join()
+            for thread in threads:
+                thread.join()
+            standby.close()
             # Even Ctrl-C should not make the jobs that have finished run again.
             with suppress(StoreError):
                 self._hand.settle()

@@ -1,0 +1,57 @@
+"""Telling a holder that has died from one whose heartbeat had to wait.
+
+An expired lease proves nothing: whoever finds it may have waited for the same lock as the
+heartbeat, and got it first. So the finder challenges the lease, and any extension answers.
+"""
+
+import time
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from typing import Any
+
+from keelstore import Query, Store, coalesce, col
+from keelstore.domains.common.serial import in_a_transaction
+from keelstore.domains.jobs.entities import Job
+
+#: The finder takes the lock this many times, and leaves it free for a pause in between. Counting
+#: turns, and not seconds, passes over any time in which no one could write.
+_TURNS = 8
+#: As long as SQLite sleeps between tries for its lock.
+_PAUSE_SECONDS = 0.1
+_GRACE = timedelta(seconds=_TURNS * _PAUSE_SECONDS)
+#: How often a holder must look for a challenge, to answer it in time.
+ANSWER_SECONDS = 2 * _PAUSE_SECONDS
+
+_id, _challenged = col(Job.id), col(Job.lease_challenged_at)
+
+
+def held(store: Store, jobs: Collection[Job]) -> Query[Job]:
+    """Those of some claimed jobs that are still under the same lease."""
+    tokens = {job.lease_token for job in jobs} - {None}
+    rows = store.repo(Job)
+    return rows.where(_id.in_(job.id for job in jobs), col(Job.lease_token).in_(tokens))
+
+
+def answer(store: Store, jobs: Collection[Job]) -> None:
+    """Keep some claimed jobs for now, with no need of a clock or of a row that is locked."""
+    held(store, jobs).where(_challenged != None).limit(len(jobs)).claim(lease_challenged_at=None)
+
+
+def end_unanswered(store: Store, expired: Query[Job], now: datetime, **changes: Any) -> int:
+    """Challenge the leases of a query with a limit, and change the jobs that give no answer."""
+    # A claim passes over locked rows: their holder, or another finder, is at work on them.
+    silent = expired.claim(lease_challenged_at=coalesce(_challenged, now))
+    if not silent:
+        return 0
+    if in_a_transaction(store):
+        # No one can answer before it ends, so only earlier challenges count.
+        return len(expired.where(_challenged <= now - _GRACE).claim(**changes))
+    for turns_left in reversed(range(_TURNS)):
+        time.sleep(_PAUSE_SECONDS)
+        # By their times, since another finder may repeat a challenge that was answered.
+        same = _challenged.in_({job.lease_challenged_at for job in silent})
+        still = expired.where(_id.in_(job.id for job in silent), same)
+        silent = still.claim(**({"lease_challenged_at": _challenged} if turns_left else changes))
+        if not silent:
+            break
+    return len(silent)
