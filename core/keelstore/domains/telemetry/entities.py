@@ -129,7 +129,7 @@ class RunEvent:
 
 @attrs.frozen(kw_only=True)
 class Commit:
-    __original__ = "keelstore.transfer:IN_UTC"
+    __original__ = "keelstore.domains.telemetry.original:commits"
 
     commit_hash: str
     run_id: RunId | None = None

@@ -7,6 +7,8 @@ from uuid import UUID
 
 from keelstore import InvalidValue
 
+DUPLICATE = "-duplicate-"
+
 
 def generated(agent_name: str, now: datetime) -> str:
     return f"{now:%Y%m%dT%H%M%SZ}-{agent_name}-{secrets.token_hex(4)}"
@@ -22,4 +24,4 @@ def custom(run_id: str) -> str:
 
 def duplicate(run_id: str, event_id: UUID) -> str:
     """The id for a run whose own is taken. It is the same each time, so replays agree."""
-    return f"{run_id}-duplicate-{hashlib.sha256(event_id.bytes).hexdigest()[:8]}"
+    return f"{run_id}{DUPLICATE}{hashlib.sha256(event_id.bytes).hexdigest()[:8]}"
