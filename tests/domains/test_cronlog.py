@@ -3,6 +3,8 @@
 import json
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
+from threading import Barrier
 from uuid import uuid4
 
 import attrs
@@ -92,18 +94,18 @@ def test_a_second_finish_overwrites_and_every_change_touches_the_row(log, clock)
 @pytest.mark.parametrize(("refusals", "rows"), [(1, 1), (2, 0)])
 def test_a_job_runs_even_if_the_database_is_away(open_store, caplog, refusals, rows):
     class Outage:
-        left = refusals
+        lasts = True
 
         @hookimpl(wrapper=True)
         def keelstore_operation(self, operation):
-            if operation.writes and self.left:
-                self.left -= 1
+            if operation.writes and self.lasts:
                 raise Unavailable("Away.")
             return (yield)
 
-    log = CronLog(open_store("cronlog", plugins=[Outage()]))
+    log = CronLog(open_store("cronlog", plugins=[outage := Outage()]))
     with log.run(Origin.SEO, "seo") as run:
         run.succeeded()
+        outage.lasts = refusals > 1
     assert [row.success_count for row in log.recent()] == [1] * rows
     assert len(caplog.records) == refusals
 
@@ -158,6 +160,32 @@ def test_a_code_has_run_within_a_period_unless_it_was_only_skipped(log, clock):
     assert not log.ran_within("seo", HOUR - TICK)
     assert not log.ran_within("SEO", HOUR)
     assert not log.ran_within("seo", HOUR, besides=row.run_uuid)
+
+
+def test_of_runs_that_start_together_exactly_one_goes_ahead(log, at_once):
+    def attempt(code):
+        together.wait(240)
+        with log.run(Origin.SEO, code) as run:
+            if again := log.ran_within(code, HOUR, besides=run.run_uuid):
+                run.skip("Already ran.")
+            together.wait(240)
+        return not again
+
+    together = Barrier(4)
+    for code in "abcdefgh":
+        assert sum(at_once(partial(attempt, code))) == 1
+    first, second = (log.start(Origin.SEO, "both") for _ in range(2))
+    assert [log.ran_within("both", HOUR, besides=r.run_uuid) for r in (first, second)] == [0, 1]
+    log.finish(second, Tally())
+    assert log.ran_within("both", HOUR, besides=first.run_uuid)
+
+
+def test_a_run_that_was_purged_meanwhile_still_records_its_outcome(log, clock):
+    with log.run(Origin.SEO, "seo") as run:
+        clock.now += DAY
+        assert log.purge(HOUR) == 1
+        run.succeeded(2)
+    assert [(row.status, row.success_count) for row in log.recent()] == [("completed", 2)]
 
 
 def test_long_running_rows_are_found_and_old_rows_purged(log, clock):

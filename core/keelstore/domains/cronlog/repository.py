@@ -16,11 +16,14 @@ from keelstore import AUTO, InvalidValue, Store, col, count
 from keelstore.domains.common.errors import PASSING
 from keelstore.domains.common.filters import matching, within
 from keelstore.domains.common.retention import ago, delete_in_batches
+from keelstore.domains.common.serial import serially
 from keelstore.domains.cronlog.entities import CronRun, Origin, Status
 from keelstore.domains.cronlog.tally import Tally
 
 _log = logging.getLogger("keelstore.cronlog")
 _started = col(CronRun.started_at)
+#: The most by which the times of runs that start together are taken to differ.
+_CLOCKS_DIFFER = timedelta(minutes=10)
 
 
 class Health(StrEnum):
@@ -80,7 +83,7 @@ class CronLog:
         tally = Tally(run_uuid or uuid4())
         row = self._new(origin, cron_code, language_id, tally.run_uuid)
         with _carrying_on(cron_code):
-            row = self.rows.add(row)
+            row = self._add_in_turn(row)
         try:
             yield tally
         except BaseException as error:
@@ -107,7 +110,18 @@ class CronLog:
         language_id: int | None = None,
         run_uuid: UUID | None = None,
     ) -> CronRun:
-        return self.rows.add(self._new(origin, cron_code, language_id, run_uuid or uuid4()))
+        return self._add_in_turn(self._new(origin, cron_code, language_id, run_uuid or uuid4()))
+
+    def _add_in_turn(self, row: CronRun) -> CronRun:
+        """Rows of one code become visible in the order of their ids, which `ran_within` needs."""
+
+        def add() -> CronRun:
+            # Having read where the other would write, two that overlap cannot both commit.
+            lately = _started >= row.started_at - _CLOCKS_DIFFER
+            self.rows.where(col(CronRun.cron_code) == row.cron_code, lately).count()
+            return self.rows.add(row)
+
+        return serially(self.store, add)
 
     def _new(self, origin: Origin, code: str, language_id: int | None, run_uuid: UUID) -> CronRun:
         return CronRun(
@@ -119,7 +133,7 @@ class CronLog:
         )
 
     def finish(self, row: CronRun, tally: Tally, status: Status | None = None) -> CronRun:
-        """Record the outcome, over any earlier one. A row that is not stored yet is added."""
+        """Record the outcome, over any earlier one. A row that is not stored is added."""
         now = self.store.now()
         finished = attrs.evolve(
             row,
@@ -139,8 +153,9 @@ class CronLog:
         if row.id is AUTO:
             return self.rows.add(finished)
         changes = attrs.asdict(finished, recurse=False)
-        self.rows.update(changes.pop("id"), **changes)
-        return finished
+        return (
+            finished if self.rows.update(changes.pop("id"), **changes) else self.rows.add(finished)
+        )
 
     def purge(
         self,
@@ -207,13 +222,18 @@ class CronLog:
         )
 
     def ran_within(self, cron_code: str, period: timedelta, *, besides: UUID | None = None) -> bool:
-        """Whether a run that was not skipped started within the period, `besides` an invocation."""
-        return self.rows.where(
-            col(CronRun.cron_code) == cron_code,
-            _started >= ago(self.store, period),
-            col(CronRun.status) != Status.SKIPPED,
-            col(CronRun.run_uuid) != besides,
-        ).exists()
+        """Whether a run that was not skipped started within the period, `besides` an invocation.
+
+        Runs that began after that invocation, and still run, are left to give way to it.
+        """
+        of_code, key = self.rows.where(col(CronRun.cron_code) == cron_code), col(CronRun.id)
+        status, invocation = col(CronRun.status), col(CronRun.run_uuid)
+        others = of_code.where(
+            _started >= ago(self.store, period), status != Status.SKIPPED, invocation != besides
+        )
+        if besides and (own := of_code.where(invocation == besides).values(key)):
+            others = others.where((key < min(own)) | (status != Status.RUNNING))
+        return others.exists()
 
 
 @contextmanager
