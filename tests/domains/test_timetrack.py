@@ -1,6 +1,8 @@
 """Tracked time: events, streams, tags and agent sessions."""
 
 import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import attrs
 import pytest
@@ -121,6 +123,17 @@ def test_orphaned_streams_go_with_their_tags_and_events_outlive_a_stream(tracker
     assert (ids(tracker.get_streams()), tracker.get_all_tags()) == ("s", [])
     tracker.streams.delete("s")
     assert ids(tracker.get_events_without_stream()) == "ab"
+
+
+def test_a_stream_that_gains_an_event_during_clean_up_stays(tracker):
+    add_streams(tracker, "st")
+    with ThreadPoolExecutor(1) as pool:
+        with tracker.store.transaction():
+            tracker.insert_event(event("a", stream_id="s"))
+            cleaning = pool.submit(tracker.delete_orphaned_streams)
+            time.sleep(0.5)
+        assert cleaning.result() == 1
+    assert ids(tracker.get_events_by_stream("s")) == "a"
 
 
 def test_new_times_clear_the_flag_that_marking_sets(tracker, clock):

@@ -147,7 +147,8 @@ class TimeTrack:
         # Asked again in the delete, so that a stream that has just gained an event stays.
         used_since = self.events.where(assigned.in_(unused)).select(assigned)
         orphans = self.streams.where(key.in_(unused), ~key.in_(used_since))
-        return delete_in_batches(self.store, orphans, batch_size, dry_run, compact)
+        # On Postgres, only a serializable delete notices an event that commits while it waits.
+        return delete_in_batches(self.store, orphans, batch_size, dry_run, compact, serial=True)
 
     def update_stream_times(self, times: Iterable[StreamTimes]) -> int:
         """Store recomputed times, and clear each stream's flag. Returns how many streams exist."""
