@@ -147,10 +147,9 @@ class MysqlDialect(Dialect):
         changed = {change.column for change in plan.changes}
         if any(changed.intersection(plans.columns_in(c.value)) - {c.column} for c in plan.changes):
             # An assignment would see those before it, so it reads a second copy of the row.
-            tables, alias = (
-                f"{tables} JOIN {name} AS old_row USING ({self.names(table.key)})",
-                "old_row",
-            )
+            key = [self.quote(column.name) for column in table.key]
+            same = " AND ".join(f"_old.{each} = {name}.{each}" for each in key)
+            tables, alias = f"{tables} JOIN {name} AS _old ON {same}", "_old"
         with compiler.reading(table, alias):
             assignments = compiler.assignments(plan.changes, f"{name}.")
         return f"UPDATE {tables} SET {assignments}{compiler.where(plan.where)}"

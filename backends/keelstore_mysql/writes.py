@@ -213,7 +213,7 @@ def _insert_plainly(dialect: Dialect, plan: plans.Insert) -> Statement:
 
 def _update_from_rows(dialect: Dialect, plan: plans.Update) -> Statement:
     return statements.update_from(
-        dialect, plan, lambda compiler: f"({{{compiler.number(0)}}}) AS batch"
+        dialect, plan, lambda compiler: f"({{{compiler.number(0)}}}) AS {compiler.batch}"
     )
 
 

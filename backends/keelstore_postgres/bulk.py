@@ -37,7 +37,7 @@ def update_from_arrays(dialect: Dialect, plan: plans.Update) -> Statement:
     def source(compiler: Compiler) -> str:
         used = batches.parameters(plan)
         arrays = ", ".join(array(compiler.number(index), column) for index, column in used.items())
-        return f"unnest({arrays}) AS batch({', '.join(f'p{index}' for index in used)})"
+        return f"unnest({arrays}) AS {compiler.batch}({', '.join(f'p{n}' for n in used)})"
 
     return statements.update_from(dialect, plan, source)
 
@@ -45,7 +45,7 @@ def update_from_arrays(dialect: Dialect, plan: plans.Update) -> Statement:
 def staging_name(columns: Sequence[Column]) -> str:
     """Tables with the same types share one, which lasts as long as the connection."""
     types = " ".join(column.kind for column in columns)
-    return f"pg_temp.keelstore_batch_{hashlib.sha256(types.encode()).hexdigest()[:16]}"
+    return f"pg_temp._keelstore_batch_{hashlib.sha256(types.encode()).hexdigest()[:16]}"
 
 
 def stage(name: str, columns: Sequence[Column]) -> str:

@@ -1,5 +1,6 @@
 """PostgreSQL's SQL."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -153,6 +154,17 @@ class PostgresDialect(Dialect):
 
     def default(self, column: Column) -> str:
         return f"({super().default(column)})"
+
+    def make_room(self, name: str) -> Iterator[str]:
+        # Postgres names a generated key's sequence `runs_id_seq`. One from before this
+        # transaction may be anyone's, so it stays.
+        if re.search(r"_seq\d*$", name):
+            yield (
+                "DO $$ DECLARE s regclass; BEGIN FOR s IN SELECT oid FROM pg_class "
+                f"WHERE oid = to_regclass('{name}') AND relkind = 'S' AND age(xmin) <= 0 LOOP "
+                "EXECUTE format('ALTER SEQUENCE %s RENAME TO %I', s, '_seq_' || s::oid); "
+                "END LOOP; END $$"
+            )
 
     def comments(self, table: TableSpec, columns: Sequence[Column]) -> Iterator[str]:
         for column in columns:

@@ -60,6 +60,7 @@ def alter_step_by_step(dialect: Dialect, change: TableChange) -> Iterator[str]:
     alter = f"ALTER TABLE {quote(new.name)}"
     if old.name != new.name:
         yield f"ALTER TABLE {quote(old.name)} RENAME TO {quote(new.name)}"
+    if old.primary.name != new.primary.name:
         yield f"{alter} RENAME CONSTRAINT {quote(old.primary.name)} TO {quote(new.primary.name)}"
     for name in (*difference.old_refs, *difference.old_checks):
         yield f"{alter} DROP CONSTRAINT IF EXISTS {quote(name)}"
@@ -67,9 +68,7 @@ def alter_step_by_step(dialect: Dialect, change: TableChange) -> Iterator[str]:
     yield from (f"{alter} DROP COLUMN {quote(column.name)}" for column in change.dropped)
     # In two moves, since columns may swap names.
     moves = [
-        (a.name, f"keelstore_moving_{n}", b.name)
-        for n, (a, b) in enumerate(change.kept)
-        if a.name != b.name
+        (a.name, f"_moving_{n}", b.name) for n, (a, b) in enumerate(change.kept) if a.name != b.name
     ]
     for step in (0, 1):
         yield from (

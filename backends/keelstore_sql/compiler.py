@@ -1,4 +1,7 @@
-"""Values and predicates as SQL."""
+"""Values and predicates as SQL.
+
+An alias starts with an underscore, as no declared name does.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,7 +27,7 @@ class Compiler:
         self.name = dialect.quote(table.name)
         #: What goes before a stored column's name. Unqualified, a missing one may pass for text.
         self.qualifier = f"{self.name}."
-        #: If set, parameters are the columns `p0`, `p1`, ... of the table with this name.
+        #: If set, parameters are the columns `p0`, `p1`, ... of the table with this alias.
         self.batch = ""
         #: Whether each subquery gets a LIMIT, which makes an engine read it before it writes.
         self.limits_subqueries = False
@@ -144,15 +147,15 @@ class Compiler:
         return ", ".join(f"{qualifier}{quote(c.column.name)} = {self.assigned(c)}" for c in changes)
 
     def _subquery(self, select: plans.Select, test: str) -> str:
-        with self.reading(select.table, "inner_row"):
+        with self.reading(select.table, "_inner"):
             values = [f"{self.stored(c)} AS v{n}" for n, c in enumerate(select.columns)]
-            source = f"{self.dialect.quote(select.table.name)} AS inner_row"
+            source = f"{self.dialect.quote(select.table.name)} AS _inner"
             inner = (
                 f"SELECT {', '.join(values)} FROM {source}"
                 f"{self.rows(select, self.limits_subqueries)}"
             )
         tests = " AND ".join(f"v{n} {test}" for n in range(len(values)))
-        return f"SELECT * FROM ({inner}) AS found WHERE {tests}"
+        return f"SELECT * FROM ({inner}) AS _found WHERE {tests}"
 
     def stored(self, column: Column) -> str:
         return self.value(plans.Stored(column))

@@ -29,7 +29,9 @@ def create_table(dialect: Dialect, table: TableSpec) -> list[str]:
         *(check.sql for check in checks(dialect, table)),
     ]
     body = ",\n    ".join(parts)
+    names = [table.name, *(each.name for each in table.indexes)]
     return [
+        *(sql for name in names for sql in dialect.make_room(name)),
         f"CREATE TABLE {dialect.quote(table.name)} (\n    {body}\n){dialect.table_options}",
         *separate,
         *(f"ALTER TABLE {dialect.quote(table.name)} ADD {reference(dialect, ref)}" for ref in late),

@@ -195,6 +195,10 @@ class Dialect(ABC):
         """The order to create indexes in, so that the engine tests them in the table's."""
         return table.indexes
 
+    def make_room(self, name: str) -> Iterator[str]:
+        """Statements that free a name, if the engine may have just given it to something."""
+        return iter(())
+
     def inline_comment(self, text: str) -> str:
         return ""
 

@@ -1,12 +1,13 @@
 """Plans as SQL statements. Each function here is compiled once per plan."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import attrs
 
-from keelstore.spi import Column, Params, TableSpec, plans
+from keelstore.spi import Column, InvalidValue, Params, TableSpec, plans
 from keelstore_sql.compiler import Compiler, cut
 from keelstore_sql.dialect import Dialect, Total
 
@@ -51,7 +52,9 @@ def aggregate(dialect: Dialect, plan: plans.Aggregate) -> Statement:
     compiler = Compiler(dialect, plan.table)
 
     def plain(sql: str, column: Column) -> Total:
-        return Total(dialect.readable(sql, column), [sql], dialect.codec(column).decode)
+        decode = dialect.codec(column).decode
+        checked = partial(_decoded, decode, plan.table, column) if decode else None
+        return Total(dialect.readable(sql, column), [sql], checked)
 
     def measured(measure: plans.Measure) -> Total:
         sql = "1" if measure.value is None else compiler.value(measure.value)
@@ -81,6 +84,17 @@ def aggregate(dialect: Dialect, plan: plans.Aggregate) -> Statement:
     return attrs.evolve(Statement.of(compiler, sql), decoders=[output.decode for output in outputs])
 
 
+def _decoded(decode: Callable[[Any], Any], table: TableSpec, column: Column, value: Any) -> Any:
+    try:
+        return decode(value)
+    except ValueError as error:
+        raise InvalidValue(
+            column.field,
+            f"`{table.label}.{column.field}` is stored as {value!r}, which this program cannot "
+            f"read ({error}). Correct the row.",
+        ) from error
+
+
 def inserted(dialect: Dialect, plan: plans.Insert) -> list[Column]:
     """The columns that an insert names."""
     left_out = plan.table.key if plan.generate and not dialect.null_generates else ()
@@ -98,8 +112,12 @@ def insert(
     else:
         rows = f"VALUES ({', '.join(compiler.value(plans.Param(c, c.position)) for c in columns)})"
     values = f"({dialect.names(columns)}) {rows}" if columns else "DEFAULT VALUES"
+    target = compiler.name
+    if plan.changes and dialect.incoming(plan.table.key[0]).startswith(f"{plan.table.name}."):
+        # The table has the name that the engine gives to the offered row.
+        target, compiler.qualifier = f"{target} AS _stored", "_stored."
     return Statement.of(
-        compiler, f"INSERT INTO {compiler.name} {values}{dialect.on_conflict(compiler, plan)}"
+        compiler, f"INSERT INTO {target} {values}{dialect.on_conflict(compiler, plan)}"
     )
 
 
@@ -111,10 +129,13 @@ def update(dialect: Dialect, plan: plans.Update) -> Statement:
 def update_from(
     dialect: Dialect, plan: plans.Update, source: Callable[[Compiler], str]
 ) -> Statement:
-    """An update whose parameters are the columns `p0`, `p1`, ... of a table named `batch`."""
+    """An update whose parameters are the columns `p0`, `p1`, ... of the table that `source` gives.
+
+    That table's alias is `compiler.batch`, which is `batch` unless the updated one has that name.
+    """
     compiler = _writer(dialect, plan.table)
+    compiler.batch = "_batch" if plan.table.name == "batch" else "batch"
     rows = source(compiler)
-    compiler.batch = "batch"
     return Statement.of(compiler, dialect.update(compiler, plan, rows))
 
 

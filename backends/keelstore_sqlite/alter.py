@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from keelstore.spi import Column, Kind, TableChange
 from keelstore_sql import Dialect, Difference, ddl
 
-_REBUILT = "keelstore_rebuilt"
+_REBUILT = "_keelstore_rebuilt"
 
 
 def in_place(dialect: Dialect, change: TableChange) -> list[str] | None:

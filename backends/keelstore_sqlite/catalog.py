@@ -7,35 +7,36 @@ import msgspec
 
 from keelstore_sql import Catalog
 
+# A table may hide one of these functions, but not in `temp`.
 CATALOG = Catalog(
     tables="SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'",
     columns="""
         SELECT c.name,
-            c.type || iif(c.pk AND t.sql LIKE '%AUTOINCREMENT%', ' PRIMARY KEY AUTOINCREMENT', '')
-                || keelstore_collation(json_array(t.sql, c.cid)),
+            c.type || keelstore_collation(json_array(t.sql, c.cid)),
             NOT c."notnull"
-        FROM sqlite_master AS t, pragma_table_xinfo(t.name) AS c WHERE t.name = ?1 ORDER BY c.cid
+        FROM sqlite_master AS t, temp.pragma_table_xinfo(t.name) AS c
+        WHERE t.name = ?1 ORDER BY c.cid
     """,
     indexes="""
         SELECT name, is_unique, term, descending FROM (
             SELECT NULL AS name, 1 AS is_unique, name AS term, 0 AS descending, pk AS place
-            FROM pragma_table_info(?1) WHERE pk
+            FROM temp.pragma_table_info(?1) WHERE pk
             UNION ALL
             SELECT i.name, i."unique",
                 coalesce(c.name, 'an expression')
                     || iif(c.coll = 'BINARY', '', ' collate ' || c.coll)
                     || iif(i.partial, ' of some rows', ''),
                 c."desc", c.seqno
-            FROM pragma_index_list(?1) AS i, pragma_index_xinfo(i.name) AS c
+            FROM temp.pragma_index_list(?1) AS i, temp.pragma_index_xinfo(i.name) AS c
             WHERE i.origin <> 'pk' AND c.key
         ) ORDER BY name, place
     """,
     refs="""
         SELECT id, "from", "table", coalesce("to", ''), on_delete
-        FROM pragma_foreign_key_list(?1) ORDER BY id, seq
+        FROM temp.pragma_foreign_key_list(?1) ORDER BY id, seq
     """,
     referrers="""
-        SELECT t.name FROM sqlite_master AS t, pragma_foreign_key_list(t.name) AS r
+        SELECT t.name FROM sqlite_master AS t, temp.pragma_foreign_key_list(t.name) AS r
         WHERE r."table" = ?1 COLLATE NOCASE
     """,
 )
@@ -64,7 +65,10 @@ def checks(sql: str) -> dict[str, str]:
 
 
 def collation(sql_and_position: str) -> str:
+    """What follows a column's type: whether it is generated, and its collation."""
     sql, position = msgspec.json.decode(sql_and_position)
     definitions = "\0".join(_top_level(sql)).upper().split("\0,\0")
-    found = re.search(r"\0COLLATE\0(\W?\w+)", "".join(definitions[position : position + 1]))
-    return f" COLLATE {found[1]}" if found else ""
+    own = "".join(definitions[position : position + 1])
+    found = re.search(r"\0COLLATE\0(\W?\w+)", own)
+    generated = " PRIMARY KEY AUTOINCREMENT" * ("AUTOINCREMENT" in own.split("\0"))
+    return generated + (f" COLLATE {found[1]}" if found else "")

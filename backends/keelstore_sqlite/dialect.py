@@ -89,10 +89,15 @@ class SqliteDialect(Dialect):
             f"keelstore_{k}({m})" if k in HEX_KINDS else m
             for m, k in zip(members, kinds, strict=True)
         ]
+        # A table may hide the function, but not in `temp`.
         return (
             f"({', '.join(map(compiler.value, values))}) IN (SELECT {', '.join(members)} "
-            f"FROM json_each(?{compiler.number(param.index, to_json) + 1}))"
+            f"FROM temp.json_each(?{compiler.number(param.index, to_json) + 1}))"
         )
+
+    def not_among(self, sql: str, subquery: str) -> str:
+        # TRUE would mean a column of that name.
+        return f"{sql} NOT IN ({subquery})"
 
     def bucket(self, sql: str, unit: str) -> str:
         return (
