@@ -10,6 +10,7 @@ from keelstore_conformance.lab import Lab, Target
 
 AREAS = (
     "values",
+    "lookups",
     "idempotency",
     "upsert",
     "checks",
@@ -19,12 +20,14 @@ AREAS = (
     "updates",
     "ranges",
     "paging",
+    "streams",
     "aggregates",
     "transactions",
     "concurrency",
     "claims",
     "errors",
     "schemas",
+    "names",
     "upgrades",
     "live_upgrades",
     "random_calls",

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 def conformance(urls: tuple[str, ...], format_: str, calls: int, seed: int) -> None:
     """Hold backends to keelstore's rules.
 
-    The checks work under random table prefixes and remove what they make, so a database in
+    The checks touch only the tables that they make, and remove those, so a database in
     use is safe. The exit status is 0 only if every check ran and passed.
     """
     from rich.console import Console

@@ -97,6 +97,8 @@ class Target:
     #: How many random calls to compare with the reference, and their seed.
     calls: int = 1_500
     seed: int = 0
+    #: Filled with the names that could not be tried, because the database has such a table.
+    taken: set[str] = attrs.Factory(set)
 
 
 _interrupted = threading.Event()
@@ -155,6 +157,26 @@ class Lab(ExitStack):
         repo = self.open(table, **settings).repo(table.entity)
         repo.add_many(entities)
         return repo
+
+    @contextmanager
+    def unprefixed(self, *tables: Table) -> Iterator[Store | None]:
+        """Create tables under their bare names, for the length of a block.
+
+        Yields None if a name is someone else's. Only the schema's name is random.
+        """
+        schema = Schema(f"{self.target.config.prefix}bare", version=1, tables=tables)
+        names = {table.name for table in tables}
+        names.update(index.name for table in tables for index in table.indexes if index.name)
+        with self.connect(prefix="") as store:
+            live = store.live_tables()
+            if taken := names & set(live).union(*(table.indexes for table in live.values())):
+                self.target.taken.update(taken)
+                yield None
+                return
+            try:
+                yield store.with_schemas(schema)
+            finally:
+                store.drop_schemas(schema)
 
     def _clean_up(self, store: Store) -> None:
         wait(self._background, PATIENCE)

@@ -2,7 +2,7 @@
 
 import traceback
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -32,6 +32,8 @@ class Report:
     totals: dict[str, int]
     passed: dict[str, int]
     failures: list[Failure] = attrs.Factory(list)
+    #: The names that were not tried, because the database already has them.
+    names_taken: list[str] = attrs.Factory(list)
 
     @classmethod
     def begin(cls, target: Target, suite: Sequence[Check]) -> "Report":
@@ -62,6 +64,7 @@ class Report:
             )
         else:
             self.passed[check.area] += 1
+        self.names_taken = sorted(target.taken)
 
     def as_data(self) -> dict[str, Any]:
         return {**attrs.asdict(self), "not_run": self.not_run, "conforms": self.conforms}
@@ -79,6 +82,10 @@ def matrix(reports: Sequence[Report]) -> list[list[str]]:
     return [["area", *names], *rows, ["all", *total]]
 
 
+def not_tried(names: Iterable[str]) -> str:
+    return f"These names were not tried, since the database has them: {', '.join(sorted(names))}"
+
+
 def remarks(report: Report) -> list[str]:
     """The verdict on one backend, then three lines for each failure."""
     verdict = (
@@ -88,6 +95,8 @@ def remarks(report: Report) -> list[str]:
     )
     declared = f" (declared {' and '.join(report.declares)})" if report.declares else ""
     lines = [f"{report.url}: {verdict}{declared}"]
+    if report.names_taken:
+        lines.append(f"  {not_tried(report.names_taken)}")
     for failure in report.failures:
         lines += [
             f"  rule:     {failure.area}: {failure.rule}",

@@ -1,5 +1,6 @@
 """The suite as pytest tests."""
 
+import warnings
 from collections.abc import Sequence
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from keelstore import Config
 from keelstore_conformance.checks import Check, all_checks
 from keelstore_conformance.lab import Target
+from keelstore_conformance.report import not_tried
 
 
 class ConformanceSuite:
@@ -17,4 +19,6 @@ class ConformanceSuite:
 
     @pytest.mark.parametrize("check", all_checks(), ids=lambda check: check.name)
     def test_rule(self, url: str | Config, check: Check) -> None:
-        check.run(Target(Config.of(url, {}), self.plugins))
+        check.run(target := Target(Config.of(url, {}), self.plugins))
+        if target.taken:
+            warnings.warn(not_tried(target.taken), stacklevel=1)

@@ -150,6 +150,27 @@ def startswith_and_contains_have_no_wildcards_and_mind_case(lab: Lab) -> None:
         )
 
 
+def startswith_takes_only_text_and_contains_a_field_too(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *(Sample(n, t, "b") for n, t in enumerate(["ab", "ba", "c", None])))
+    text, short = field("text"), field("short")
+    matches(repo, text.contains(short), [0, 1])
+    wrong: list[tuple[Any, Any]] = [
+        *((text.startswith, prefix) for prefix in (short, coalesce(short, "b"), None)),
+        (text.contains, None),
+    ]
+    for method, argument in wrong:
+        with refused(UsageError):
+            repo.where(~method(argument)).delete()
+    wrong = [(text.startswith, ("a", "b")), (text.in_, [short])]
+    for method, argument in wrong:
+        with refused(InvalidValue, field="text"):
+            repo.where(method(argument)).delete()
+
+
+def coalesce_of_one_value_is_that_value(lab: Lab) -> None:
+    matches(lab.repo(SAMPLES, *samples("number", 1, None)), coalesce(field("number")) == 1, [0])
+
+
 def two_constants_compare_as_two_fields_would(lab: Lab) -> None:
     repo = lab.repo(SAMPLES, Sample(0))
     matches(repo, coalesce(col(Sample.text), "a") == "A", [])

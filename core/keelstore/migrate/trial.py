@@ -139,11 +139,11 @@ def _reads_whole(field: Field) -> Callable[[Row], bool]:
         return bool(old == new)
 
     def reads_whole(row: Row) -> bool:
-        if (text := row[field.column.position]) is None or field.read is None:
+        if (text := row[field.column.position]) is None or not (field.read and field.write):
             return True
-        with suppress(InvalidValue):
+        with suppress(InvalidValue, msgspec.DecodeError):
             return within(
-                msgspec.json.decode(text), msgspec.json.decode(field.operand(field.read(text)))
+                msgspec.json.decode(text), msgspec.json.decode(field.write(field.read(text)))
             )
         return False
 

@@ -11,6 +11,7 @@ from keelstore.errors import UsageError
 from keelstore.query import logic
 from keelstore.query.expressions import CONSTANT, Shape, as_condition
 from keelstore.schema.fields import Field, Fields, Slot
+from keelstore.schema.slots import Inherited
 from keelstore.spi import plans
 from keelstore.spi.tables import Column, Kind
 
@@ -31,6 +32,8 @@ class Binder:
     #: Plans the shape of a subquery. Without it they are refused.
     subquery: "Callable[[Shape, Binder], tuple[plans.Select, Field]] | None" = None
     allow_incoming: bool = False
+    #: Whether the expressions decide what is written, and so must leave no doubt of their entity.
+    writes: bool = False
     #: The fields whose expressions may fail only once the engine works them out.
     calculated: list[Field] = attrs.Factory(list)
     _constants: Iterator[Any] | None = None
@@ -125,7 +128,7 @@ class Binder:
     def _value(self, shape: Shape, field: Field) -> plans.Value:
         column = field.column
         match shape:
-            case MemberDescriptorType():
+            case MemberDescriptorType() | Inherited():
                 return plans.Stored(column)
             case None:
                 return plans.Const(column, None)
@@ -192,8 +195,8 @@ class Binder:
     def _infer(self, shape: Shape, depth: int = 0) -> Field | None:
         _check_depth(depth)
         match shape:
-            case (MemberDescriptorType() as slot) | ("incoming", slot):
-                return self.fields.in_slot(slot)
+            case ((MemberDescriptorType() | Inherited()) as slot) | ("incoming", slot):
+                return self.fields.in_slot(slot, self.writes)
             case None | str():
                 return None
             case ("hour" | "day" as unit, time):

@@ -11,6 +11,7 @@ from types import MemberDescriptorType
 from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 from keelstore.errors import UsageError
+from keelstore.schema.slots import Descriptor, Inherited
 
 V = TypeVar("V")
 
@@ -140,14 +141,21 @@ class Expr(Node, Generic[V]):
 
     def startswith(self: "Expr[str]", prefix: str) -> Condition:
         """Exactly, with no wildcards. An index on the field serves it."""
+        if prefix is None or isinstance(prefix, Node):
+            raise UsageError(
+                f"`startswith` takes text, got {type(prefix).__name__}. "
+                "Only `contains` takes a field too."
+            )
         within = self >= prefix
         if isinstance(prefix, str) and (stem := prefix.rstrip(chr(sys.maxunicode))):
             following = 0xE000 if stem[-1] == "\ud7ff" else ord(stem[-1]) + 1
             within &= self < stem[:-1] + chr(following)
         return Condition(("startswith", self.shape, within.shape), within.values)
 
-    def contains(self: "Expr[str]", part: str) -> Condition:
+    def contains(self: "Expr[str]", part: "str | Expr[str]") -> Condition:
         """Exactly, with no wildcards."""
+        if part is None:
+            raise UsageError("`contains` takes text or a field, got None. Test with `== None`.")
         return Condition(*_combine("contains", self, part))
 
     def __rand__(self, other: NoReturn) -> NoReturn:
@@ -214,7 +222,7 @@ class Col(Expr[V]):
 
 def col(field: V | None) -> Col[V]:
     """A field, given as the attribute of its class: `col(Run.agent)`."""
-    if type(field) is MemberDescriptorType:
+    if type(field) is MemberDescriptorType or type(field) is Inherited:
         return Col(field)
     raise UsageError(
         "`col` takes a field of an entity's class, such as `Run.agent`, "
@@ -222,7 +230,7 @@ def col(field: V | None) -> Col[V]:
     )
 
 
-def as_slot(column: object) -> MemberDescriptorType:
+def as_slot(column: object) -> Descriptor:
     if type(column) is Col:
         return column.shape  # type: ignore[no-any-return]
     raise UsageError(f"Expected a field such as `col(Run.agent)`, got {type(column).__name__}.")
@@ -235,7 +243,7 @@ def incoming(field: V | None) -> Expr[V]:
 
 def coalesce(first: Expr[V], *others: V | Expr[V]) -> Expr[V]:
     """The first value that is not None."""
-    return Expr(*_combine("coalesce", first, *others))
+    return Expr(*_combine("coalesce", first, *(others or [None])))
 
 
 def when(condition: Condition, then: V | Expr[V] | None, otherwise: V | Expr[V] | None) -> Expr[V]:

@@ -3,10 +3,9 @@
 import enum
 import reprlib
 import typing
-from collections.abc import Callable, Iterator
-from decimal import Decimal
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Callable
+from types import UnionType
+from typing import Any, Literal
 
 import annotated_types
 import attrs
@@ -14,39 +13,15 @@ import attrs
 from keelstore.errors import InvalidValue, SchemaError
 from keelstore.schema.documents import document_reader, document_writer
 from keelstore.schema.fields import Field
+from keelstore.schema.hints import BOUNDS, Annotation, take_apart
 from keelstore.schema.markers import AUTO, AnyJson, Digits, Doc
+from keelstore.schema.nested import breach_finder
 from keelstore.schema.values import MAX_DIGITS, Refusal, neutral
 from keelstore.spi.tables import Column, Kind
 
 #: The length of text or bytes in a key, unique index or reference that has no `MaxLen`.
 DEFAULT_KEY_LENGTH = 255
 _KINDS = {kind.type: kind for kind in Kind if kind is not Kind.JSON}
-_BOUNDS = (annotated_types.Ge, annotated_types.Gt, annotated_types.Le, annotated_types.Lt)
-
-
-class Annotation(NamedTuple):
-    """A field's annotation, taken apart."""
-
-    label: str
-    hint: Any
-    nullable: bool
-    markers: tuple[Any, ...]
-
-    def error(self, problem: str) -> SchemaError:
-        return SchemaError(f"`{self.label}` {problem}.")
-
-    def marker(self, cls: type) -> Any:
-        """The outermost marker of a class, which overrides one that a type alias brought."""
-        return next((marker for marker in self.markers if isinstance(marker, cls)), None)
-
-    def bounds(self) -> Iterator[tuple[str, Any]]:
-        """Each bound's comparison, named as in `operator`, and its limit."""
-        for cls in _BOUNDS:
-            if marker := self.marker(cls):
-                name = cls.__name__.lower()
-                limit = getattr(marker, name)
-                whole = self.hint is Decimal and type(limit) is int
-                yield name, Decimal(limit) if whole else limit
 
 
 def read_annotations(entity: type[Any]) -> dict[str, Annotation]:
@@ -60,33 +35,9 @@ def read_annotations(entity: type[Any]) -> dict[str, Annotation]:
             "Define or import that name at the top level of the entity's module."
         ) from error
     return {
-        field.name: _take_apart(
-            f"{entity.__name__}.{field.name}", hints.get(field.name, field.type)
-        )
+        field.name: take_apart(f"{entity.__name__}.{field.name}", hints.get(field.name, field.type))
         for field in attrs.fields(entity)
     }
-
-
-def _take_apart(label: str, hint: Any) -> Annotation:
-    nullable = False
-    markers: list[Any] = []
-    while True:
-        origin, args = typing.get_origin(hint), typing.get_args(hint)
-        if origin is Annotated:
-            hint = args[0]
-            for marker in reversed(args[1:]):
-                grouped = isinstance(marker, annotated_types.GroupedMetadata)
-                markers += marker if grouped else [marker]
-        elif origin in (typing.Union, UnionType) and NoneType in args:
-            nullable, hint = True, typing.Union[tuple(a for a in args if a is not NoneType)]  # noqa: UP007
-        elif origin is Literal and None in args and len(args) > 1:
-            nullable, hint = True, Literal[tuple(arg for arg in args if arg is not None)]
-        elif isinstance(hint, typing.NewType):
-            hint = hint.__supertype__
-        elif type(hint).__name__ == "TypeAliasType":
-            hint = hint.__value__
-        else:
-            return Annotation(label, hint, nullable, tuple(markers))
 
 
 def make_field(annotation: Annotation, column: Column, default: Any, keyed: bool) -> Field:
@@ -97,7 +48,7 @@ def make_field(annotation: Annotation, column: Column, default: Any, keyed: bool
     if members := _members(annotation):
         column = _with_choices(annotation, column, tuple(members))
         write = _choice_writer(members)
-        read = members.__getitem__ if any(k is not v for k, v in members.items()) else None
+        read = members.__getitem__
     elif _is_document(annotation):
         column = attrs.evolve(column, kind=Kind.JSON, outline=_outline(annotation, hint))
         write = document_writer(hint, column.field, label)
@@ -111,7 +62,9 @@ def make_field(annotation: Annotation, column: Column, default: Any, keyed: bool
             "an attrs class or `Json`"
         )
     column = _with_markers(annotation, column, keyed)
-    return _with_default(Field(column, label, hint, write, read), default)
+    field = _with_default(Field(column, label, hint, write, read), default)
+    # Only now, since a default that breaks a nested marker must not keep stored rows from opening.
+    return attrs.evolve(field, breach=breach_finder(hint)) if column.kind is Kind.JSON else field
 
 
 def _is_document(annotation: Annotation) -> bool:
@@ -123,7 +76,7 @@ def _is_document(annotation: Annotation) -> bool:
 
 def _outline(annotation: Annotation, hint: Any, within: tuple[type, ...] = ()) -> str:
     """A document's type, in words that stay the same if a class is renamed or moved."""
-    inner = _take_apart(annotation.label, hint)
+    inner = take_apart(annotation.label, hint)
     cls: Any = typing.get_origin(inner.hint) or inner.hint
     args = typing.get_args(inner.hint)
     if cls in within:
@@ -191,7 +144,7 @@ def _choice_writer(members: dict[Any, Any]) -> Callable[[Any], Any]:
 
 def _with_markers(annotation: Annotation, column: Column, keyed: bool) -> Column:
     for marker in annotation.markers:
-        known = isinstance(marker, (*_BOUNDS, annotated_types.MaxLen))
+        known = isinstance(marker, (*BOUNDS, annotated_types.MaxLen))
         if isinstance(marker, annotated_types.BaseMetadata) and not known:
             raise annotation.error(
                 f"has {marker!r}, which is not enforced. Use the table's `checks`"

@@ -15,6 +15,7 @@ from typing import Any
 from keelstore.errors import CheckViolation, UsageError
 from keelstore.schema.fields import Field, Fields, Slot, check_size
 from keelstore.schema.markers import AUTO
+from keelstore.schema.slots import real_slot
 from keelstore.schema.values import MAX_ROW_BYTES
 from keelstore.spi import plans
 from keelstore.spi.backend import Codec, Params, Row
@@ -147,7 +148,8 @@ def _validation(
     if isinstance(field.hint, enum.EnumType):
         branches.append((is_exact, f"{v} = {v}._value_"))
     elif column.kind is Kind.JSON:
-        branches.append((f"{v} is not None", f"{v} = {source.name('write', field.write)}({v})"))
+        write = source.name("write", field.operand if field.breach else field.write)
+        branches.append((f"{v} is not None", f"{v} = {write}({v})"))
     elif not column.choices and column.kind in _PLAINLY_FINE:
         short = f" and len({v}) <= {column.max_len}" if column.max_len else ""
         branches.append((is_exact + short + _PLAINLY_FINE[column.kind].format(v=v), "pass"))
@@ -188,13 +190,20 @@ def _inline(source: _Source, node: plans.Predicate | plans.Value) -> str | None:
 def make_decoder(fields: Fields, codecs: Sequence[Codec]) -> Callable[[Iterable[Row]], list[Any]]:
     """`decode(rows)` builds entities, without running their `__init__` again."""
     source = _builder(fields)
+    steps = [(f, codec.decode) for f, codec in zip(fields.values(), codecs, strict=True)]
+    values = [source.convert(f"v{f.column.position}", f, decode, f.read) for f, decode in steps]
+    row = "".join(f"v{n}, " for n in range(len(fields)))
+
+    def blame(*stored: Any) -> None:
+        for (field, decode), value in zip(steps, stored, strict=True):
+            field.loaded([value], decode)
+
     source.add(0, "def decode(rows):")
-    source.add(1, "entities = []", f"for {''.join(f'v{n}, ' for n in range(len(fields)))}in rows:")
-    values = [
-        source.convert(f"v{field.column.position}", field, codec.decode, field.read)
-        for field, codec in zip(fields.values(), codecs, strict=True)
-    ]
-    source.add(2, *_build(fields, values), "entities.append(entity)")
+    source.add(1, "entities = []", "try:")
+    source.add(2, f"for {row}in rows:")
+    source.add(3, *_build(fields, values), "entities.append(entity)")
+    source.add(1, "except Exception:")
+    source.add(2, f"{source.name('blame', blame)}({row})", "raise")
     source.add(1, "return entities")
     return source.define("decode")  # type: ignore[no-any-return]
 
@@ -233,6 +242,7 @@ def _builder(fields: Fields) -> _Source:
     entity = fields.entity
     plain = ("__init__", "__setattr__", "__delattr__")
     namespace = {"__slots__": (), **{name: getattr(object, name) for name in plain}}
+    namespace |= {name: real_slot(entity, name) for name in fields}
     thawed = type(f"Thawed{entity.__name__}", (entity,), namespace)
     return _Source(entity.__name__, Entity=entity, Thawed=thawed, AUTO=AUTO)
 

@@ -11,8 +11,9 @@ from keelstore.migrate.steps import Step
 from keelstore.query.bind import Binder
 from keelstore.query.expressions import Condition, col
 from keelstore.schema import limits
-from keelstore.schema.annotations import Annotation, make_field, read_annotations
+from keelstore.schema.annotations import make_field, read_annotations
 from keelstore.schema.fields import Fields
+from keelstore.schema.hints import Annotation
 from keelstore.schema.layout import lay_out
 from keelstore.spi.plans import Predicate
 from keelstore.spi.tables import Column, Kind, OnDelete
@@ -202,7 +203,13 @@ class Schema:
                     f"`upgrades` of `{name}` takes lists of steps such as `RenameField`, "
                     f"each under the version that it leads to, from 2 up to {version}."
                 )
-        lay_out([self], "", partial=True)
+        for placed in lay_out([self], "", partial=True):
+            if (
+                placed.name == "keelstore_migrations"
+                and placed.table.managed
+                and name != "keelstore"
+            ):
+                raise SchemaError(f"`{placed.name}` is keelstore's own table. Choose another name.")
 
     def __repr__(self) -> str:
         return f"Schema({self.name!r}, version={self.version})"

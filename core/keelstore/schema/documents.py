@@ -98,7 +98,7 @@ def load(cls: type[E], data: Mapping[str, Any]) -> E:
 def document_reader(hint: Any, field: str, label: str) -> Callable[[str | bytes], Any]:
     """The function that turns a field's JSON text into its value."""
     if hint in PLAIN:
-        return _decode
+        return msgspec.json.Decoder(Any if hint is Any else PLAIN[hint]).decode
     return lambda text: _structure(_decode(text), hint, field, label)
 
 

@@ -1,13 +1,15 @@
 """One field of an entity: its column, and the way between its values and neutral ones."""
 
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 import attrs
+from msgspec import MsgspecError
 
 from keelstore.errors import InvalidValue, UsageError, suggest
 from keelstore.schema.documents import PLAIN
+from keelstore.schema.slots import Descriptor, adopt, other_heir
 from keelstore.schema.values import MAX_ROW_BYTES, Refusal, byte_size, neutral
 from keelstore.spi.tables import Column, Kind
 
@@ -22,6 +24,8 @@ class Field:
     #: For enums, literals and documents, which are not stored as they are.
     write: Callable[[Any], Any] | None = None
     read: Callable[[Any], Any] | None = None
+    #: For a document with markers inside it, finds the place and the problem if one is broken.
+    breach: Callable[[Any], tuple[str, str] | None] | None = None
 
     @property
     def name(self) -> str:
@@ -38,10 +42,28 @@ class Field:
     def operand(self, value: Any) -> Any:
         """The neutral form of a value of the field's type, which need not fit its length."""
         try:
-            return self.write(value) if self.write else neutral(value, self.column)
+            form = self.write(value) if self.write else neutral(value, self.column)
         except Refusal as refusal:
-            problem = str(refusal)
-        raise self.invalid(problem)
+            raise self.invalid(str(refusal)) from None
+        if self.breach and (found := self.breach(value)):
+            place, problem = found
+            raise InvalidValue(
+                self.name, f"`{self.label}{place}` {problem}. Change the value or the marker."
+            )
+        return form
+
+    def loaded(self, stored: list[Any], decode: Callable[[Any], Any] | None) -> list[Any]:
+        """A backend's values as the entity's."""
+        for step in filter(None, (decode, self.read)):
+            try:
+                stored = [None if (value := each) is None else step(each) for each in stored]
+            except (KeyError, ValueError, TypeError, ArithmeticError, MsgspecError) as error:
+                problem = "does not declare" if self.column.choices else f"cannot read ({error})"
+                raise self.invalid(
+                    f"is stored as {reprlib.repr(value)}, which this program {problem}. "
+                    "Use the program that wrote it, or correct the row"
+                ) from error
+        return stored
 
     def operands(self, values: Iterable[Any], encode: Callable[[Any], Any] | None) -> list[Any]:
         """A list of operands, in a backend's form."""
@@ -81,7 +103,7 @@ class Fields(Mapping[str, Field]):
     def __init__(self, entity: type[Any], fields: Iterable[Field]) -> None:
         self.entity = entity
         self._by_name = {field.name: field for field in fields}
-        self._by_slot = {getattr(entity, name): field for name, field in self._by_name.items()}
+        self._by_slot = {adopt(entity, name): field for name, field in self._by_name.items()}
 
     def __getitem__(self, name: str) -> Field:
         return self._by_name[name]
@@ -100,13 +122,21 @@ class Fields(Mapping[str, Field]):
     def no_such(self, name: object) -> str:
         return f"`{self.entity.__name__}` has no field `{name}`. {suggest(str(name), self)}"
 
-    def in_slot(self, slot: MemberDescriptorType) -> Field:
+    def in_slot(self, slot: Descriptor, writes: bool = False) -> Field:
         if field := self._by_slot.get(slot):
             return field
-        raise UsageError(
-            f"`{slot.__objclass__.__name__}.{slot.__name__}` is not a field of "
-            f"`{self.entity.__name__}`. Reach another table with `in_` and a subquery."
-        )
+        own, name, owner = self.entity.__name__, slot.__name__, slot.__objclass__
+        if not (issubclass(self.entity, owner) and name in self._by_name):
+            raise UsageError(
+                f"`{owner.__name__}.{name}` is not a field of "
+                f"`{own}`. Reach another table with `in_` and a subquery."
+            )
+        if writes and (other := other_heir(self.entity, slot)):
+            raise UsageError(
+                f"`{own}` and `{other}` both have `{owner.__name__}.{name}`, and a write must say "
+                f"whose it means. Write `col({own}.{name})`, after the `Table` of `{own}` is made."
+            )
+        return self._by_name[name]
 
 
 def check_size(fields: Sequence[Field], values: Sequence[Any]) -> None:

@@ -1,12 +1,13 @@
 """From declarations to the tables that a backend sees: names, references and their order."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keelstore.errors import SchemaError
 from keelstore.schema import limits
+from keelstore.schema.naming import set_apart
 from keelstore.spi.tables import CheckSpec, IndexSpec, IndexTerm, RefSpec, TableSpec, fit_name
 
 if TYPE_CHECKING:
@@ -40,10 +41,20 @@ def lay_out(
                     f"`{placed.table.name}` refers to `{ref.target.__name__}`, which no schema of "
                     "this store has. Add its schema to `schemas`."
                 )
-    specs = {placed: _table(placed, by_entity) for placed in _parents_first(by_entity)}
-    _refuse_repeats("name", [name for spec in specs.values() for name in _names(spec)])
+    _refuse_shared_names(tables)
+    specs = name_parts(_parents_first(by_entity))
     _refuse_long_cascades(specs.values())
     return specs
+
+
+def name_parts(
+    tables: Collection[Placed], recorded: Iterable[TableSpec] = (), taken: Set[str] = frozenset()
+) -> dict[Placed, TableSpec]:
+    """Tables whose parts keep their `recorded` names, and otherwise avoid those `taken`."""
+    by_entity = {placed.table.entity: placed for placed in tables}
+    given = {(p.name, _index_name(p, i.name)) for p in tables for i in p.table.indexes if i.name}
+    specs = set_apart([_table(placed, by_entity) for placed in tables], given, recorded, taken)
+    return dict(zip(tables, specs, strict=True))
 
 
 def _refuse_repeats(what: str, items: Sequence[Any]) -> None:
@@ -55,10 +66,37 @@ def _refuse_repeats(what: str, items: Sequence[Any]) -> None:
             )
 
 
-def _names(spec: TableSpec) -> Iterator[str]:
-    yield from (spec.name, spec.primary.name)
-    for parts in (spec.indexes, spec.refs, spec.checks):
-        yield from (part.name for part in parts)
+def _refuse_shared_names(tables: Iterable[Placed]) -> None:
+    """Only names that were given can clash, since generated ones give way."""
+    holders: dict[str, str] = {}
+    for placed in tables:
+        table, entity = placed.table, f"`{placed.table.entity.__name__}`"
+        unnamed = [index for index in table.indexes if index.name is None]
+        _refuse_repeats(
+            "index",
+            [f"{table.name} ({', '.join(i.terms)})" + " unique" * i.unique for i in unnamed],
+        )
+        _refuse_repeats(
+            "reference",
+            [f"{table.name} ({', '.join(r.fields)}) to {r.target.__name__}" for r in table.refs],
+        )
+        wanted = [(placed.name, f"the table of {entity}")] + [
+            (_index_name(placed, index.name), f"the index ({', '.join(index.terms)}) of {entity}")
+            for index in table.indexes
+            if index.name is not None
+        ]
+        for name, holder in wanted:
+            if name in holders:
+                raise SchemaError(
+                    f"The name `{name}` is used twice: for {holders[name]}, and for {holder}. "
+                    "Change one."
+                )
+            holders[name] = holder
+
+
+def _index_name(placed: Placed, given: str) -> str:
+    limits.check_name(given, "index")
+    return fit_name(placed.prefix + given)
 
 
 def _parents_first(by_entity: Mapping[type, Placed]) -> list[Placed]:
@@ -102,8 +140,7 @@ def _table(placed: Placed, by_entity: Mapping[type, Placed]) -> TableSpec:
         primary,
         _indexes(placed, primary),
         tuple(_ref(placed, r, by_entity[r.target]) for r in table.refs if r.target in by_entity),
-        # Two engines test checks in name order and two as declared, so declare them in that order.
-        tuple(sorted(checks, key=lambda check: check.name)),
+        tuple(checks),
     )
 
 
@@ -120,8 +157,7 @@ def _indexes(placed: Placed, primary: IndexSpec) -> tuple[IndexSpec, ...]:
         terms = tuple(map(IndexTerm, table.columns(index.fields), descending))
         name = generated_name(terms, "key" if index.unique else "idx")
         if index.name is not None:
-            limits.check_name(index.name, "index")
-            name = fit_name(placed.prefix + index.name)
+            name = _index_name(placed, index.name)
         fitted = terms if index.unique else limits.with_prefixes(terms)
         indexes.append(IndexSpec(name, fitted, index.unique))
     for ref in table.refs:

@@ -104,16 +104,18 @@ class _Output(NamedTuple):
 
     position: int
     get: Getter
-    read: Callable[[Any], Any] | None = None
+    field: Field | None = None
     engine_sorts: bool = True
 
     @classmethod
     def of(cls, position: int, field: Field) -> "_Output":
-        return cls(position, itemgetter(position), field.read, not field.column.is_long)
+        return cls(
+            position, itemgetter(position), field if field.read else None, not field.column.is_long
+        )
 
     def present(self, row: Row) -> Any:
         value = self.get(row)
-        return self.read(value) if self.read and value is not None else value
+        return self.field.loaded([value], None)[0] if self.field else value
 
 
 def _bind_measure(

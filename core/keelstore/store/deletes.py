@@ -92,7 +92,7 @@ def delete_key(session: Session, model: Model, key: Any) -> int:
 def delete_matching(
     session: Session, model: Model, selection: selects.Selection, values: tuple[Any, ...]
 ) -> int:
-    keys: Prepared[plans.Select] = model.planned(selects.rows, selection, model.spec.key)
+    keys: Prepared[plans.Select] = model.planned(selects.keys_to_change, selection)
     params = keys.bind(values)
     if not (
         selection.is_cut or selects.has_subquery(keys.plan.where) or model.planned(needs_steps)

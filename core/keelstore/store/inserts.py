@@ -31,7 +31,7 @@ def insert(
     overwrite: Overwrite | None = None,
 ) -> Prepared[plans.Insert]:
     """The plan for entities whose `auto` fields are still `AUTO`."""
-    binder = Binder(model.fields, first=len(model.fields), allow_incoming=True)
+    binder = Binder(model.fields, first=len(model.fields), allow_incoming=True, writes=True)
     index = None if on is None else _unique_index(model, on, auto)
     changes: tuple[plans.Change, ...] = ()
     where: plans.Predicate = plans.TRUE
@@ -134,6 +134,7 @@ def _batches(
         raise UsageError(
             f"Expected entities in a list or other iterable, got {type(entities).__name__}."
         )
+    model.updates += overwrite is not None
     touch = overwrite is not None and model.table.touch is not None
     now = model.now() if model.needs_time or touch else None
     constants += (now,) if touch else ()

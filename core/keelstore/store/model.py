@@ -66,6 +66,9 @@ class Prepared(Generic[P]):
         try:
             return method(self.plan, *arguments)
         except InvalidValue as error:
+            if isinstance(error.__cause__, ValueError):
+                # Not the engine's refusal, but a stored value that a codec could not read.
+                raise
             labels = " or ".join(dict.fromkeys(f"`{field.label}`" for field in self.suspects))
             raise InvalidValue(
                 self.suspects[0].name,
@@ -90,6 +93,8 @@ class Model:
         self.key = [table.fields[name] for name in table.key]
         self.auto = [field for field in table.fields.values() if field.column.auto]
         self.needs_time = any(field.column.kind is Kind.DATETIME for field in self.auto)
+        #: Rises whenever this store sets out to change stored rows, for streams to notice.
+        self.updates = 0
         #: The tables that refer to this one.
         self.referrers: list[tuple[Model, RefSpec]] = []
         self.operations = {n: Operation(n, table.name, n in _WRITES) for n in _READS + _WRITES}
@@ -142,14 +147,16 @@ class Model:
         entities = self.decode(rows)
         return dict(zip(map(attrgetter(*self.table.key), entities), entities, strict=True))
 
+    def arranged(self, keys: Sequence[Any], rows: Sequence[Row]) -> list[Any]:
+        found = self.by_key(rows)
+        return [found[key] for key in keys if key in found]
+
     def read_values(self, columns: Sequence[Column], rows: Sequence[Row]) -> list[Any]:
         """Rows of some columns as the entity's values: bare if there is one column, else tuples."""
-        lists = []
-        for position, column in enumerate(columns):
-            values = [row[position] for row in rows]
-            for step in filter(None, (self.codec(column).decode, self.fields[column.field].read)):
-                values = [None if value is None else step(value) for value in values]
-            lists.append(values)
+        lists = [
+            self.fields[column.field].loaded([row[n] for row in rows], self.codec(column).decode)
+            for n, column in enumerate(columns)
+        ]
         return lists[0] if len(lists) == 1 else list(zip(*lists, strict=True))
 
 

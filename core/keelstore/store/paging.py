@@ -13,7 +13,7 @@ from keelstore.query import logic
 from keelstore.schema.fields import Slot
 from keelstore.spi import plans
 from keelstore.spi.backend import Params, Row, Session
-from keelstore.spi.tables import MAX_SORTED_LENGTH
+from keelstore.spi.tables import MAX_SORTED_LENGTH, Column
 from keelstore.store import selects, walks
 from keelstore.store.model import Model, Prepared
 
@@ -25,8 +25,27 @@ def position_of(entity: object, order: Sequence[plans.Order]) -> Position:
     return tuple(v[:MAX_SORTED_LENGTH] if v and column.is_long else v for v, column in values)
 
 
-def ranges_after(
-    model: Model, selection: selects.Selection, absent: tuple[bool, ...], walk: bool
+def after(
+    model: Model,
+    selection: selects.Selection,
+    values: tuple[Any, ...],
+    position: Position,
+    walk: bool = False,
+    columns: tuple[Column, ...] = (),
+) -> tuple[list[Prepared[plans.Select]], Params]:
+    """The call to `read_ranges` that reads on from a position."""
+    absent = tuple(value is None for value in position)
+    ranges = model.planned(_ranges_after, selection, absent, walk, columns)
+    marks = [value for value in position if value is not None]
+    return ranges, ranges[0].bind((*values, *marks)) if ranges else ()
+
+
+def _ranges_after(
+    model: Model,
+    selection: selects.Selection,
+    absent: tuple[bool, ...],
+    walk: bool,
+    columns: tuple[Column, ...],
 ) -> list[Prepared[plans.Select]]:
     """Plans whose rows, one plan after another, are those past a position.
 
@@ -34,7 +53,7 @@ def ranges_after(
     directions and wherever the position holds None: tie on the first terms, pass on the next.
     """
     binder = selects.binder_for(model)
-    whole = selects.bind_select(model, selection, model.spec.columns, binder)
+    whole = selects.bind_select(model, selection, columns or model.spec.columns, binder)
     if walk:
         whole = walks.without_detours(whole)
     ties: list[plans.Predicate] = []

@@ -1,7 +1,6 @@
 """The one implementation of `Query`."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
 from typing import Any, Generic, NoReturn, TypeVar
 
 from keelstore.errors import UsageError
@@ -17,21 +16,20 @@ from keelstore.query.expressions import (
     as_slot,
     count,
 )
-from keelstore.schema.limits import fits_an_index
 from keelstore.spi import plans
 from keelstore.spi.backend import Mode, Row, Session
 from keelstore.spi.optional import Explains
-from keelstore.store import deletes, paging, selects, updates, walks
+from keelstore.store import deletes, paging, selects, updates
 from keelstore.store.aggregates import StoreGroups, whole_number
 from keelstore.store.model import Model, Prepared
 from keelstore.store.runner import Runner
 from keelstore.store.selects import Selection
+from keelstore.store.streams import STREAM_BATCH as STREAM_BATCH
+from keelstore.store.streams import Stream
 
 E = TypeVar("E")
 V = TypeVar("V")
 
-STREAM_BATCH = 1_000
-_DECODED_AT_ONCE = 100
 _EVERYTHING = Selection()
 
 
@@ -141,88 +139,17 @@ class StoreQuery(Generic[E]):
         if after is None:
             rows = self._read("page", first)
         else:
-            rows = self._after("page", selection, paging.read_cursor(model, first.plan, after))
+            mark = paging.read_cursor(model, first.plan, after)
+            call = paging.after(model, selection, self._values, mark)
+            rows = self._runner.run(model.operations["page"], paging.read_ranges, call)
         items = model.decode(rows)
         if len(items) <= size:
             return Page(items, None)
         position = paging.position_of(items[size - 1], first.plan.order)
         return Page(items[:size], paging.write_cursor(model, first.plan, position))
 
-    def _after(
-        self, operation: str, selection: Selection, position: paging.Position, walk: bool = False
-    ) -> Sequence[Row]:
-        model, absent = self._model, tuple(value is None for value in position)
-        ranges = model.planned(paging.ranges_after, selection, absent, walk)
-        if not ranges:
-            return []
-        params = ranges[0].bind((*self._values, *(v for v in position if v is not None)))
-        return self._runner.run(model.operations[operation], paging.read_ranges, (ranges, params))
-
     def stream(self) -> Iterator[E]:
-        whole: Prepared[plans.Select] = self._model.planned(selects.rows, self._selection)
-        # Refuses a bad value now, not when the first row is drawn.
-        whole.bind(self._values)
-        index = selects.serving_index(whole.plan)
-        # MySQL would sort again for each batch if the index had no room for the key.
-        served = index and (index.unique or fits_an_index(index.ending_with(whole.plan.table.key)))
-        # Each batch sends every `in_` list again, so a long list calls for long batches.
-        size = max([STREAM_BATCH, *(len(v) // 4 for v in self._values if type(v) is list)])
-        batches = self._walk_index(whole.plan, size) if served else self._walk_keys(size)
-        return islice(chain.from_iterable(batches), self._selection.limit)
-
-    def _walk_index(self, plan: plans.Select, size: int) -> Iterator[list[E]]:
-        model, is_short = self._model, plan.limit is not None and plan.limit <= size
-        first = self._selection if is_short else self._selection._replace(limit=size)
-        batch = self._read("stream", model.planned(selects.rows, first))
-        if is_short or len(batch) < size:
-            yield from self._decoded(batch)
-            return
-        rest = self._up_to_the_present_end(plan)
-        later = rest._selection._replace(limit=size, offset=0)
-        walk = bool(walks.detours(plan)) and self._is_quicker_to_walk(size)
-        order = walks.without_detours(plan).order if walk else plan.order
-        while len(batch) == size:
-            yield from self._decoded(batch)
-            # Decoded anew, because the caller may have changed an entity that is not frozen.
-            position = paging.position_of(model.decode(batch[-1:])[0], order)
-            batch = rest._after("stream", later, position, walk)
-        yield from self._decoded(batch)
-
-    def _decoded(self, rows: Sequence[Row]) -> Iterator[list[E]]:
-        """A few at a time, so that most are freed before the garbage collector would visit them."""
-        for at in range(0, len(rows), _DECODED_AT_ONCE):
-            yield self._model.decode(rows[at : at + _DECODED_AT_ONCE])
-
-    def _is_quicker_to_walk(self, size: int) -> bool:
-        """Whether the table has fewer rows than sorting the matches for each batch would visit."""
-        matches = self._with(Selection(self._selection.where)).count()
-        visits = matches * (min(matches, self._selection.limit or matches) // size)
-        # Unlike `exists`, a count locks nothing.
-        return not StoreQuery(self._model, self._runner).offset(visits).limit(1).count()
-
-    def _up_to_the_present_end(self, plan: plans.Select) -> "StoreQuery[E]":
-        """Without this, a stream that feeds its own table would chase the new rows for ever."""
-        entity, term = self._model.table.entity, plan.order[0]
-        backwards = tuple(
-            (getattr(entity, t.value.column.field), not t.descending) for t in plan.order
-        )
-        leading: Col[Any] = Col(backwards[0][0])
-        last = self._with(Selection(self._selection.where, backwards, 1)).values(leading)
-        if not last or last[0] is None or term.value.column.nullable:
-            return self
-        return self.where(leading >= last[0] if term.descending else leading <= last[0])
-
-    def _walk_keys(self, size: int) -> Iterator[list[E]]:
-        model, key = self._model, self._model.spec.key
-        rows = self._read("stream", model.planned(selects.rows, self._selection, key))
-        fetch = model.planned(selects.by_keys, Selection(self._selection.where))
-        for at in range(0, len(rows), size):
-            keys = model.read_values(key, rows[at : at + size])
-            yield self._arranged(keys, self._read("stream", fetch, model.encode_keys(keys)))
-
-    def _arranged(self, keys: Sequence[Any], rows: Sequence[Row]) -> list[E]:
-        found = self._model.by_key(rows)
-        return [found[key] for key in keys if key in found]
+        return Stream(self._model, self._runner, self._selection, self._values).entities()
 
     def update(self, /, **changes: Any) -> int:
         def work(session: Session, model: Model) -> int:
@@ -246,6 +173,6 @@ class StoreQuery(Generic[E]):
             if not updates.update_keys(session, model, shape, constants, keys):
                 return []
             fetch = model.planned(selects.by_keys, _EVERYTHING)
-            return self._arranged(keys, fetch.select(session, (model.encode_keys(keys),)))
+            return model.arranged(keys, fetch.select(session, (model.encode_keys(keys),)))
 
         return self._runner.run_together(self._model.operations["claim"], work, self._model)

@@ -10,6 +10,7 @@ from keelstore.schema.declarations import names
 from keelstore.spi import plans
 from keelstore.spi.backend import Params, Row, Session
 from keelstore.store import deletes, inserts, selects, updates
+from keelstore.store.keys import under_passed_keys
 from keelstore.store.model import Model, Prepared
 from keelstore.store.query import StoreQuery
 from keelstore.store.runner import Runner
@@ -53,7 +54,7 @@ class StoreRepository(Generic[E]):
         fetch: Prepared[plans.Select] = model.planned(selects.by_keys, selects.Selection())
         params = (model.encode_keys(wanted),)
         found = model.by_key(self._runner.run(self._operations["get_many"], fetch.select, params))
-        return {key: found[key] for key in wanted if key in found}
+        return under_passed_keys(model, wanted, found)
 
     def add(self, entity: E) -> E:
         return self._runner.run(self._operations["add"], self._add, entity)

@@ -29,18 +29,18 @@ class Selection(NamedTuple):
         return self.limit is not None or self.offset > 0
 
 
-def binder_for(model: Model) -> Binder:
+def binder_for(model: Model, writes: bool = False) -> Binder:
     def subquery(shape: Shape, outer: Binder) -> tuple[plans.Select, Field]:
         other, selection, slot = shape
         if other.codec is not model.codec:
             raise UsageError("A subquery must come from the same store. Pass its `values` instead.")
-        field = other.fields.in_slot(slot)
+        field = other.fields.in_slot(slot, writes)
         inner = attrs.evolve(outer, fields=other.fields)
         return bind_select(
             other, selection, (field.column,), inner, ordered=selection.is_cut
         ), field
 
-    return Binder(model.fields, subquery=subquery)
+    return Binder(model.fields, subquery=subquery, writes=writes)
 
 
 def bind_where(selection: Selection, binder: Binder) -> plans.Predicate:
@@ -117,6 +117,11 @@ def rows(
     )
 
 
+def keys_to_change(model: Model, selection: Selection) -> Prepared[plans.Select]:
+    binder = binder_for(model, writes=True)
+    return model.prepare(bind_select(model, selection, model.spec.key, binder), binder)
+
+
 def any_row(model: Model, selection: Selection) -> Prepared[plans.Select]:
     binder = binder_for(model)
     return model.prepare(
@@ -141,7 +146,7 @@ def by_keys(model: Model, selection: Selection) -> Prepared[plans.Select]:
 def keys_to_claim(model: Model, selection: Selection) -> Prepared[plans.Select]:
     if selection.limit is None or selection.offset:
         raise UsageError("`claim` needs a `limit`, and takes no `offset`.")
-    prepared = rows(model, selection, model.spec.key)
+    prepared = keys_to_change(model, selection)
     plan = prepared.plan
     # An empty `in_` leaves no conditions to choose an index by, and no row to take.
     if plan.where == plans.FALSE:

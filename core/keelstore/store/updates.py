@@ -25,6 +25,7 @@ def split(model: Model, changes: Mapping[str, Any]) -> tuple[Changes, tuple[Any,
     """The shape and the constants of some changes, with the `touch` field among them."""
     if not changes:
         raise UsageError("There is nothing to change. Give at least one `field=value`.")
+    model.updates += 1
     shapes: list[tuple[str, Shape]] = []
     constants: list[Any] = []
     for name, value in changes.items():
@@ -47,7 +48,7 @@ def _bind(model: Model, changes: Changes, binder: Binder) -> tuple[plans.Change,
                 "is part of the key, which never changes. Add a new row"
             )
     # A subquery could see some of the changes on one engine and none on another.
-    plain = attrs.evolve(binder, subquery=None)
+    plain = attrs.evolve(binder, subquery=None, writes=True)
     return tuple(plain.change(model.fields.named(name), shape) for name, shape in changes)
 
 
@@ -100,7 +101,7 @@ def update_matching(
     shape, constants = split(model, changes)
     prepared: Prepared[plans.Update] = model.planned(by_condition, shape, selection)
     params = prepared.bind(constants + values)
-    keys: Prepared[plans.Select] = model.planned(selects.rows, selection, model.spec.key)
+    keys: Prepared[plans.Select] = model.planned(selects.keys_to_change, selection)
     if not selection.is_cut:
         if _matches_one_row_at_most(prepared.plan):
             return prepared.apply(session.update, params)

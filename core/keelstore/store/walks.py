@@ -13,6 +13,7 @@ from keelstore.spi import plans
 from keelstore.spi.access import conjuncts, pinned, walk_direction
 from keelstore.spi.tables import Column
 from keelstore.store import selects
+from keelstore.store.model import Model, Prepared
 
 
 def detours(plan: plans.Select) -> list[plans.Predicate]:
@@ -31,12 +32,24 @@ def detours(plan: plans.Select) -> list[plans.Predicate]:
 
 def without_detours(plan: plans.Select) -> plans.Select:
     """The same rows in the same order, asked for in a way that no other index can answer."""
-    key, hidden = plan.table.key[0], detours(plan)
+    where = _hiding(plan, detours(plan))
+    return attrs.evolve(plan, where=where, order=_index_order(plan, pinned(where)))
+
+
+def by_keys_alone(model: Model, selection: selects.Selection) -> Prepared[plans.Select]:
+    """As `selects.by_keys`, but so that no index on the filter can draw a planner from the keys."""
+    prepared = selects.by_keys(model, selection)
+    hidden = [p for p in conjuncts(prepared.plan.where)[1:] if not selects.has_subquery(p)]
+    where = _hiding(prepared.plan, hidden) if hidden else prepared.plan.where
+    return attrs.evolve(prepared, plan=attrs.evolve(prepared.plan, where=where))
+
+
+def _hiding(plan: plans.Select, hidden: Collection[plans.Predicate]) -> plans.Predicate:
+    key = plan.table.key[0]
     # No planner looks inside a `When`, and each takes "is not None" to hold for most rows.
     if_matched = plans.When(key, logic.all_of(*hidden), plans.Stored(key), plans.Const(key, None))
     rest = [part for part in conjuncts(plan.where) if part not in hidden]
-    where = logic.all_of(*rest, plans.IsNull(if_matched, negated=True))
-    return attrs.evolve(plan, where=where, order=_index_order(plan, pinned(where)))
+    return logic.all_of(*rest, plans.IsNull(if_matched, negated=True))
 
 
 def _index_order(plan: plans.Select, fixed: Collection[Column]) -> tuple[plans.Order, ...]:

@@ -1,0 +1,148 @@
+"""Any name that can be declared works, with no prefix to hide behind."""
+
+from datetime import date
+from typing import Annotated, Any
+
+import attrs
+from annotated_types import Ge, MaxLen
+
+from keelstore import (
+    AUTO,
+    Index,
+    Ref,
+    RenameField,
+    Schema,
+    Store,
+    Table,
+    UniqueViolation,
+    col,
+    count,
+    incoming,
+)
+from keelstore_conformance.lab import Lab, expect, refused
+from keelstore_conformance.tables import BATCH_SIZES, ids, matches
+
+#: Words that an engine gives a meaning, or that a statement might take for an alias.
+_TABLES = (
+    *("excluded", "batch", "found", "inner_row", "old_row", "packed", "v0", "new", "old"),
+    *("dual", "temp", "unnest", "text", "select", "keelstore_rebuilt"),
+)
+_COLUMNS = (
+    *("p0", "p1", "v0", "v", "value", "key", "json", "rowid", "oid", "true", "false", "null"),
+    *("excluded", "batch", "packed", "count", "check", "collate", "autoincrement", "row_end"),
+    *("keelstore_moving_0", "keelstore_moving_1"),
+)
+
+
+@attrs.frozen
+class _Thing:
+    id: int
+    n: Annotated[int, Ge(0)] = 0
+    m: int = 0
+    note: Annotated[str, MaxLen(9)] | None = None
+
+
+@attrs.frozen
+class _Swapped:
+    id: int
+    m: Annotated[int, Ge(0)] = 0
+    n: int = 0
+    note: Annotated[str, MaxLen(9)] | None = None
+
+
+def _use_every_statement(store: Store) -> None:
+    repo, id_, n, m = store.repo(_Thing), col(_Thing.id), col(_Thing.n), col(_Thing.m)
+    for size in BATCH_SIZES:
+        keys = range(size)
+        repo.where().delete()
+        expect(repo.add_missing([_Thing(key, 5, key) for key in keys]), size)
+        repo.upsert([_Thing(key, 1) for key in keys], only=(), increment="n")
+        repo.upsert([_Thing(key, 7) for key in keys], only="n", where=n < incoming(_Thing.n))
+        expect(repo.update_many({key: {"n": m, "m": n + key} for key in keys}), size)
+        expect(repo.get_many(keys), {key: _Thing(key, key, 7 + key) for key in keys})
+    expect(repo.where(id_ > 3).update(n=m, m=n), size - 4)
+    expect(repo.where(n.in_(repo.where(id_ > 3).select(n))).delete(), size - 4)
+    matches(repo, n.in_(repo.where(id_ < 2).select(id_)), [0, 1])
+    expect(ids(repo.where().order_by(m.desc()).limit(2)), [3, 2])
+    expect(repo.where().limit(3).group_by(col(_Thing.note)).aggregate(k=count()).all()[0].k, 3)
+    expect([thing.id for thing in repo.where().limit(1).claim(note="taken")], [0])
+    expect([status.drift for status in store.status()], [[]])
+
+
+def _holds_up(lab: Lab, name: str, columns: dict[str, str] | None = None) -> None:
+    """Use a table, then upgrade it in a way that renames columns and changes a check."""
+    with lab.unprefixed(Table(_Thing, name, key="id", columns=columns)) as store:
+        if store is None:
+            return
+        _use_every_statement(store)
+        swap = [RenameField(name, *pair) for pair in (("n", "x"), ("m", "n"), ("x", "m"))]
+        table = Table(_Swapped, name, key="id", columns=columns)
+        later = Schema(store.schemas[0].name, version=2, tables=[table], upgrades={2: swap})
+        upgraded = store.with_schemas(later, migrate=True)
+        expect(upgraded.repo(_Swapped).get(3), _Swapped(3, m=3, n=10))
+
+
+def a_table_may_have_a_name_that_sql_uses(lab: Lab) -> None:
+    for name in _TABLES:
+        _holds_up(lab, name)
+
+
+def a_column_may_have_a_name_that_sql_uses(lab: Lab) -> None:
+    names = _COLUMNS * 2
+    for at in range(0, len(_COLUMNS), 2):
+        columns = dict(zip(("id", "n", "m", "note"), names[at : at + 4], strict=True))
+        _holds_up(lab, "keelstore_columns", columns)
+
+
+@attrs.frozen
+class _Numbered:
+    id: int = AUTO
+    day: date | None = None
+
+
+def a_table_or_an_index_may_have_a_name_that_an_engine_would_make_up(lab: Lab) -> None:
+    for name, index in (("kc_runs_id_seq", "fts_doc_id_index"), ("kc_more", "kc_runs_id_seq")):
+        tables = [
+            Table(_Numbered, "kc_runs", key="id"),
+            Table(_Thing, name, key="id", indexes=[Index("m", unique=True, name=index)]),
+        ]
+        with lab.unprefixed(*tables) as store:
+            if store is None:
+                continue
+            first = store.repo(_Numbered).add(_Numbered())
+            store.repo(_Numbered).add(_Numbered(first.id + 10))
+            expect(store.repo(_Numbered).add(_Numbered()).id > first.id + 10, True)
+            with refused(UniqueViolation, fields=("m",)):
+                store.repo(_Thing).add_many([_Thing(1), _Thing(2)])
+
+
+def _entity(name: str, field: str) -> Any:
+    bounded: Any = Annotated[int, Ge(0)]
+    fields = {"id": attrs.field(type=int), field: attrs.field(type=bounded)}
+    return attrs.make_class(name, fields, slots=True, frozen=True)
+
+
+_Job, _JobRun = _entity("Job", "run_owner"), _entity("JobRun", "owner")
+_OWNERS = Table(_Thing, "owners", key="id")
+_JOB, _JOB_RUN = (
+    Table(entity, name, key="id", indexes=[Index(field, unique=True)], refs=[Ref(field, _Thing)])
+    for entity, name, field in ((_Job, "job", "run_owner"), (_JobRun, "job_run", "owner"))
+)
+
+
+def _keeps_them_apart(store: Store) -> None:
+    store.repo(_Thing).add(_Thing(1))
+    for entity, field in ((_Job, "run_owner"), (_JobRun, "owner")):
+        store.repo(entity).add(entity(1, 1))
+        with refused(UniqueViolation, fields=(field,)):
+            store.repo(entity).add(entity(2, 1))
+    expect([status.drift for status in store.status()], [[]] * len(store.schemas))
+
+
+def tables_and_fields_may_join_into_the_same_words(lab: Lab) -> None:
+    namesakes = [
+        Table(_entity("Other", "x"), name, key="id")
+        for name in ("job_pkey", "job_run_owner_key", "job_run_owner_fkey")
+    ]
+    _keeps_them_apart(lab.open(_OWNERS, _JOB_RUN, _JOB, *namesakes))
+    lab.reopen(Schema("lab", version=1, tables=[*namesakes, _JOB, _JOB_RUN, _OWNERS]))

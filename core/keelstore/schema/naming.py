@@ -1,0 +1,81 @@
+"""Keeping apart the names of tables, indexes and constraints, which engines hold in one space.
+
+A generated name joins words with underscores, so `job.run_owner` and `job_run.owner` give the
+same one. The part that has it in the database keeps it, and the other gets a suffix.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import TypeVar
+
+import attrs
+
+from keelstore.spi.tables import CheckSpec, IndexSpec, RefSpec, TableSpec, fit_name
+
+Part = IndexSpec | RefSpec | CheckSpec
+P = TypeVar("P", IndexSpec, RefSpec, CheckSpec)
+
+
+def _parts(table: TableSpec) -> Iterator[tuple[str, Part]]:
+    """Each part, after words that tell it from every other in the database."""
+    yield f"{table.name} key", table.primary
+    for index in table.indexes:
+        terms = [(term.column.name, term.descending) for term in index.terms]
+        yield f"{table.name} index {terms} {index.unique}", index
+    for ref in table.refs:
+        yield f"{table.name} reference {[c.name for c in ref.columns]} {ref.target}", ref
+    for check in table.checks:
+        yield f"{table.name} check {check.label}", check
+
+
+def _suffixed(identity: str, part: Part) -> str:
+    return fit_name(f"{part.name}_{zlib.crc32(identity.encode()):08x}")
+
+
+def names_in(tables: Iterable[TableSpec]) -> set[str]:
+    return {name for t in tables for name in (t.name, *(part.name for _, part in _parts(t)))}
+
+
+def set_apart(
+    tables: Sequence[TableSpec],
+    given: Set[tuple[str, str]],
+    recorded: Iterable[TableSpec] = (),
+    taken: Set[str] = frozenset(),
+) -> list[TableSpec]:
+    """The same tables, with no new part named like anything else.
+
+    `given` has the table and name of each index that the user named. `recorded` is what the
+    database has of these tables, and `taken` the names that others have there.
+    """
+    stored = {(identity, part.name) for table in recorded for identity, part in _parts(table)}
+    parts = [(table.name, *each) for table in tables for each in _parts(table)]
+    chosen = {
+        (identity, part.name): name
+        for _, identity, part in parts
+        for name in (part.name, _suffixed(identity, part))
+        if (identity, name) in stored
+    }
+    used = {*taken, *chosen.values(), *(table.name for table in tables)}
+    # Sorted, so that the order of the declarations does not matter.
+    for _, identity, part in sorted(parts, key=lambda p: ((p[0], p[2].name) not in given, p[1])):
+        if (identity, part.name) not in chosen:
+            name = _suffixed(identity, part) if part.name in used else part.name
+            chosen[identity, part.name] = name
+            used.add(name)
+    return [_renamed(table, chosen) for table in tables]
+
+
+def _renamed(table: TableSpec, chosen: Mapping[tuple[str, str], str]) -> TableSpec:
+    names = {id(part): chosen[identity, part.name] for identity, part in _parts(table)}
+
+    def named(part: P) -> P:
+        return part if names[id(part)] == part.name else attrs.evolve(part, name=names[id(part)])
+
+    return attrs.evolve(
+        table,
+        primary=named(table.primary),
+        indexes=tuple(map(named, table.indexes)),
+        refs=tuple(map(named, table.refs)),
+        # Two engines test checks in name order and two as declared, so declare them in that order.
+        checks=tuple(sorted(map(named, table.checks), key=lambda check: check.name)),
+    )

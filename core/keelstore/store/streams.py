@@ -1,0 +1,185 @@
+"""Reading a query in batches, and only the rows that were there when it began.
+
+Between batches the table may change, most often at the hands of the reader. A generated key
+shows whether a row is new. Nothing shows that of a given key, or that a row has moved ahead in
+the order, so there the keys still to come are noted down first.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice, takewhile
+from operator import attrgetter
+from typing import Any
+
+import attrs
+
+from keelstore.query.expressions import Measure, col, count
+from keelstore.schema.limits import fits_an_index
+from keelstore.spi import plans
+from keelstore.spi.backend import Mode, Row
+from keelstore.spi.tables import Column
+from keelstore.store import paging, selects, walks
+from keelstore.store.aggregates import StoreGroups
+from keelstore.store.model import Model, Prepared
+from keelstore.store.runner import Runner
+from keelstore.store.selects import Selection
+
+STREAM_BATCH = 1_000
+_DECODED_AT_ONCE = 100
+#: Beyond this many bytes, noted keys go to a temporary file.
+_NOTED_IN_MEMORY = 1_000_000
+
+
+@attrs.define
+class Stream:
+    model: Model
+    runner: Runner
+    selection: Selection
+    values: tuple[Any, ...]
+    size: int = attrs.field(init=False)
+    #: Whether to keep the planner from indexes other than the one that serves the order.
+    walk: bool = False
+    order: Sequence[plans.Order] = ()
+
+    def entities(self) -> Iterator[Any]:
+        whole: Prepared[plans.Select] = self.model.planned(selects.rows, self.selection)
+        # Refuses a bad value now, not when the first row is drawn.
+        whole.bind(self.values)
+        index = selects.serving_index(whole.plan)
+        # MySQL would sort again for each batch if the index had no room for the key.
+        served = index and (index.unique or fits_an_index(index.ending_with(whole.plan.table.key)))
+        # Each batch sends every `in_` list again, so a long list calls for long batches.
+        self.size = max([STREAM_BATCH, *(len(v) // 4 for v in self.values if type(v) is list)])
+        batches = self._walk_index(whole.plan) if served else self._sort_once()
+        return islice(chain.from_iterable(batches), self.selection.limit)
+
+    def _read(self, prepared: Prepared[plans.Select], params: Any) -> Sequence[Row]:
+        return self.runner.run(self.model.operations["stream"], prepared.select, params)
+
+    def _rows(self, selection: Selection, columns: tuple[Column, ...] = ()) -> Sequence[Row]:
+        prepared = self.model.planned(selects.rows, selection, columns)
+        return self._read(prepared, prepared.bind(self.values if selection.where else ()))
+
+    def _sort_once(self) -> Iterator[list[Any]]:
+        rows = self._rows(self.selection, self.model.spec.key)
+        yield from self._fetch(rows[at : at + self.size] for at in range(0, len(rows), self.size))
+
+    def _fetch(self, batches: Iterable[Sequence[Row]]) -> Iterator[list[Any]]:
+        """The entities that have these keys and still match."""
+        model = self.model
+        fetch = model.planned(walks.by_keys_alone, Selection(self.selection.where))
+        params = fetch.bind(self.values)
+        for rows in filter(None, batches):
+            keys = model.read_values(model.spec.key, rows)
+            yield model.arranged(keys, self._read(fetch, (*params, model.encode_keys(keys))))
+
+    def _walk_index(self, plan: plans.Select) -> Iterator[list[Any]]:
+        size, limit, updates = self.size, plan.limit, self.model.updates
+        is_short = limit is not None and limit <= size
+        batch = self._rows(self.selection if is_short else self.selection._replace(limit=size))
+        if is_short or len(batch) < size:
+            yield from self._decoded(batch)
+            return
+        self.walk = bool(walks.detours(plan)) and self._is_quicker_to_walk()
+        self.order = walks.without_detours(plan).order if self.walk else plan.order
+        key, block = plan.table.key, self.runner.joined()
+        if not (key[0].generated or (block and block.mode in (Mode.SNAPSHOT, Mode.SCHEMA))):
+            with self._noted_after(batch, limit) as rest:
+                yield from chain(self._decoded(batch), rest)
+            return
+        can_move = any(term.value.column not in key for term in plan.order)
+        is_within = self._present_end(plan)
+        old = self._present_keys() if can_move and key[0].generated else list
+        while len(batch) == size and is_within(self.model.decode(batch[-1:])[0]):
+            yield from map(old, self._decoded(batch))
+            if can_move and self.model.updates != updates:
+                seen, key_of = self.model.by_key(batch), attrgetter(*self.model.table.key)
+                with self._noted_after(batch, None) as rest:
+                    yield from (old([e for e in some if key_of(e) not in seen]) for some in rest)
+                return
+            batch = self._after(self._position(batch))
+        yield old([*takewhile(is_within, self.model.decode(batch))])
+
+    def _present_end(self, plan: plans.Select) -> Callable[[Any], bool]:
+        """A test of whether an entity is no further on, by the first term, than any is now."""
+        model, term = self.model, plan.order[0]
+        field = model.fields[term.value.column.field]
+        backwards = tuple(
+            (getattr(model.table.entity, t.value.column.field), not t.descending)
+            for t in plan.order
+        )
+        last = self._rows(Selection(self.selection.where, backwards, 1), (field.column,))
+        if not last:
+            return lambda _: True
+
+        def rank(value: Any) -> tuple[Any, ...]:
+            return () if value is None else (field.operand(value),)
+
+        end = rank(model.read_values([field.column], last)[0])
+        reaches = end.__le__ if term.descending else end.__ge__
+        return lambda entity: reaches(rank(getattr(entity, field.name)))
+
+    def _present_keys(self) -> Callable[[list[Any]], list[Any]]:
+        """A filter that drops the entities whose keys are generated from now on."""
+        name = self.model.key[0].name
+        highest = self._measure(Selection(), col(getattr(self.model.table.entity, name)).max()) or 0
+        key_of = attrgetter(name)
+        return lambda entities: (
+            entities
+            if max(map(key_of, entities), default=highest) <= highest
+            else [entity for entity in entities if key_of(entity) <= highest]
+        )
+
+    def _position(self, batch: Sequence[Row]) -> paging.Position:
+        # Decoded anew, because the reader may have changed an entity that is not frozen.
+        return paging.position_of(self.model.decode(batch[-1:])[0], self.order)
+
+    def _after(self, position: paging.Position, columns: tuple[Column, ...] = ()) -> Sequence[Row]:
+        later = self.selection._replace(limit=self.size, offset=0)
+        call = paging.after(self.model, later, self.values, position, self.walk, columns)
+        return self.runner.run(self.model.operations["stream"], paging.read_ranges, call)
+
+    def _decoded(self, rows: Sequence[Row]) -> Iterator[list[Any]]:
+        """A few at a time, so that most are freed before the garbage collector would visit them."""
+        for at in range(0, len(rows), _DECODED_AT_ONCE):
+            yield self.model.decode(rows[at : at + _DECODED_AT_ONCE])
+
+    @contextmanager
+    def _noted_after(self, batch: Sequence[Row], most: int | None) -> Iterator[Iterator[list[Any]]]:
+        """Note the keys that follow a batch now, and give their entities as they are drawn."""
+        # Imported late, since it is slow to load.
+        from tempfile import SpooledTemporaryFile
+
+        with SpooledTemporaryFile(_NOTED_IN_MEMORY) as file:
+            batches, wanted = 0, None if most is None else most // self.size
+            for keys in islice(self._keys_after(self._position(batch)), wanted):
+                pickle.dump(keys, file)
+                batches += 1
+            file.seek(0)
+            yield self._fetch(pickle.load(file) for _ in range(batches))
+
+    def _keys_after(self, position: paging.Position) -> Iterator[list[Row]]:
+        model, key = self.model, self.model.spec.key
+        ordering = [term.value.column for term in self.order]
+        columns = (*key, *(column for column in ordering if column not in key))
+        while True:
+            rows = self._after(position, columns)
+            yield [row[: len(key)] for row in rows]
+            if len(rows) < self.size:
+                return
+            last = [rows[-1][columns.index(column)] for column in ordering]
+            (found,) = model.read_values(ordering, [last])
+            position = found if len(ordering) > 1 else (found,)
+
+    def _measure(self, selection: Selection, measure: Measure[Any]) -> Any:
+        """Unlike a select, this locks nothing."""
+        values = self.values if selection.where else ()
+        groups = StoreGroups(self.model, self.runner, selection, values)
+        return groups.aggregate(value=measure).read("stream")[0].value
+
+    def _is_quicker_to_walk(self) -> bool:
+        """Whether the table has fewer rows than sorting the matches for each batch would visit."""
+        matches = self._measure(Selection(self.selection.where), count())
+        visits = matches * (min(matches, self.selection.limit or matches) // self.size)
+        return not self._measure(Selection(limit=1, offset=visits), count())
