@@ -12,30 +12,25 @@ import raw
 from keelstore import InvalidValue, Schema, Table, col
 
 
-def version(number, *colours):
-    colour = enum.Enum("Colour", {value.upper(): value for value in colours})
+class Colour(enum.Enum):
+    RED = "red"
 
-    @attrs.frozen
-    class Paint:
-        id: int
-        shade: colour | None = None
-        word: Literal[colours] | None = None
-        mix: list[colour] | None = None
-        day: date | None = None
-        extra: dict | None = None
 
-    return (
-        Paint,
-        colour,
-        Schema("paints", version=number, tables=[Table(Paint, "paints", key="id")]),
-    )
+@attrs.frozen
+class Paint:
+    id: int
+    shade: Colour | None = None
+    word: Literal["red"] | None = None
+    mix: list[Colour] | None = None
+    day: date | None = None
+    extra: dict | None = None
 
 
 @pytest.fixture
-def old(url):
-    entity, _, schema = version(1, "red")
+def paints(url):
+    schema = Schema("paints", version=1, tables=[Table(Paint, "paints", key="id")])
     with keelstore.open(url, schemas=[schema]) as store:
-        yield store, entity
+        yield store.repo(Paint)
         store.drop_schemas()
 
 
@@ -47,33 +42,35 @@ def reads(repo, column, comparable=True):
         yield from (query.group_by(column).all, lambda: query.aggregate(top=column.max()))
 
 
-def assert_named(store, entity, field, value, comparable=True):
-    for read in reads(store.repo(entity), col(getattr(entity, field)), comparable):
+def assert_named(paints, field, value, comparable=True):
+    for read in reads(paints, col(getattr(Paint, field)), comparable):
         with pytest.raises(InvalidValue, match=rf"(?i)paints?\.{field}`.*{value}") as caught:
             read()
         assert caught.value.field == field
 
 
-@pytest.mark.backends("memory", "sqlite", "postgres", "mariadb", "mysql")
+@pytest.mark.backends("sqlite", "sqlite-stdlib", "postgres", "mariadb", "mysql")
 @pytest.mark.parametrize("field", ["shade", "word"])
-def test_a_choice_that_a_later_version_added(old, field):
-    store, entity = old
-    later, colour, schema = version(2, "red", "tan")
-    value = colour.TAN if field == "shade" else "tan"
-    store.with_schemas(schema, migrate=True).repo(later).add(later(1, **{field: value}))
-    assert_named(store, entity, field, "'tan'")
+def test_a_choice_that_the_program_does_not_declare(backend, url, paints, field):
+    unchecked = {
+        "postgres": f"ALTER TABLE paints DROP CONSTRAINT paints__{field}",
+        "mysql": f"ALTER TABLE paints DROP CONSTRAINT paints__{field}",
+        "mariadb": "SET check_constraint_checks = 0",
+    }.get(backend, "PRAGMA ignore_check_constraints = ON")
+    raw.execute(url, unchecked, f"INSERT INTO paints (id, {field}) VALUES (1, 'tan')")
+    assert_named(paints, field, "'tan'")
 
 
 @pytest.mark.backends("sqlite", "sqlite-stdlib", "postgres", "mariadb", "mysql")
 @pytest.mark.parametrize(
     ("field", "text", "value"), [("mix", '["tan"]', "'tan'"), ("extra", "[7]", r"\[7\]")]
 )
-def test_a_document_of_another_type(url, old, field, text, value):
+def test_a_document_of_another_type(url, paints, field, text, value):
     raw.execute(url, f"INSERT INTO paints (id, {field}) VALUES (1, '{text}')")
-    assert_named(*old, field, value, comparable=False)
+    assert_named(paints, field, value, comparable=False)
 
 
 @pytest.mark.backends("sqlite", "sqlite-stdlib", "mariadb")
-def test_a_date_that_does_not_exist(url, old):
+def test_a_date_that_does_not_exist(url, paints):
     raw.execute(url, "INSERT INTO paints (id, day) VALUES (1, '2031-00-00')")
-    assert_named(*old, "day", "2031-00-00")
+    assert_named(paints, "day", "2031-00-00")

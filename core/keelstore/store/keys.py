@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from keelstore.schema.fields import Field
-from keelstore.spi.tables import Kind
 from keelstore.store.model import Model
 
 
@@ -30,7 +29,7 @@ def under_passed_keys(
 
 
 def _are_as_stored(field: Field, values: Sequence[Any]) -> bool:
-    if field.column.kind is Kind.DATETIME and any(value.tzinfo is not UTC for value in values):
+    if field.hint is datetime and any(value.tzinfo is not UTC for value in values):
         return False
     return bool(field.column.choices) or set(map(type, values)) == {field.hint}
 

@@ -153,9 +153,13 @@ class Model:
 
     def read_values(self, columns: Sequence[Column], rows: Sequence[Row]) -> list[Any]:
         """Rows of some columns as the entity's values: bare if there is one column, else tuples."""
+        return self.combined(columns, [[row[n] for row in rows] for n in range(len(columns))])
+
+    def combined(self, columns: Sequence[Column], stored: Sequence[list[Any]]) -> list[Any]:
+        """The same, from one list for each column."""
         lists = [
-            self.fields[column.field].loaded([row[n] for row in rows], self.codec(column).decode)
-            for n, column in enumerate(columns)
+            self.fields[column.field].loaded(values, self.codec(column).decode)
+            for column, values in zip(columns, stored, strict=True)
         ]
         return lists[0] if len(lists) == 1 else list(zip(*lists, strict=True))
 

@@ -6,7 +6,7 @@ the order, so there the keys still to come are noted down first.
 """
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice, takewhile
 from operator import attrgetter
@@ -29,6 +29,10 @@ STREAM_BATCH = 1_000
 _DECODED_AT_ONCE = 100
 #: Beyond this many bytes, noted keys go to a temporary file.
 _NOTED_IN_MEMORY = 1_000_000
+
+
+def _column(rows: Sequence[Row], position: int) -> list[Any]:
+    return [row[position] for row in rows]
 
 
 @attrs.define
@@ -62,17 +66,16 @@ class Stream:
         return self._read(prepared, prepared.bind(self.values if selection.where else ()))
 
     def _sort_once(self) -> Iterator[list[Any]]:
-        rows = self._rows(self.selection, self.model.spec.key)
-        yield from self._fetch(rows[at : at + self.size] for at in range(0, len(rows), self.size))
+        key = self.model.spec.key
+        rows = self._rows(self.selection, key)
+        for at in range(0, len(rows), self.size):
+            yield self._fetch(self.model.read_values(key, rows[at : at + self.size]))
 
-    def _fetch(self, batches: Iterable[Sequence[Row]]) -> Iterator[list[Any]]:
+    def _fetch(self, keys: Sequence[Any]) -> list[Any]:
         """The entities that have these keys and still match."""
-        model = self.model
-        fetch = model.planned(walks.by_keys_alone, Selection(self.selection.where))
-        params = fetch.bind(self.values)
-        for rows in filter(None, batches):
-            keys = model.read_values(model.spec.key, rows)
-            yield model.arranged(keys, self._read(fetch, (*params, model.encode_keys(keys))))
+        fetch = self.model.planned(walks.by_keys_alone, Selection(self.selection.where))
+        params = (*fetch.bind(self.values), self.model.encode_keys(keys))
+        return self.model.arranged(keys, self._read(fetch, params))
 
     def _walk_index(self, plan: plans.Select) -> Iterator[list[Any]]:
         size, limit, updates = self.size, plan.limit, self.model.updates
@@ -85,21 +88,35 @@ class Stream:
         self.order = walks.without_detours(plan).order if self.walk else plan.order
         key, block = plan.table.key, self.runner.joined()
         if not (key[0].generated or (block and block.mode in (Mode.SNAPSHOT, Mode.SCHEMA))):
-            with self._noted_after(batch, limit) as rest:
-                yield from chain(self._decoded(batch), rest)
+            with self._noted_after(batch, limit) as noted:
+                yield from chain(self._decoded(batch), self._follow(batch, noted))
             return
         can_move = any(term.value.column not in key for term in plan.order)
         is_within = self._present_end(plan)
-        old = self._present_keys() if can_move and key[0].generated else list
+        old = self._present_keys() if can_move and key[0].generated else lambda some: some
         while len(batch) == size and is_within(self.model.decode(batch[-1:])[0]):
             yield from map(old, self._decoded(batch))
             if can_move and self.model.updates != updates:
                 seen, key_of = self.model.by_key(batch), attrgetter(*self.model.table.key)
-                with self._noted_after(batch, None) as rest:
-                    yield from (old([e for e in some if key_of(e) not in seen]) for some in rest)
+                with self._noted_after(batch, None) as noted:
+                    for keys in noted:
+                        yield old([e for e in self._fetch(keys) if key_of(e) not in seen])
                 return
             batch = self._after(self._position(batch))
         yield old([*takewhile(is_within, self.model.decode(batch))])
+
+    def _follow(self, batch: Sequence[Row], noted: Iterator[list[Any]]) -> Iterator[list[Any]]:
+        """Walking on is quicker than fetching by key, for as long as it meets the noted keys."""
+        model = self.model
+        for keys in noted:
+            batch = self._after(self._position(batch))
+            if (
+                model.combined(model.spec.key, [_column(batch, c.position) for c in model.spec.key])
+                != keys
+            ):
+                yield from map(self._fetch, chain([keys], noted))
+                return
+            yield from self._decoded(batch)
 
     def _present_end(self, plan: plans.Select) -> Callable[[Any], bool]:
         """A test of whether an entity is no further on, by the first term, than any is now."""
@@ -147,7 +164,7 @@ class Stream:
 
     @contextmanager
     def _noted_after(self, batch: Sequence[Row], most: int | None) -> Iterator[Iterator[list[Any]]]:
-        """Note the keys that follow a batch now, and give their entities as they are drawn."""
+        """Note the keys that follow a batch now, and give them back in batches."""
         # Imported late, since it is slow to load.
         from tempfile import SpooledTemporaryFile
 
@@ -157,15 +174,16 @@ class Stream:
                 pickle.dump(keys, file)
                 batches += 1
             file.seek(0)
-            yield self._fetch(pickle.load(file) for _ in range(batches))
+            key = self.model.spec.key
+            yield (self.model.combined(key, pickle.load(file)) for _ in range(batches))
 
-    def _keys_after(self, position: paging.Position) -> Iterator[list[Row]]:
+    def _keys_after(self, position: paging.Position) -> Iterator[list[list[Any]]]:
+        """Each batch's keys, column by column, in the backend's form."""
         model, key = self.model, self.model.spec.key
         ordering = [term.value.column for term in self.order]
         columns = (*key, *(column for column in ordering if column not in key))
-        while True:
-            rows = self._after(position, columns)
-            yield [row[: len(key)] for row in rows]
+        while rows := self._after(position, columns):
+            yield [_column(rows, n) for n in range(len(key))]
             if len(rows) < self.size:
                 return
             last = [rows[-1][columns.index(column)] for column in ordering]
