@@ -151,7 +151,13 @@ def counts_skipped_rows(real, plan, rows, extra):
 
 @replaces("insert_many", area="idempotency")
 def commits_row_by_row(real, plan, rows, extra):
-    return sum(real(plan, [row], extra) for row in rows)
+    session, count = real.__self__, 0
+    for row in rows:
+        count += real(plan, [row], extra)
+        if len(session._spaces) == 1:
+            session.commit()
+            session.begin(Mode.WRITE)
+    return count
 
 
 @replaces("insert_many", area="upsert")
