@@ -17,7 +17,7 @@ from keelstore_conformance.tables import COUNTERS, Counter, Item
     "name",
     [
         *("json_each", "pragma_table_info", "pragma_table_xinfo", "pragma_index_list"),
-        *("pragma_index_xinfo", "pragma_foreign_key_list"),
+        *("pragma_index_xinfo", "pragma_foreign_key_list", "pragma_journal_mode"),
     ],
 )
 def test_a_table_may_hide_one_of_sqlites_functions(url, name):
@@ -26,6 +26,7 @@ def test_a_table_may_hide_one_of_sqlites_functions(url, name):
         store.repo(Counter).add(Counter("a"))
         assert store.repo(Counter).where(col(Counter.id).in_(["a"])).count() == 1
         assert [status.drift for status in store.status()] == [[]]
+    with keelstore.open(url, schemas=store.schemas) as store:
         store.drop_schemas()
 
 

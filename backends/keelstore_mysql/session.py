@@ -109,7 +109,7 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
 
     def _loaded(self, members: Members, number: int) -> str:
         """Put a list that no statement could hold into a table, and select from that."""
-        name = f"keelstore_list_{number}"
+        name = f"_keelstore_list_{number}"
         types = [self.dialect.column_type(_widened(column)) for column in members.columns]
         definitions = ", ".join(f"v{n} {type_}" for n, type_ in enumerate(types))
         self.command(f"DROP TEMPORARY TABLE IF EXISTS {name}", ())

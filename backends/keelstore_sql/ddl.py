@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from keelstore.spi import Column, IndexSpec, Kind, RefSpec, TableSpec, fit_name, plans
+import attrs
+
+from keelstore.spi import Column, IndexSpec, Kind, RefSpec, TableSpec, plans
 from keelstore_sql.compiler import Compiler
 from keelstore_sql.dialect import Dialect
 
@@ -79,15 +81,12 @@ def reference(dialect: Dialect, ref: RefSpec) -> str:
     )
 
 
-def type_check_name(table: TableSpec, column: Column) -> str:
-    # The second underscore sorts it before every check that a user can name.
-    return fit_name(f"{table.name}__{column.name}")
-
-
 def checks(dialect: Dialect, table: TableSpec) -> list[Part]:
     """The CHECK constraints that stand apart from any column's definition."""
     inline = {
-        type_check_name(table, column) for column in table.columns if dialect.inline_type_checks
+        _type_check_name(dialect, table, column)
+        for column in table.columns
+        if dialect.inline_type_checks
     }
     return [
         Part(name, f"CONSTRAINT {dialect.quote(name)} CHECK ({condition})", columns)
@@ -101,7 +100,7 @@ def conditions(dialect: Dialect, table: TableSpec) -> list[Part]:
     compiler = Compiler(dialect, table)
     compiler.qualifier = ""
     parts = [
-        Part(type_check_name(table, column), tests, (column,))
+        Part(_type_check_name(dialect, table, column), tests, (column,))
         for column in table.columns
         if (tests := _type_check(dialect, table, column))
     ]
@@ -109,6 +108,12 @@ def conditions(dialect: Dialect, table: TableSpec) -> list[Part]:
         used = tuple(plans.columns_in(check.condition))
         parts.append(Part(check.name, compiler.predicate(check.condition), used))
     return sorted(parts)
+
+
+def _type_check_name(dialect: Dialect, table: TableSpec, column: Column) -> str:
+    # An inline check has no name in the database, so it needs no way round a clash.
+    usual = attrs.evolve(table, type_checks={}) if dialect.inline_type_checks else table
+    return usual.type_check_name(column)
 
 
 def _type_check(dialect: Dialect, table: TableSpec, column: Column) -> str:

@@ -3,7 +3,6 @@
 import enum
 
 import keelstore.spi as spi
-from keelstore_sql.ddl import type_check_name
 
 
 class Fault(enum.Enum):
@@ -43,7 +42,7 @@ def to_error(
             for check in table.checks:
                 if check.name == constraint:
                     return spi.CheckViolation(label, check.label)
-            if constraint in {type_check_name(table, column) for column in table.columns}:
+            if constraint in {table.type_check_name(column) for column in table.columns}:
                 return to_error(Fault.VALUE, constraint, table, message)
             return spi.CheckViolation(label, constraint)
         case Fault.FOREIGN_KEY:

@@ -70,10 +70,10 @@ _TRANSACTIONS = {
     ),
 }
 _LENT_STATE = Statement("""
-    SELECT file, foreign_keys, 'keelstore_bytes' IN (SELECT name FROM pragma_function_list)
-    FROM pragma_database_list, pragma_foreign_keys WHERE name = 'main'
+    SELECT file, foreign_keys, 'keelstore_bytes' IN (SELECT name FROM temp.pragma_function_list)
+    FROM temp.pragma_database_list, temp.pragma_foreign_keys WHERE name = 'main'
 """)
-_JOURNAL = Statement("SELECT sqlite_version(), journal_mode FROM pragma_journal_mode")
+_JOURNAL = Statement("SELECT sqlite_version(), journal_mode FROM temp.pragma_journal_mode")
 _LAST_KEY = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ? COLLATE NOCASE"
 _DEFINITIONS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL"
 

@@ -8,7 +8,10 @@ from annotated_types import Ge, MaxLen
 
 from keelstore import (
     AUTO,
+    CheckViolation,
+    ConvertField,
     Index,
+    InvalidValue,
     Ref,
     RenameField,
     Schema,
@@ -18,6 +21,7 @@ from keelstore import (
     col,
     count,
     incoming,
+    when,
 )
 from keelstore_conformance.lab import Lab, expect, refused
 from keelstore_conformance.tables import BATCH_SIZES, ids, matches
@@ -148,3 +152,56 @@ def tables_and_fields_may_join_into_the_same_words(lab: Lab) -> None:
     ]
     _keeps_them_apart(lab.open(_OWNERS, _JOB_RUN, _JOB, *namesakes))
     lab.reopen(Schema("lab", version=1, tables=[*namesakes, _JOB, _JOB_RUN, _OWNERS]))
+
+
+def schemas_that_are_opened_apart_may_join_into_the_same_words(lab: Lab) -> None:
+    (owners,) = lab.open(_OWNERS).schemas
+    runs, jobs = (Schema(table.name, version=1, tables=[table]) for table in (_JOB_RUN, _JOB))
+    for schema in (runs, jobs, runs, jobs):
+        lab.reopen(owners, schema)
+    _keeps_them_apart(lab.reopen(owners, jobs, runs))
+
+
+def a_later_version_leaves_the_stored_names_as_they_are(lab: Lab) -> None:
+    name = f"{lab.open(_OWNERS, _JOB_RUN).config.prefix}job_run"
+    before = lab.store.live_tables()[name]
+    later = Schema("lab", version=2, tables=[_OWNERS, _JOB, _JOB_RUN])
+    lab.reopen(later, migrate=True)
+    expect(lab.store.live_tables()[name], before)
+    _keeps_them_apart(lab.reopen(later))
+
+
+@attrs.frozen
+class _Short:
+    id: int
+    b__c: Annotated[str, MaxLen(1)] = ""
+
+
+@attrs.frozen
+class _Shorter:
+    id: int
+    c: Annotated[str, MaxLen(1)] = ""
+
+
+def the_checks_on_columns_types_may_join_into_the_same_words(lab: Lab) -> None:
+    tables = [
+        Table(_Short, "a", key="id"),
+        Table(_Shorter, "a__b", key="id"),
+        Table(_Thing, "a_", key="id", checks={"b__c": col(_Thing.m) < 1}),
+    ]
+    store = lab.reopen(*lab.open(*tables).schemas)
+    store.repo(_Shorter).add(_Shorter(1))
+    with refused(InvalidValue, field="c"):
+        store.repo(_Shorter).update(1, c=when(col(_Shorter.id) == 1, "long", col(_Shorter.c)))
+    store.repo(_Thing).add(_Thing(1))
+    with refused(CheckViolation, constraint="b__c"):
+        store.repo(_Thing).update(1, m=1)
+    expect([status.drift for status in store.status()], [[]])
+
+
+def a_column_may_have_the_name_of_an_upgrades_spare_one(lab: Lab) -> None:
+    table = Table(_Thing, "things", key="id", columns={"m": "keelstore_spare_0"})
+    lab.repo(table, _Thing(1, 2, 3))
+    doubled = {2: [ConvertField("things", "n", lambda n: 2 * n)]}
+    store = lab.reopen(Schema("lab", version=2, tables=[table], upgrades=doubled), migrate=True)
+    expect(store.repo(_Thing).get(1), _Thing(1, 4, 3))

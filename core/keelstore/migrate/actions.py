@@ -87,6 +87,8 @@ def _spares(lineage: Lineage) -> dict[Column, Column]:
     def spare(number: int, column: Column) -> Column:
         # With no length, so that it takes next to nothing of MySQL's row.
         name, position = f"keelstore_spare_{number}", len(lineage.old.columns) + number
+        while any(name in (c.name, c.field) for c in lineage.old.columns + lineage.new.columns):
+            name += "_"
         return Column(
             field=name,
             name=name,

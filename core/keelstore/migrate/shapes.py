@@ -49,6 +49,8 @@ def to_shape(table: TableSpec) -> dict[str, Any]:
             for check in table.checks
         ],
     }
+    if table.type_checks:
+        shape["type_checks"] = table.type_checks
     return msgspec.json.decode(msgspec.json.encode(shape))  # type: ignore[no-any-return]
 
 
@@ -123,6 +125,7 @@ def from_shape(shape: Mapping[str, Any]) -> TableSpec:
         tuple(map(index, shape["indexes"])),
         tuple(map(ref, shape["refs"])),
         tuple(CheckSpec(c["name"], c["label"], node(c["condition"])) for c in shape["checks"]),
+        shape.get("type_checks", {}),
     )
 
 

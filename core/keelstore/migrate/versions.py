@@ -7,7 +7,8 @@ from keelstore.errors import SchemaError, SchemaVersionMismatch
 from keelstore.migrate.ledger import Ledger, Record, applied
 from keelstore.migrate.shapes import changed_tables, to_shape
 from keelstore.schema.declarations import Schema
-from keelstore.schema.layout import Placed
+from keelstore.schema.layout import Placed, name_parts
+from keelstore.schema.naming import names_in
 from keelstore.spi.tables import TableSpec
 
 
@@ -33,6 +34,7 @@ class Versions:
 
     def behind(self, records: Sequence[Record], migrate: bool) -> list[str]:
         """The schemas to create or upgrade. Raises for one that may not be."""
+        self._settle_names(records)
         latest = applied(records)
         for name, schema in self.schemas.items():
             if (record := latest.get(name)) is None:
@@ -49,6 +51,13 @@ class Versions:
         return [
             n for n, s in self.schemas.items() if n not in latest or latest[n].version < s.version
         ]
+
+    def _settle_names(self, records: Sequence[Record]) -> None:
+        """Indexes and constraints keep the names that they have, and new ones take free names."""
+        latest = [*applied(records).values(), *(r for r in records if not r.applied_at)]
+        own = {t.name: t for r in latest if r.name in self.schemas for t in r.tables}
+        others = [t for r in latest if r.name not in self.schemas for t in r.tables]
+        self.tables = name_parts(self.tables, own.values(), names_in([self.ledger.spec, *others]))
 
     def need_work(self, migrate: bool, read_only: bool) -> bool:
         """Asked without the lock, and with no need of the right to write."""

@@ -12,7 +12,14 @@ import attrs
 
 from keelstore.spi.tables import CheckSpec, IndexSpec, RefSpec, TableSpec, fit_name
 
-Part = IndexSpec | RefSpec | CheckSpec
+
+@attrs.frozen
+class _TypeCheck:
+    name: str
+    column: str
+
+
+Part = IndexSpec | RefSpec | CheckSpec | _TypeCheck
 P = TypeVar("P", IndexSpec, RefSpec, CheckSpec)
 
 
@@ -26,6 +33,11 @@ def _parts(table: TableSpec) -> Iterator[tuple[str, Part]]:
         yield f"{table.name} reference {[c.name for c in ref.columns]} {ref.target}", ref
     for check in table.checks:
         yield f"{table.name} check {check.label}", check
+    for column in table.columns:
+        yield (
+            f"{table.name} type {column.name}",
+            _TypeCheck(table.type_check_name(column), column.name),
+        )
 
 
 def _suffixed(identity: str, part: Part) -> str:
@@ -66,10 +78,11 @@ def set_apart(
 
 
 def _renamed(table: TableSpec, chosen: Mapping[tuple[str, str], str]) -> TableSpec:
-    names = {id(part): chosen[identity, part.name] for identity, part in _parts(table)}
+    parts = [(part, chosen[identity, part.name]) for identity, part in _parts(table)]
+    changed = [(part, name) for part, name in parts if name != part.name]
 
     def named(part: P) -> P:
-        return part if names[id(part)] == part.name else attrs.evolve(part, name=names[id(part)])
+        return next((attrs.evolve(part, name=name) for old, name in changed if old is part), part)
 
     return attrs.evolve(
         table,
@@ -78,4 +91,5 @@ def _renamed(table: TableSpec, chosen: Mapping[tuple[str, str], str]) -> TableSp
         refs=tuple(map(named, table.refs)),
         # Two engines test checks in name order and two as declared, so declare them in that order.
         checks=tuple(sorted(map(named, table.checks), key=lambda check: check.name)),
+        type_checks={part.column: name for part, name in changed if isinstance(part, _TypeCheck)},
     )

@@ -148,6 +148,12 @@ class TableSpec:
     indexes: tuple[IndexSpec, ...] = ()
     refs: tuple[RefSpec, ...] = ()
     checks: tuple[CheckSpec, ...] = ()
+    #: By column, the name of the check on its type, where the usual one was taken.
+    type_checks: Mapping[str, str] = attrs.Factory(dict)
+
+    def type_check_name(self, column: Column) -> str:
+        # The second underscore sorts it before every check that a user can name.
+        return self.type_checks.get(column.name) or fit_name(f"{self.name}__{column.name}")
 
     @property
     def key(self) -> tuple[Column, ...]:

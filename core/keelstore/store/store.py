@@ -96,11 +96,13 @@ class _Shared:
 
     def open(self, schemas: tuple[Schema, ...], tables: Mapping[Placed, TableSpec]) -> "Store":
         config, ledger = self.config, self.ledger
-        if Versions(ledger, schemas, tables).need_work(config.migrate, config.read_only):
+        versions = Versions(ledger, schemas, tables)
+        if versions.need_work(config.migrate, config.read_only):
             from keelstore.migrate.install import Installer
 
-            Installer(ledger, schemas, tables).apply(config.migrate)
-        models = make_models(tables, self.backend, ledger.now)
+            versions = Installer(ledger, schemas, tables)
+            versions.apply(config.migrate)
+        models = make_models(versions.tables, self.backend, ledger.now)
         runner = Runner(self.link, VersionFence(ledger, schemas) if schemas else None)
         return Store(attrs.evolve(self, schemas=schemas, models=models), runner)
 
