@@ -5,7 +5,7 @@ import pytest
 
 from keelstore import Schema, Table, transfer
 from keelstore.transfer import BadRow, Imported, TransferError, import_files
-from keelstore_conformance.tables import Sample
+from keelstore_conformance.tables import RUNS, STEPS, Run, Sample, Step
 from transfer.shop import Node, Order, Parcel
 
 
@@ -21,6 +21,16 @@ def test_stored_keys_are_skipped_or_overwritten_in_the_columns_given(store, save
         Order(id=1, customer="Ann", items=7),
         Order(id=2, customer="Bob"),
     ]
+
+
+def test_skipped_rows_with_other_values_are_counted(url, fresh, saved):
+    store = fresh(url, Schema("s", version=1, tables=[RUNS, STEPS]))
+    store.repo(Run).add(Run("a", id=1))
+    store.repo(Step).add_many(Step(1, n, "same") for n in range(2_500))
+    rows = "".join(f"1,{n},{'same' if n % 1_000 else 'other'}\n" for n in range(2_600))
+    done = import_files(store, Step, saved(f"run_id,number,note\n{rows}"))
+    assert (done.new, done.duplicate, done.differing) == (100, 2_500, 3)
+    assert import_files(store, Step, saved("run_id,number\n1,0\n")).differing == 0
 
 
 def test_an_object_overwrites_only_the_fields_that_it_has(local, saved):

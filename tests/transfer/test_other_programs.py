@@ -108,3 +108,19 @@ def test_what_postgres_writes_is_read(url, fresh, samples_in, format_, backslash
 def test_a_row_of_nulls_is_a_row(orders_in):
     with pytest.raises(BadRow, match="line 2: `customer` is required"):
         orders_in("id\tcustomer\n\\N\t\\N\n\n", backslashes="escapes")
+
+
+@pytest.mark.backends("mariadb")
+@pytest.mark.parametrize(("delimiter", "quote"), [("\t", ""), (",", '"')])
+def test_what_mysql_writes_is_read(own_server, backend, fresh, samples_in, delimiter, quote):
+    store = fresh((server := own_server(backend)).url, shop)
+    texts = [None, "", "\\N", "a\r\n\tb\\n\x1a\r", '"a"', '",', "é\\"]
+    store.repo(Sample).add_many(rows := [Sample(n, text) for n, text in enumerate(texts)])
+    file = server.folder / store.config.prefix
+    server.admin(
+        "SET sql_mode = ''",
+        f"""SELECT id, text FROM keel.{store.config.prefix}samples INTO OUTFILE '{file}'
+        CHARACTER SET utf8mb4 FIELDS TERMINATED BY '{delimiter}' ENCLOSED BY '{quote}'""",
+    )
+    content = f"id{delimiter}text\n".encode() + file.read_bytes()
+    assert samples_in(content, backslashes="escapes") == rows

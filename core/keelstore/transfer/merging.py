@@ -18,8 +18,6 @@ class Merge:
     def __init__(
         self, tx: Store, table: Table, upsert: bool, on: Sequence[str], compares: bool
     ) -> None:
-        self._compares = compares
-        self._meets_stored = False
         self._tx = tx
         self._rows = tx.repo(table.entity)
         self._table = table
@@ -32,6 +30,8 @@ class Merge:
         self._highest: int | None = None
         #: How many skipped rows had other values than the stored ones.
         self.differing = 0
+        self._compares = compares
+        self._meets_stored = False
 
     def __call__(self, rows: Sequence[Row], given: Callable[[Any], Collection[str]]) -> int:
         """`given(original)` names the fields that a row's file has."""
@@ -58,7 +58,7 @@ class Merge:
         """How many rows were new, and how many of the others differ from the stored ones."""
         count = len(rows)
         if self._meets_stored:
-            # Duplicates come in runs, and those that are equal need be read but not sent.
+            # Duplicates come in runs. They have to be read, and equal ones need not be sent.
             rows = [row for row, stored in self._with_stored(rows, on) if stored != row[0]]
         new = self._rows.add_missing([row[0] for row in rows], on)
         self._meets_stored = self._compares and new < count
@@ -116,7 +116,13 @@ def rows_with(
 ) -> Iterator[Any]:
     """The stored entities whose fields have one of these values, and perhaps others."""
     for some in batched(iter(values)):
-        yield from _matching(tx, table, fields, some).all()
+        if len(fields) > 1 and fields == table.key:
+            # A condition on each field would match every mixture of their values.
+            parts = [table.fields[name].operand for name in fields]
+            keys = [key for key in some if all(map(_fits, parts, key))]
+            yield from tx.repo(table.entity).get_many(keys).values()
+        else:
+            yield from _matching(tx, table, fields, some).all()
 
 
 def _matching(
