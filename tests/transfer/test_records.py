@@ -5,7 +5,7 @@ import io
 
 import attrs
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from keelstore import AUTO, Schema, Table, transfer
@@ -87,3 +87,28 @@ def test_rows_are_cut_as_the_csv_module_cuts_them(pieces, padded):
         records = [read(line, more) for line in more]
         assert [cells for _, cells in records] == expected
         assert "".join(text for text, _ in records) == "".join(lines)
+
+
+CELLS = ["", "a", '""', '"a"', '"a,""b"', ' "a"', '"a"b', 'a"', '"', '"\n"', "\0", "\r", ","]
+
+
+@settings(max_examples=1_000, deadline=None, database=None, derandomize=True)
+@given(
+    st.lists(st.tuples(*[st.sampled_from(CELLS)] * 2), min_size=1, max_size=3),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.booleans(),
+)
+@example([('"a,""b"', '""'), ("", "a")], "\n", False)
+def test_a_batch_is_cut_as_its_rows_are(rows, end, padded):
+    lines = io.StringIO("".join(",".join(row) + end for row in rows), newline="").readlines()
+    quoted, more = Quoted(",", padded), iter(lines)
+    if columns := quoted.columns(lines, end, 2):
+        cells = [cell for line in more for cell in quoted.read(line, more)[1]]
+        at_once = [cell for row in zip(*columns, strict=True) for cell in row]
+        assert [(c, type(c)) for c in at_once] == [(c, type(c)) for c in cells]
+
+
+def test_a_cell_of_several_lines_may_span_two_batches(local, saved):
+    heard, content = [], "customer,items\n" + "Al,1\n" * 999 + '"a\nb\nc",2\nBo,x\n'
+    assert transfer.import_files(local, Order, saved(content), refused=heard.append).new == 1_000
+    assert (local.repo(Order).get(1_000).customer, heard[0].place) == ("a\nb\nc", 1_004)

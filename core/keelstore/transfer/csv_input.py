@@ -3,7 +3,8 @@
 import io
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
+from typing import Any
 
 from keelstore import Table
 from keelstore.transfer.cells import QUOTED_EMPTY, from_cell
@@ -93,28 +94,38 @@ class CsvInput:
         return BadRow(self._text.name, self._above + 1, field, cause)
 
     def batches(self) -> Iterator[Batch]:
-        text, read, more = self._text, self._read, self._lines
-        lines: list[int] = []
-        texts: list[str] = []
-        rows: list[list[str]] = []
+        while lines := self._next_lines():
+            numbers = range(self._text.line - len(lines) + 1, self._text.line + 1)
+            columns = None
+            if not (self._unnamed or self.medium is Medium.DUMP):
+                columns = self._quoted.columns(lines, self._end or "\n", len(self._header))
+            # A row that starts with an empty cell may be an empty row.
+            if columns and all(map(str.strip, columns[0])):
+                yield Batch(numbers, lines, self._by_field(columns))
+            elif rows := list(self._rows(zip(numbers, lines, strict=True))):
+                yield self._batch(*zip(*rows, strict=True))
+
+    def _next_lines(self) -> list[str]:
+        lines, text = [], self._text
         full = text.consumed + BATCH_CHARACTERS
-        for start in more:
-            line = text.line
+        for line in islice(self._lines, BATCH_ROWS):
+            lines.append(line)
+            if text.consumed > full:
+                break
+        return lines
+
+    def _rows(self, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, list[str]]]:
+        """The rows that start on these lines. The last may run on past them."""
+        more = chain((line for _, line in lines), self._lines)
+        for number, line in lines:
             try:
-                row, cells = read(start, more)
+                row, cells = self._read(line, more)
             except Unreadable as problem:
-                raise BadRow(text.name, line, None, str(problem)) from None
-            if "\\" in row and self._doubts_backslashes:
-                self._refuse_escapes(row, line)
+                raise BadRow(self._text.name, number, None, str(problem)) from None
+            if self._doubts_backslashes and "\\" in row:
+                self._refuse_escapes(row, number)
             if cells and (cells[0].strip() or self._has_value(row, cells)):
-                lines.append(line)
-                texts.append(row)
-                rows.append(cells)
-            if rows and (len(rows) == BATCH_ROWS or text.consumed > full):
-                yield self._batch(lines, texts, rows)
-                lines, texts, rows, full = [], [], [], text.consumed + BATCH_CHARACTERS
-        if rows:
-            yield self._batch(lines, texts, rows)
+                yield number, row, cells
 
     def _has_value(self, row: str, cells: list[str]) -> bool:
         if self.medium is Medium.DUMP:
@@ -135,19 +146,21 @@ class CsvInput:
                 "`--null '\\N'`. To store it as it is, pass `--backslashes literal`.",
             )
 
-    def _batch(self, lines: list[int], texts: list[str], rows: list[list[str]]) -> Batch:
-        batch, width = Batch(lines, texts, {}), len(self._header)
+    def _batch(
+        self, lines: Sequence[int], texts: Sequence[str], rows: Sequence[list[str]]
+    ) -> Batch:
+        faults: Faults = {}
         if self._unnamed[:1] == [0] and is_row_number(self._table, self._fields, rows[0][0]):
             self._notes.add(
                 f"{self._text.name}: left out the first column, which numbers the rows."
             )
             del self._unnamed[0]
-        if self._unnamed or set(map(len, rows)) != {width}:
-            rows = [self._fitted(row, n, batch.faults) for n, row in enumerate(rows)]
-        columns = list(zip(*rows, strict=True))
-        for name, position in self._fields.items():
-            batch.columns[name] = self._values(name, columns[position])
-        return batch
+        if self._unnamed or set(map(len, rows)) != {len(self._header)}:
+            rows = [self._fitted(row, n, faults) for n, row in enumerate(rows)]
+        return Batch(lines, texts, self._by_field(list(zip(*rows, strict=True))), faults)
+
+    def _by_field(self, columns: Sequence[Sequence[str]]) -> dict[str, Sequence[Any]]:
+        return {name: self._values(name, columns[at]) for name, at in self._fields.items()}
 
     def _fitted(self, row: list[str], position: int, faults: Faults) -> list[str]:
         width = len(self._header)
@@ -166,8 +179,7 @@ class CsvInput:
     def _values(self, name: str, cells: Sequence[str]) -> Sequence[str | None]:
         column = self._table.fields[name].column
         if column.kind not in ("text", "bytes"):
-            cells = list(map(str.strip, cells))
-            return cells if all(cells) else [cell or None for cell in cells]
+            return [cell.strip() or None for cell in cells]
         if self.medium is Medium.DUMP:
             return [cell or from_cell(cell) for cell in cells]
         if not all(cells) or "'" in "".join(cells):

@@ -6,7 +6,7 @@ belongs to the whole process.
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, repeat
 
 from keelstore.transfer.cells import QUOTED_EMPTY
 from keelstore.transfer.errors import Unreadable
@@ -26,10 +26,9 @@ class Quoted:
     def __init__(self, delimiter: str, padded: bool) -> None:
         self._delimiter = delimiter
         self._cut: Callable[[str, str], list[str]] = _cut_padded if padded else str.split
-        self._between_quoted = f'"{delimiter}"'
         edge = re.escape(delimiter)
         # The look behind comes second where it can, since a search for a literal is much faster.
-        opening = rf'(?<![^{edge}]) *+"' if padded else rf'"(?<![^{edge}]")'
+        opening = rf'(?<![^{edge}\r\n]) *+"' if padded else rf'"(?<![^{edge}\r\n]")'
         self._split = re.compile(rf'{opening}([^"]*+(?:""[^"]*+)*+)("?)').split
         escapes = rf"(?:[^\\{edge}]*+\\[\\bfnrtv0{edge}\n])++[^\\{edge}]*+"
         suspects = r"\\N" if delimiter in ",;" else rf"\\N|{escapes}"
@@ -38,13 +37,6 @@ class Quoted:
     def read(self, line: str, more: Iterator[str]) -> Record:
         """The row that starts with `line`, and takes `more` lines while a quote is open."""
         delimiter, cut = self._delimiter, self._cut
-        if '"' not in line:
-            return line, cut(line.rstrip("\r\n"), delimiter)
-        if line[0] == '"' and (row := line.rstrip("\r\n"))[-1] == '"':
-            # The quick way for a row whose cells all have quotes round them, and none inside.
-            cells = row[1:-1].split(self._between_quoted)
-            if row.count('"') == 2 * len(cells):
-                return line, [cell or QUOTED_EMPTY for cell in cells]
         # Plain text, and then for each quoted cell: its text, its closing quote, plain text.
         parts = self._split(line)
         if len(parts) > 1 and not parts[-2]:
@@ -62,6 +54,25 @@ class Quoted:
                     raise Unreadable("The quotes of this row do not pair up: text follows one.")
                 cells += cut(plain, delimiter)[1:]
         return line, cells
+
+    def columns(self, lines: list[str], end: str, width: int) -> list[list[str]] | None:
+        """What `read` gives, much faster, if each line is a whole row with nothing unusual."""
+        delimiter, parts = self._delimiter, self._split("".join(lines))
+        plain, quoted = "\0".join(parts[::3]), parts[1::3]
+        *rows, rest = plain.split(end)
+        if rest or len(rows) != len(lines) or plain.count("\0") != len(quoted):
+            return None
+        text = delimiter.join(rows)
+        widths = set(map(str.count, rows, repeat(delimiter)))
+        if widths != {width - 1} or any(unusual in text for unusual in "\r\n\\"):
+            return None
+        cells = self._cut(text, delimiter)
+        if quoted:
+            texts = iter([cell.replace('""', '"') or QUOTED_EMPTY for cell in quoted])
+            cells = [next(texts) if cell == "\0" else cell for cell in cells]
+            if next(texts, None) is not None:
+                return None
+        return [cells[position::width] for position in range(width)]
 
     def _close(self, line: str, parts: list[str], more: Iterator[str]) -> str:
         lines, size, cell = [line], len(line), [parts[-3]]
