@@ -95,6 +95,15 @@ def test_a_repeated_run_id_gets_a_suffix_and_is_reported(fresh, log):
     assert second.run_id in note
 
 
+def test_events_go_to_the_renamed_run_that_was_going_on(fresh, log):
+    store, later = fresh("memory://", telemetry.schema), "2025-12-11T00:00:00+00:00"
+    other = {"event_id": str(UUID(int=2)), "start_time": later}
+    file = log(END, EVENT, START | other, EVENT | {"timestamp": later})
+    assert [import_logs(store, [file]).new_events for _ in range(2)] == [2, 0]
+    events = store.repo(telemetry.RunEvent).where().all()
+    assert [e.run_id for e in events] == [run.run_id for run in store.repo(Run).where().all()]
+
+
 def test_bad_lines_are_skipped_and_named_once(cli, saved):
     bad = lines(START | {"event_id": None}, START | {"items_failed": -1}, EVENT | {"timestamp": 1})
     good = lines(START | {"metrics_json": "[1"}, EVENT)

@@ -14,7 +14,7 @@ import attrs
 import msgspec
 
 from keelstore import ForeignKeyViolation, Store, col
-from keelstore.domains.telemetry import original
+from keelstore.domains.telemetry import namesakes, original
 from keelstore.domains.telemetry.entities import Run, RunEvent, Status
 from keelstore.domains.telemetry.repository import CLEANED_UP
 from keelstore.transfer import BadRow, Progress, Reading, TransferError, import_files
@@ -65,9 +65,10 @@ def import_logs(
         report.new_runs, report.merged_runs = runs.new, runs.duplicate
         report.refused = runs.refused
         report.notes |= runs.notes
+        add_events = partial(_add_events, tx, report.notes)
         for log in paths:
             reshape = partial(_as_event, report.notes, Counter())
-            events = read(RunEvent, log, on=["event_key"], refused=refuse_event, reshape=reshape)
+            events = read(RunEvent, log, refused=refuse_event, reshape=reshape, write=add_events)
             report.new_events += events.new
             report.duplicate_events += events.duplicate
             report.notes |= events.notes
@@ -102,6 +103,11 @@ def _as_event(
     return _repaired(record, notes) | {"event_key": UUID(bytes=key)}
 
 
+def _add_events(store: Store, notes: set[str], events: list[RunEvent]) -> int:
+    linked = namesakes.events_with_their_runs(store, events, notes)
+    return store.repo(RunEvent).add_missing(linked, on="event_key")
+
+
 def _merge_runs(store: Store, notes: set[str], records: list[Run]) -> int:
     runs = store.repo(Run)
     found = runs.where(col(Run.event_id).in_(run.event_id for run in records)).all()
@@ -114,7 +120,7 @@ def _merge_runs(store: Store, notes: set[str], records: list[Run]) -> int:
     renames: set[str] = set()
     count = runs.add_many(original.rename_repeats(store, new, renames))
     # Only now, since a batch that fails is tried again in parts.
-    notes |= {f"{note} Events under the old id go to the run that kept it." for note in renames}
+    notes |= renames
     return count
 
 
