@@ -24,6 +24,7 @@ from keelstore import (
     Table,
     TransactionConflict,
     Unavailable,
+    UniqueViolation,
     col,
 )
 from keelstore.cli import main
@@ -307,6 +308,15 @@ def test_new_rows_in_other_orders_do_not_deadlock_and_get_keys_in_their_order(st
         list(pool.map(race, range(4)))
     runs.add_missing([Run("c"), Run("a"), Run("b")], on="name")
     assert [run.name for run in runs.where().all()[3_000:]] == ["c", "a", "b"]
+
+
+def test_an_upsert_that_is_out_of_key_order_hands_a_value_over_only_in_its_own(store):
+    items = store.repo(Item)
+    items.add_many([Item(1, "a"), Item(2, "b")])
+    with pytest.raises(UniqueViolation):
+        items.upsert([Item(2, "a"), Item(1, "c")])
+    items.upsert([Item(2, "c"), Item(1, "b")])
+    assert items.where().all() == [Item(1, "b"), Item(2, "c")]
 
 
 @pytest.mark.backends("postgres")

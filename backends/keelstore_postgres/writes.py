@@ -44,8 +44,19 @@ class PostgresWrites(SetSession):
         keeps_its_order = plan.generate or table.self_refs or batches.changes_unique(plan)
         if not (plan.changes and keeps_its_order) or batches.in_lock_order(plan, rows) == rows:
             return super().insert_many(plan, rows, extra)
+        matched = map(batches.values_of(on.columns), rows)
+        wanted = [values for values in matched if not batches.has_none(values)]
+        if self._is_free_of_order(plan, on, rows, wanted):
+            ordered = batches.in_lock_order(plan, rows)
+            # Only the rows' own order tells which violation comes first.
+            with suppress(*VIOLATIONS):
+                if not self.frames and len(rows) < batches.FEW_ROWS:
+                    return self.write(self.execute, *self._bound(plan, ordered, extra))
+                with atomic(self):
+                    return self.insert_set(plan, ordered, extra)
         with nullcontext() if self.frames else atomic(self):
-            return self._upsert_under_locks(plan, on, rows, extra)
+            self.lock_in_order(table, on, wanted)
+            return super().insert_many(plan, rows, extra)
 
     def _with_keys(
         self, plan: plans.Insert, rows: Sequence[Params]
@@ -59,21 +70,24 @@ class PostgresWrites(SetSession):
         keyed = [(*row[:at], key, *row[at + 1 :]) for row, key in zip(rows, keys, strict=True)]
         return self.statement(_with_given_keys, plan), keyed
 
-    def _upsert_under_locks(
-        self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], extra: Params
-    ) -> int:
-        """For rows that cannot be sorted. A statement locks those that it meets, in its order."""
-        values = batches.values_of(on.columns)
-        wanted = [each for each in map(values, rows) if not batches.has_none(each)]
-        found = self.lock_in_order(plan.table, on, wanted) if wanted else []
-        stored = {row if len(row) > 1 else row[0] for row in found}
-        new = [row for row in rows if values(row) not in stored]
-        if len(new) > 1 and not plan.generate and batches.is_one_set(plan, rows):
-            # A new row gives up no value, so if these work first, they would in their places.
-            ordered = batches.in_lock_order(plan, new) + [r for r in rows if values(r) in stored]
-            with suppress(*VIOLATIONS), atomic(self):
-                return self.insert_set(plan, ordered, extra)
-        return super().insert_many(plan, rows, extra)
+    def _is_free_of_order(
+        self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], wanted: list[Any]
+    ) -> bool:
+        """Whether no row of an upsert brings a unique value that another gives up."""
+        if plan.generate or not batches.is_one_set(plan, rows):
+            return False
+        if not (lookup := self.statement(_unique_values, plan, on)):
+            return False
+        # Locking them here would put the stored rows before the new ones in the order of locks.
+        found = self.run(self.query, self.statement(statements.select, lookup, False), (wanted,))
+        width, values = len(on.columns), batches.values_of(on.columns)
+        stored = {row[:width] if width > 1 else row[0]: row for row in found}
+        pairs = [(row, old) for row in rows if (old := stored.get(values(row)))]
+        for at, column in enumerate(lookup.columns[width:], width):
+            given_up = {old[at] for row, old in pairs if old[at] != row[column.position]} - {None}
+            if not given_up.isdisjoint(row[column.position] for row in rows):
+                return False
+        return True
 
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         if len(rows) == 1 or not (columns := statements.inserted(self.dialect, plan)):
@@ -132,6 +146,16 @@ class PostgresWrites(SetSession):
 
     def advance_sequence(self, table: TableSpec, last: int) -> None:
         sequences.advance(self, table, last)
+
+
+def _unique_values(dialect: Dialect, plan: plans.Insert, on: IndexSpec) -> plans.Select | None:
+    """Reads `on`, and the unique columns that an upsert overwrites, unless it works one out."""
+    unique = {column for index in plan.table.uniques for column in index.columns}
+    changes = [change for change in plan.changes if change.column in unique]
+    if not all(isinstance(change.value, plans.Incoming) for change in changes):
+        return None
+    columns = (*on.columns, *(change.column for change in changes))
+    return plans.Select(plan.table, columns, batches.among(on))
 
 
 def _with_given_keys(dialect: Dialect, plan: plans.Insert) -> plans.Insert:

@@ -14,13 +14,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any
+from uuid import UUID
 
 from keelstore.spi import (
     VIOLATIONS,
     Column,
     IndexSpec,
     Params,
-    Row,
     TableSpec,
     atomic,
     in_order,
@@ -72,9 +72,9 @@ class SetSession(SqlSession):
         if self._selector:
             self._selector.close()
 
-    def lock_in_order(self, table: TableSpec, index: IndexSpec, values: list[Any]) -> Sequence[Row]:
-        """Lock the rows that have these values in a unique index, and return those found."""
-        return self.select(self.statement(_find_in_order, table, index), (values,))
+    def lock_in_order(self, table: TableSpec, index: IndexSpec, values: list[Any]) -> None:
+        """Lock the rows that have these values in a unique index."""
+        self.select(self.statement(_find_in_order, table, index), (values,))
 
     def lock_for_update(self, plan: plans.Update, rows: Sequence[Params]) -> None:
         if key := self.statement(_key_in_params, plan):
@@ -164,6 +164,9 @@ def in_lock_order(plan: plans.Insert, rows: Sequence[Params]) -> list[Params]:
     if any(column.nullable for column in columns):
         loose = [row for row in rows if has_none(values(row))]
         return loose + sorted((row for row in rows if not has_none(values(row))), key=values)
+    if rows and type(values(rows[0])) is UUID:
+        # They compare in Python, and their numbers in C.
+        return sorted(rows, key=lambda row: values(row).int)
     return sorted(rows, key=values)
 
 
@@ -175,10 +178,14 @@ def _arranged(plan: plans.Insert, rows: Sequence[Params]) -> Sequence[Params]:
     return rows if _refer_forwards(plan, ordered) else ordered
 
 
+def among(index: IndexSpec) -> plans.In:
+    """Whether a row's values in an index are in the list that is the first parameter."""
+    return plans.In(tuple(map(plans.Stored, index.columns)), plans.Param(index.columns[0], 0))
+
+
 def _find_in_order(dialect: Dialect, table: TableSpec, index: IndexSpec) -> plans.Select:
-    stored = tuple(map(plans.Stored, index.columns))
-    where = plans.In(stored, plans.Param(index.columns[0], 0))
-    return plans.Select(table, index.columns, where, tuple(map(plans.Order, stored)))
+    order = tuple(plans.Order(plans.Stored(column)) for column in index.columns)
+    return plans.Select(table, index.columns, among(index), order)
 
 
 def _key_in_params(dialect: Dialect, plan: plans.Update) -> Callable[[Params], Any] | None:
