@@ -238,6 +238,8 @@ def test_a_reference_to_a_hosts_table_cascades(backend, url):
             "DELETE FROM users WHERE id = 1",
         )
         assert (store.repo(Note).where().all(), store.status()[0].drift) == ([Note(2, 2)], [])
+        # A schema that is made later knows nothing of the host's table.
+        store.with_schemas(Schema("later", version=1, tables=[COUNTERS])).drop_schemas()
         store.drop_schemas()
     assert raw.execute(url, "SELECT * FROM users") == [(2, "b")]
     raw.execute(url, "DROP TABLE users")
@@ -431,3 +433,18 @@ def test_a_call_in_the_middle_of_a_live_read_is_refused_and_cuts_nothing_short(u
             store.repo(Counter).delete("1")
         assert store.repo(Counter).where().count() == 4_999
         store.drop_schemas()
+
+
+@on_sql
+def test_an_upsert_never_overwrites_a_row_that_it_meets_in_a_hosts_unique_index(url):
+    with keelstore.open(url, schemas=[Schema("met", version=1, tables=[COUNTERS])]) as store:
+        counters = store.repo(Counter)
+        counters.add(Counter("a", 1))
+        raw.execute(url, "CREATE UNIQUE INDEX mine ON counters (n)")
+        try:
+            for guard in (None, col(Counter.n) > 0):
+                with pytest.raises(UniqueViolation):
+                    counters.upsert([Counter("b", 1)], increment="n", where=guard)
+            assert counters.where().all() == [Counter("a", 1)]
+        finally:
+            store.drop_schemas()

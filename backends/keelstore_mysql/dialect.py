@@ -29,6 +29,7 @@ _TYPES = {
     Kind.DATE: "DATE",
     Kind.DATETIME: "DATETIME(6)",
 }
+_FAIL = "(SELECT 1 UNION ALL SELECT 2)"
 
 
 @attrs.frozen
@@ -120,18 +121,19 @@ class MysqlDialect(Dialect):
         return f"VALUES({self.quote(column.name)})"
 
     def on_conflict(self, compiler: Compiler, plan: plans.Insert) -> str:
-        """Acts on a clash in any unique index, so the session must know which one it will be."""
+        """Acts on a clash in any unique index, so it is made to fail on the wrong row."""
         if plan.on is None:
             return ""
+        key = self.names(plan.table.key[:1])
         if not plan.changes:
             # Fails as a plain insert would, but with an exclusive lock on the row in the way.
             # The shared lock of a plain one makes rivals deadlock.
-            return (
-                f" ON DUPLICATE KEY UPDATE {self.names(plan.table.key[:1])} "
-                "= (SELECT 1 UNION ALL SELECT 2)"
-            )
+            return f" ON DUPLICATE KEY UPDATE {key} = {_FAIL}"
+        # The host, or an upgrade, may have added an index that this program does not know.
+        same = " AND ".join(f"{self.quote(c.name)} = {self.incoming(c)}" for c in plan.table.key)
+        start = f" ON DUPLICATE KEY UPDATE {key} = IF({same}, {key}, {_FAIL}), "
         if plan.where == plans.TRUE:
-            return f" ON DUPLICATE KEY UPDATE {compiler.assignments(plan.changes)}"
+            return start + compiler.assignments(plan.changes)
         # Each assignment sees those before it, so the first one works out the guard for all.
         guard = f"(@keelstore_guard := ({compiler.predicate(plan.where)}) IS TRUE)"
         assignments = []
@@ -139,7 +141,7 @@ class MysqlDialect(Dialect):
             name = self.quote(change.column.name)
             assignments.append(f"{name} = IF({guard}, {compiler.assigned(change)}, {name})")
             guard = "@keelstore_guard"
-        return f" ON DUPLICATE KEY UPDATE {', '.join(assignments)}"
+        return start + ", ".join(assignments)
 
     def update(self, compiler: Compiler, plan: plans.Update, source: str = "") -> str:
         table, name = plan.table, compiler.name

@@ -25,7 +25,7 @@ from keelstore.schema.declarations import Schema
 from keelstore.spi import plans
 from keelstore.spi.attempts import FATAL, atomic
 from keelstore.spi.backend import Mode, Session
-from keelstore.spi.optional import Fences
+from keelstore.spi.optional import Fences, implements
 from keelstore.spi.waiting import pause
 
 A = TypeVar("A")
@@ -64,7 +64,6 @@ class VersionFence:
         #: The notices that calls must wait for, and those whose upgrades are known to have died.
         self._pending: set[int] = set()
         self._abandoned: set[int] = set()
-        self._can_guard: bool | None = None
 
     def read(self, session: Session, work: Callable[[Session, A], R], argument: A) -> R:
         try:
@@ -84,9 +83,7 @@ class VersionFence:
             self._lease_end = now + LEASE
 
     def write(self, session: Session, work: Callable[[Session, A], R], argument: A) -> R:
-        if self._can_guard is None:
-            self._can_guard = isinstance(session, Fences)
-        if not self._can_guard:
+        if not implements(session, Fences):
             with atomic(session):
                 self.admit(session, Mode.WRITE)
                 return work(session, argument)

@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from keelstore.errors import SchemaError, StoreError
+from keelstore.errors import LockTimeout, SchemaError, StoreError
 from keelstore.migrate.actions import Action, Create, plan_actions
 from keelstore.migrate.compatibility import is_compatible
 from keelstore.migrate.fence import GRACE, LEASE
@@ -19,7 +19,7 @@ from keelstore.migrate.lineage import Lineage, Tracer
 from keelstore.migrate.obstacles import refuse_obstacles
 from keelstore.migrate.perform import Performer
 from keelstore.migrate.summary import summarise
-from keelstore.migrate.trial import _tests, try_on_rows
+from keelstore.migrate.trial import needs_trial, try_on_rows
 from keelstore.migrate.uninstall import discard, refuse_broken_refs, refuse_outside_refs
 from keelstore.migrate.versions import Versions
 from keelstore.query.expressions import col
@@ -76,8 +76,11 @@ class Installer(Versions):
             )
 
         try:
-            while (done := attempt()) is None:
-                pass
+            done = attempt()
+            deadline = time.monotonic() + self.ledger.lock_timeout
+            while done is None and (done := attempt()) is None:
+                if time.monotonic() > deadline:
+                    raise LockTimeout
         finally:
             if notice.posted is not None:
                 # If this fails too, running programs find out that the notice is abandoned.
@@ -127,11 +130,7 @@ class Installer(Versions):
 
     def _needs_quiet(self, plan: Plan) -> bool:
         """Whether a write in the meantime could be lost, be misread, or stop the upgrade."""
-        return bool(plan.incompatible) or any(
-            lineage.computed or any(_tests(self.ledger, lineage, plan.lineages))
-            for lineage in plan.lineages.values()
-            if lineage.old is not lineage.new
-        )
+        return bool(plan.incompatible) or needs_trial(self.ledger, plan.lineages)
 
     def _post(self, session: Session, notice: _Notice, names: set[str], plan: Plan) -> None:
         ledger, earlier = self.ledger, notice.version

@@ -56,6 +56,7 @@ class Ledger:
         self, backend: Backend, link: Link, config: Config, now: Callable[[], datetime]
     ) -> None:
         self.now = now
+        self.lock_timeout = config.lock_timeout
         self.runner = Runner(Link(lambda: link.session(), config))
         self._codec = backend.codec
         (self.spec,) = lay_out([_SCHEMA], config.prefix).values()

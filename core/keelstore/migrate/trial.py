@@ -42,6 +42,11 @@ def try_on_rows(ledger: Ledger, lineages: Mapping[str, Lineage]) -> None:
         )
 
 
+def needs_trial(ledger: Ledger, lineages: Mapping[str, Lineage]) -> bool:
+    """Whether the upgrade depends on what the stored rows hold."""
+    return any(each.computed or any(_tests(ledger, each, lineages)) for each in lineages.values())
+
+
 def _failures(ledger: Ledger, lineage: Lineage, tests: Sequence[_Test]) -> Iterator[str]:
     if not tests and not lineage.computed:
         return
@@ -100,7 +105,9 @@ def _tests(ledger: Ledger, lineage: Lineage, lineages: Mapping[str, Lineage]) ->
             )
     for ref in new.refs:
         parent = lineages.get(ref.target)
-        if not stay_none(ref.columns) and not (parent and _is_proven(ref, lineage, parent)):
+        # With no parent here, a table that stays as it is refers to one of the host's.
+        proven = _is_proven(ref, lineage, parent) if parent else old is new
+        if not (proven or stay_none(ref.columns)):
             yield _Test(
                 f"would refer to no row by {_listed(ref.columns)}", _has_parent(ledger, ref, parent)
             )

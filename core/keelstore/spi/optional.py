@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
+from functools import cache
 from typing import Protocol, Self, runtime_checkable
 
 import attrs
@@ -155,6 +156,14 @@ class Inspects(Protocol):
         self, table: LiveTable, columns: Sequence[str]
     ) -> Generator[Sequence[Row], None, None]:
         """Batches of the driver's own values, in key order, inside a transaction."""
+
+
+_is_subclass: Callable[[type, type], bool] = cache(issubclass)
+
+
+def implements(session: object, protocol: type) -> bool:
+    """For a path that is often taken, since `isinstance` on a protocol is slow."""
+    return _is_subclass(type(session), protocol)
 
 
 def inspector(session: object) -> Inspects:

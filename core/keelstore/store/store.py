@@ -18,7 +18,15 @@ from keelstore.protocols import Repository
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import Placed, lay_out
 from keelstore.spi.backend import Backend, Mode, Session
-from keelstore.spi.optional import Borrows, Compacts, CountsKeys, LiveTable, TellsTime, inspector
+from keelstore.spi.optional import (
+    Borrows,
+    Compacts,
+    CountsKeys,
+    LiveTable,
+    TellsTime,
+    implements,
+    inspector,
+)
 from keelstore.spi.tables import TableSpec
 from keelstore.store.aggregates import whole_number
 from keelstore.store.blocks import Block
@@ -144,9 +152,11 @@ class Store:
         """The time that all programs on this database agree on, or else the given `clock`'s."""
         if self._shared.has_clock:
             return self.now()
-        return self._runner.ask(
-            lambda s: s.current_time() if isinstance(s, TellsTime) else self.now()
-        )
+
+        def read(session: Any) -> datetime:
+            return session.current_time() if implements(session, TellsTime) else self.now()
+
+        return self._runner.ask(read)
 
     def repo(self, entity: type[E]) -> Repository[E]:
         """The repository of an entity class."""
