@@ -22,13 +22,18 @@ def _float(value: float) -> str:
     return digits if "e" in digits else f"{digits}e0"
 
 
+def _bytes(value: bytes) -> str:
+    # Early versions of MySQL 8 cannot read `X''` back from a table's definition.
+    return f"X'{value.hex()}'" if value else "_binary''"
+
+
 CODECS = {
     Kind.TEXT: Codec(text),
     Kind.JSON: Codec(text),
     Kind.INT: Codec(str, int),
     Kind.FLOAT: Codec(_float, float),
     Kind.BOOL: Codec(("0", "1").__getitem__, lambda value: value not in ("0", 0)),
-    Kind.BYTES: Codec(lambda value: f"X'{value.hex()}'", bytes.fromhex),
+    Kind.BYTES: Codec(_bytes, bytes.fromhex),
     Kind.UUID: Codec(
         lambda value: f"'{_to_text(value)}'", lambda value: msgspec.convert(value, UUID)
     ),

@@ -69,7 +69,6 @@ class MysqlWrites(SetSession, GuardedSession):
         return row
 
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        rows = _arranged(plan, rows)
         if plan.on is None or _is_native_upsert(plan):
             return self._send(plan, rows, extra)
         return self._merge(plan, plan.on, rows, extra)
@@ -79,7 +78,7 @@ class MysqlWrites(SetSession, GuardedSession):
     ) -> tuple[Statement, Params] | None:
         if plan.changes and not _is_native_upsert(plan):
             return None
-        first, *rest = _arranged(plan, rows)
+        first, *rest = rows
         (_, values), *more = pieces(_joined([self._guarded(first), *rest]), "),(")
         if more:
             return None
@@ -92,10 +91,15 @@ class MysqlWrites(SetSession, GuardedSession):
         matched, key = batches.values_of(on.columns), plan.table.key
         # If a sample finds none stored, looking up the rest would most likely be wasted.
         sample = rows[:: 1 + len(rows) // _SAMPLE_ROWS]
-        stored = self._stored_keys(plan, on, sample)
-        if stored and len(sample) < len(rows):
+        is_whole = len(sample) == len(rows)
+        # Locking a sample would put its rows first in the order of locks.
+        stored = self._stored_keys(plan, on, sample, lock=is_whole)
+        if stored and not is_whole:
             stored = self._stored_keys(plan, on, rows)
-        count = self._add_new(plan, on, [row for row in rows if matched(row) not in stored], stored)
+        new = [row for row in rows if matched(row) not in stored]
+        if not (plan.generate or plan.table.self_refs):
+            new = batches.in_lock_order(plan, new)
+        count = self._add_new(plan, on, new, stored)
         found = [row for row in rows if matched(row) in stored] if plan.changes else []
         if found and (update := self.statement(_as_update, plan, on)):
             self.update_many(update, [row + extra for row in found])
@@ -127,7 +131,7 @@ class MysqlWrites(SetSession, GuardedSession):
         return count
 
     def _stored_keys(
-        self, plan: plans.Insert, index: IndexSpec, rows: Sequence[Params]
+        self, plan: plans.Insert, index: IndexSpec, rows: Sequence[Params], lock: bool = True
     ) -> dict[Any, Params]:
         """The keys of the stored rows that match these in a unique index, by those values."""
         wanted = [v for v in map(batches.values_of(index.columns), rows) if not batches.has_none(v)]
@@ -135,7 +139,7 @@ class MysqlWrites(SetSession, GuardedSession):
             return {}
         lookup = self.statement(_lookup, plan, index)
         # Under a host's REPEATABLE READ, only a locking read sees a rival's row.
-        locking, self.locking = self.locking, bool(plan.changes or self.lent)
+        locking, self.locking = self.locking, lock and bool(plan.changes or self.lent)
         try:
             found = self.select(lookup, (wanted,))
         finally:
@@ -169,13 +173,6 @@ class MysqlWrites(SetSession, GuardedSession):
 def _is_native_upsert(plan: plans.Insert) -> bool:
     """The engine's own acts on a clash in any unique index, so the key must be the only one."""
     return bool(plan.changes) and len(plan.table.uniques) == 1
-
-
-def _arranged(plan: plans.Insert, rows: Sequence[Params]) -> Sequence[Params]:
-    if plan.generate or plan.table.self_refs or batches.changes_unique(plan):
-        return rows
-    # InnoDB fills pages faster in key order, and rival batches then lock in one order.
-    return sorted(rows, key=batches.values_of(plan.table.key))
 
 
 def _params(plan: plans.Insert, values: str, extra: Params) -> Params:
@@ -230,5 +227,5 @@ def _as_update(dialect: Dialect, plan: plans.Insert, on: IndexSpec) -> plans.Upd
 
 def _lookup(dialect: Dialect, plan: plans.Insert, index: IndexSpec) -> plans.Select:
     table, columns = plan.table, index.columns
-    where = plans.In(tuple(map(plans.Stored, columns)), plans.Param(columns[0], 0))
-    return plans.Select(table, columns if index == table.primary else columns + table.key, where)
+    read = columns if index == table.primary else columns + table.key
+    return plans.Select(table, read, batches.among(index))

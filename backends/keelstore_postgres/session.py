@@ -13,11 +13,12 @@ from psycopg.types.string import TextLoader
 from keelstore.spi import (
     Config,
     ConfigError,
+    InvalidValue,
     LiveTable,
     Mode,
     Params,
     Row,
-    StoreError,
+    SchemaError,
     TableSpec,
     atomic,
     plans,
@@ -204,10 +205,12 @@ class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
                 f"EXPLAIN (VERBOSE, FORMAT JSON) SELECT {one}, "
                 f"{other} FROM {self.dialect.quote(table.name)}"
             )
-            with suppress(StoreError):
+            try:
                 first, second = self.run(self.query, Statement(sql))[0][0][0]["Plan"]["Output"]
-                return bool(first == second)
-            return False
+            except (InvalidValue, SchemaError):
+                # One of them makes no sense for the table as it is.
+                return False
+            return bool(first == second)
 
         found = live.checks
         return {

@@ -11,7 +11,7 @@ from keelstore import Plugins, StoreError
 from keelstore.cli import commands
 from keelstore.cli.output import printable
 
-_PASSWORD = re.compile(r"(?<=://).*(?=@)|(?<=password=)\S+")
+_PASSWORD = re.compile(r"(?<=://).*(?=@)|(?<=password=)\S+|(?<=secret=)\S+|(?<=_key=)\S+")
 
 
 class _Root(click.Group):

@@ -126,6 +126,14 @@ def update_keys(
     return sum(in_order(session, keys[at : at + step], apply) for at in range(0, len(keys), step))
 
 
+def _keys_in_order(model: Model) -> Prepared[plans.Select]:
+    key = model.spec.key
+    order = tuple(plans.Order(plans.Stored(column)) for column in key)
+    return model.prepare(
+        plans.Select(model.spec, key, model.key_among(0), order), Binder(model.fields)
+    )
+
+
 def update_each(session: Session, model: Model, changes: Mapping[Any, Mapping[str, Any]]) -> int:
     """Give each key its own changes, in one statement for each run of like changes."""
     if not isinstance(changes, Mapping) or not all(
@@ -144,6 +152,9 @@ def update_each(session: Session, model: Model, changes: Mapping[Any, Mapping[st
             runs.append(joinable.setdefault(shape, (model.planned(by_key, shape), [])))
         prepared, rows = joinable[shape]
         rows.append(prepared.bind(constants + model.key_parts(key)))
+    if len(runs) > 1 or len(changes) > BATCH_ROWS:
+        # Each statement locks its own rows in key order, so rivals could cross between two.
+        model.planned(_keys_in_order).select(session, (model.encode_keys(list(changes)),))
     return sum(
         prepared.apply(session.update_many, rows[at : at + BATCH_ROWS])
         for prepared, rows in runs
