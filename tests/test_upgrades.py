@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import datetime
 from typing import Annotated
@@ -20,6 +21,8 @@ from keelstore import ConvertField, Schema, SchemaError, SchemaVersionMismatch, 
 from keelstore.cli import main
 from keelstore_conformance import history
 from keelstore_conformance.tables import COUNTERS, RUNS, STEPS, Counter, Level
+from keelstore_mysql.session import MysqlSession
+from keelstore_postgres.session import PostgresSession
 from keelstore_sql import SqlSession
 
 ENGINES = ("sqlite", "postgres", "mariadb", "mysql")
@@ -146,6 +149,20 @@ def test_writes_after_a_killed_upgrade_are_refused_or_converted(url, bare, strid
             expected.append(Counter("b", 70))
         assert bare.with_schemas(second, migrate=True).repo(Counter).where().all() == expected
     assert 20 in outcomes
+
+
+@pytest.mark.backends("postgres", "mariadb", "mysql")
+def test_rival_upgrades_finish_on_a_server_that_is_slow_to_post_a_notice(
+    backend, url, bare, monkeypatch
+):
+    session = PostgresSession if backend == "postgres" else MysqlSession
+    rewrite = session.rewrite
+    monkeypatch.setattr(session, "rewrite", lambda *args: (time.sleep(0.4), rewrite(*args)))
+    second = _counters(2, ConvertField("counters", "n", lambda n: n * 10))
+    bare.with_schemas(_counters(1)).repo(Counter).add(Counter("a", 1))
+    with ThreadPoolExecutor(6) as threads:
+        assert sum(map(bool, threads.map(bare.migrate, [second] * 6))) == 1
+    assert bare.with_schemas(second).repo(Counter).get("a") == Counter("a", 10)
 
 
 SIMPLE = Schema("simple", version=1, tables=[RUNS, STEPS, COUNTERS])

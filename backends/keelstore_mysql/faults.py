@@ -55,7 +55,7 @@ def diagnose(error: Any, connection: Any, table: TableSpec | None) -> tuple[Faul
         return Fault.LOST, ""
     fault = _FAULTS.get(error.args[0], Fault.OTHER)
     found = (_UNIQUE_NAME if fault is Fault.UNIQUE else _CHECK_NAME).search(str(error.args[-1]))
-    name = found[1] if found else ""
+    name = found[1] if found else "unique value" * (fault is Fault.UNIQUE)
     if fault is Fault.CHECK and "." in name:
         # MariaDB's name for the check inside a column's definition.
         return Fault.VALUE, name

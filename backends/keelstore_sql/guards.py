@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from keelstore.spi import MAX_INT, InvalidValue, Mode, Params, TableSpec, plans
+from keelstore.spi import MAX_INT, InvalidValue, Mode, Params, SchemaError, TableSpec, plans
 from keelstore_sql import statements
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.session import SqlSession
@@ -31,7 +31,7 @@ class GuardedSession(SqlSession):
         if guard:
             try:
                 self.run(self.query, Statement(f"SELECT {guard}"))
-            except InvalidValue:
+            except (InvalidValue, SchemaError):
                 self.rollback()
                 raise
 

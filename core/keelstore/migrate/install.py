@@ -27,6 +27,9 @@ from keelstore.spi.backend import Mode, Session
 from keelstore.spi.optional import Fences
 from keelstore.spi.tables import TableChange, TableSpec
 
+#: An upgrade takes the schema lock twice, or more if it is slow or has rivals.
+_MOST_TURNS = 20
+
 
 @attrs.frozen
 class Plan:
@@ -54,6 +57,8 @@ class _Notice:
     version: int = attrs.Factory(lambda: -1 - secrets.randbits(31))
     #: When it was about to be committed, by the monotonic clock, or None if it never was.
     posted: float | None = None
+    #: The notices of other upgrades, which have had their chance to go first.
+    seen: set[int] = attrs.Factory(set)
 
 
 class Installer(Versions):
@@ -69,27 +74,23 @@ class Installer(Versions):
 
     def apply(self, migrate: bool) -> list[str]:
         notice = _Notice()
-
-        def attempt() -> list[str] | None:
-            return self.ledger.runner.repeat(
-                Mode.SCHEMA, lambda block: self._apply(block.session, migrate, notice)
-            )
-
         try:
-            done = attempt()
-            deadline = time.monotonic() + self.ledger.lock_timeout
-            while done is None and (done := attempt()) is None:
-                if time.monotonic() > deadline:
-                    raise LockTimeout
+            for _ in range(_MOST_TURNS):
+                done = self.ledger.runner.repeat(
+                    Mode.SCHEMA, lambda block: self._apply(block.session, migrate, notice)
+                )
+                if isinstance(done, list):
+                    return done
+                time.sleep(done)
+            raise LockTimeout
         finally:
             if notice.posted is not None:
                 # If this fails too, running programs find out that the notice is abandoned.
                 with suppress(StoreError):
                     self._withdraw(notice)
-        return done
 
-    def _apply(self, session: Session, migrate: bool, notice: _Notice) -> list[str] | None:
-        """Returns None if it has only posted the notice, which must be committed first."""
+    def _apply(self, session: Session, migrate: bool, notice: _Notice) -> list[str] | float:
+        """Returns what was done, or else how long to wait without the lock before another turn."""
         ledger, locked = self.ledger, time.monotonic()
         # Read again, since another process may have done the work while this one waited.
         records = ledger.read()
@@ -109,8 +110,13 @@ class Installer(Versions):
         upgraded = applied(records).keys() & names
         is_posted = any(record.version == notice.version for record in records)
         if not (is_posted and locked < (notice.posted or 0) + GRACE) and self._needs_quiet(plan):
+            posted = {r.version for r in records if r.version < 0 and r.name in upgraded}
+            if rivals := posted - notice.seen - {notice.version}:
+                # If every rival posted its own, none might get the lock again in time.
+                notice.seen |= rivals
+                return GRACE
             self._post(session, notice, upgraded, plan)
-            return None
+            return 0
         if progress is None:
             self._try(plan, records)
         if plan.incompatible:
