@@ -12,6 +12,7 @@ from contextlib import contextmanager, nullcontext, suppress
 import pytest
 
 import keelstore
+import raw
 from keelstore import (
     Schema,
     TransactionAborted,
@@ -232,6 +233,22 @@ def test_a_block_goes_on_after_a_nested_one_gave_up_on_a_lock(url):
                         await repo.update("a", n=5)
                 await repo.add(Counter("c"))
         assert await repo.where().all() == [Counter("a", 1), Counter("b"), Counter("c")]
+
+    test(url)
+
+
+@pytest.mark.backends("sqlite", "sqlite-stdlib")
+def test_a_slow_write_is_stopped_and_undone(url):
+    @with_store
+    async def test(store, repo):
+        await repo.add(Counter("a"))
+        endless = "WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT n + 1 FROM r WHERE n < 3e7)"
+        slow = f"BEGIN SELECT * FROM ({endless} SELECT count(*) FROM r); END"
+        raw.execute(url, f"CREATE TRIGGER slow AFTER UPDATE ON counters {slow}")
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(repo.update("a", n=1), 0.1)
+        await repo.add(Counter("b"))
+        assert await repo.get("a") == Counter("a")
 
     test(url)
 

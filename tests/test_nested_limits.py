@@ -1,6 +1,8 @@
 """Markers inside a document bind what is written, and not what is stored already."""
 
 import dataclasses
+import io
+from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Generic, NamedTuple, NotRequired, TypedDict, TypeVar
 
@@ -9,7 +11,8 @@ import pytest
 from annotated_types import Ge, Interval, Len, MaxLen, MultipleOf, Predicate
 
 import keelstore
-from keelstore import Digits, InvalidValue, Schema, Table
+from keelstore import Digits, InvalidValue, Schema, Table, transfer
+from keelstore_conformance.tables import at
 
 T = TypeVar("T")
 Short = Annotated[str, MaxLen(2)]
@@ -59,6 +62,9 @@ def things(hint, default=None, version=1):
         (list[frozenset[Short]], [frozenset("a")], [frozenset(["abc"])], "x[0][0]"),
         (list[Annotated[list[int], Len(1, 2)]], [[1]], [[]], "x[0]"),
         (list[Annotated[int, MultipleOf(5)]], [10], [11], "x[0]"),
+        (list[Annotated[float, MultipleOf(0.1)]], [0.3], [0.35], "x[0]"),
+        (list[Annotated[Decimal, MultipleOf(0.5)]], [Decimal(1)], [Decimal("1.2")], "x[0]"),
+        (list[Annotated[datetime, Ge(at(0).date())]], [at(1)], [at(0).replace(year=1)], "x[0]"),
         (list[Annotated[str, Predicate(str.islower)]], ["a"], ["A"], "x[0]"),
         (list[Annotated[Decimal, Digits(3, 1)]], [Decimal("1.5")], [Decimal("1.55")], "x[0]"),
         (Box[Short], Box("ab"), Box("abc"), "x.item"),
@@ -93,3 +99,5 @@ def test_what_was_stored_before_a_marker_still_opens_reads_and_upgrades():
             strict, schema = things(hint, default=("abc",), version=version)
             repo = store.with_schemas(schema, migrate=True).repo(strict)
             assert repo.get(1) == strict(1, ("abc",))
+            transfer.export(store.with_schemas(schema), strict, file := io.BytesIO())
+            assert file.getvalue() == b'{"id":1,"x":["abc"]}\n'

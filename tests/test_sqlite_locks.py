@@ -1,10 +1,12 @@
 """Nothing else in the process can break the locks on a store's SQLite file."""
 
 import multiprocessing
+import os
 import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -143,6 +145,46 @@ def test_a_call_names_the_plain_file_that_keeps_it_waiting(url, file):
         with file.open("rb"), pytest.raises(UsageError, match="open as a plain file"):
             store.repo(Counter).get("a")
         assert store.repo(Counter).get("a") is None
+
+
+def test_a_second_store_waits_for_a_plain_file_too(store, url, file):
+    with file.open("rb"), pytest.raises(UsageError, match="open as a plain file"):
+        keelstore.open(url, lock_timeout=0.2)
+
+
+def test_after_a_plain_copy_no_connection_passes_for_the_plain_file(store, url, file, drivers):
+    with keelstore.open(url, schemas=[SCHEMA], lock_timeout=1) as second:
+        file.read_bytes()
+        assert store.repo(Counter).get("a") == second.repo(Counter).get("a")
+        file.read_bytes()
+        with closing(drivers[0](str(file))) as host:
+            assert list(host.execute("SELECT id FROM counters")) == [("a",)]
+            assert second.repo(Counter).get("a") == Counter("a")
+
+
+def test_a_block_on_the_hosts_connection_keeps_plain_opens_out_too(store, file, drivers):
+    with closing(drivers[0](str(file))) as host:
+        host.execute("PRAGMA foreign_keys = ON")
+        with store.using(host), pytest.raises(OSError, match="would drop its locks"):
+            file.read_bytes()
+
+
+def test_a_temporary_file_that_is_still_open_can_hold_a_store(url, file, tmp_path):
+    # Unlike a file object, a bare descriptor can be told from a connection only if there is none.
+    program = "import keelstore, os, sqlite3, sys; os.open(sys.argv[1], os.O_CREAT)"
+    env = {name: value for name, value in os.environ.items() if not name.startswith("COVERAGE")}
+    command = [sys.executable, "-c", f"{program}; keelstore.open({url!r}).close()", file]
+    assert subprocess.run(command, env=env).returncode == 0
+    with closing(sqlite3.connect(":memory:")), tempfile.NamedTemporaryFile(dir=tmp_path) as named:
+        keelstore.open(url.replace(str(file), named.name), schemas=[SCHEMA]).close()
+
+
+def test_other_files_open_even_if_the_working_directory_has_gone(store, tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    sqlite3.connect(":memory:").close()
+    monkeypatch.undo()
 
 
 def in_a_child(work):

@@ -5,8 +5,6 @@ import json
 import os
 import re
 import signal
-import time
-from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import datetime
 from typing import Annotated
 
@@ -17,12 +15,10 @@ from click.testing import CliRunner
 
 import keelstore
 import raw
-from keelstore import ConvertField, Schema, SchemaError, SchemaVersionMismatch, Table
+from keelstore import Schema, SchemaError, Table
 from keelstore.cli import main
 from keelstore_conformance import history
 from keelstore_conformance.tables import COUNTERS, RUNS, STEPS, Counter, Level
-from keelstore_mysql.session import MysqlSession
-from keelstore_postgres.session import PostgresSession
 from keelstore_sql import SqlSession
 
 ENGINES = ("sqlite", "postgres", "mariadb", "mysql")
@@ -101,68 +97,6 @@ def test_a_first_install_that_is_killed_at_any_statement_starts_again(url, bare,
             break
         assert bare.with_schemas(history.LAST).status()[0].ok
     assert number > 5
-
-
-def _counters(version, *steps):
-    return Schema(
-        "simple", version=version, tables=[COUNTERS], upgrades={2: steps} if steps else {}
-    )
-
-
-def test_another_programs_write_during_a_conversion_waits_and_is_kept(backend, url, bare):
-    def convert(n):
-        # The second call for the row is the real one, after the trial.
-        if next(calls) == 1:
-            writes.append(threads.submit(raw.execute, url, *statements))
-            assert not wait(writes, 0.5).done
-        return n * 10
-
-    statements = ["PRAGMA busy_timeout = 30000"] * (backend == "sqlite")
-    statements += ["SET default_transaction_isolation = 'read committed'"] * (backend == "postgres")
-    statements += ["UPDATE counters SET n = n + 1", "INSERT INTO counters (id, n) VALUES ('b', 7)"]
-    calls, writes = itertools.count(), []
-    bare.with_schemas(_counters(1)).repo(Counter).add(Counter("a", 1))
-    with ThreadPoolExecutor(1) as threads:
-        new = bare.with_schemas(_counters(2, ConvertField("counters", "n", convert)), migrate=True)
-        writes[0].result()
-    assert new.repo(Counter).where().all() == [Counter("a", 11), Counter("b", 7)]
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.long)])
-def test_writes_after_a_killed_upgrade_are_refused_or_converted(url, bare, stride, monkeypatch):
-    monkeypatch.setattr("keelstore.migrate.fence.GRACE", 0.05)
-    second, outcomes = _counters(2, ConvertField("counters", "n", lambda n: n * 10)), set()
-    for number in itertools.count(0, stride):
-        bare.drop_schemas(second)
-        (old := bare.with_schemas(_counters(1)).repo(Counter)).add(Counter("a", 1))
-        if not killed_at(number, url, lambda store: store.migrate(second)):
-            break
-        try:
-            old.update("a", n=2)
-            expected = [Counter("a", 20)]
-        except SchemaVersionMismatch:
-            expected = [Counter("a", 10)]
-        outcomes.add(expected[0].n)
-        if any(c.name.endswith("spare_0") for c in bare.live_tables()["counters"].columns):
-            raw.execute(url, "INSERT INTO counters (id, n) VALUES ('b', 7)")
-            expected.append(Counter("b", 70))
-        assert bare.with_schemas(second, migrate=True).repo(Counter).where().all() == expected
-    assert 20 in outcomes
-
-
-@pytest.mark.backends("postgres", "mariadb", "mysql")
-def test_rival_upgrades_finish_on_a_server_that_is_slow_to_post_a_notice(
-    backend, url, bare, monkeypatch
-):
-    session = PostgresSession if backend == "postgres" else MysqlSession
-    rewrite = session.rewrite
-    monkeypatch.setattr(session, "rewrite", lambda *args: (time.sleep(0.4), rewrite(*args)))
-    second = _counters(2, ConvertField("counters", "n", lambda n: n * 10))
-    bare.with_schemas(_counters(1)).repo(Counter).add(Counter("a", 1))
-    with ThreadPoolExecutor(6) as threads:
-        assert sum(map(bool, threads.map(bare.migrate, [second] * 6))) == 1
-    assert bare.with_schemas(second).repo(Counter).get("a") == Counter("a", 10)
 
 
 SIMPLE = Schema("simple", version=1, tables=[RUNS, STEPS, COUNTERS])

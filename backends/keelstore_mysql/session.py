@@ -19,6 +19,7 @@ from keelstore.spi import (
     Mode,
     Params,
     Row,
+    StoreError,
     TableChange,
     TableSpec,
     plans,
@@ -155,10 +156,18 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
         yield
         self.commands(["UNLOCK TABLES"])
 
-    def rewrite(self, ledger: TableSpec) -> None:
-        name = self.dialect.quote(ledger.name)
-        # The lock also shows, while nothing has changed, that this role may do `holding`.
-        self.commands([f"LOCK TABLES {name} WRITE", "UNLOCK TABLES", f"ALTER TABLE {name} FORCE"])
+    def rewrite(self, ledger: TableSpec, seconds: float) -> None:
+        name, wait = self.dialect.quote(ledger.name), "SET lock_wait_timeout = {}".format
+        try:
+            # The lock also shows, while nothing has changed, that this role may do `holding`.
+            self.commands([wait(ceil(seconds)), f"LOCK TABLES {name} WRITE"])
+        except StoreError as error:
+            if type(error) is StoreError:
+                raise ConfigError(f"This upgrade needs `GRANT LOCK TABLES`. {error}") from error
+            raise
+        finally:
+            self.commands([wait(ceil(self._config.lock_timeout))])
+        self.commands([f"ALTER TABLE {name} FORCE", "UNLOCK TABLES"])
 
     def stop(self) -> None:
         # Only another connection to the same host can ask.

@@ -60,6 +60,9 @@ class PostgresDialect(Dialect):
         return cast("NULL", column)
 
     def readable(self, sql: str, column: Column) -> str:
+        if column.kind is Kind.DECIMAL:
+            # Without its digits, so that a prepared statement outlives a change of them.
+            return f"{sql}::numeric"
         return f"{sql}::text" if column.kind is Kind.JSON else sql
 
     def among(self, compiler: Compiler, values: Sequence[plans.Value], param: plans.Param) -> str:

@@ -15,6 +15,7 @@ from keelstore.spi import (
     ConfigError,
     InvalidValue,
     LiveTable,
+    LockTimeout,
     Mode,
     Params,
     Row,
@@ -145,9 +146,15 @@ class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
             statement = attrs.evolve(statement, sql=f"{statement.sql}{joint} {self.lone_guard}")
         return super().write(send, statement, params)
 
-    def rewrite(self, ledger: TableSpec) -> None:
-        name = self.dialect.quote(ledger.name)
-        self.commands([f"ALTER TABLE {name} ALTER format TYPE bigint USING format + 0"])
+    def rewrite(self, ledger: TableSpec, seconds: float) -> None:
+        alter = f"ALTER TABLE {self.dialect.quote(ledger.name)} ALTER format TYPE bigint"
+        self.begin(Mode.WRITE)
+        try:
+            self.commands([f"SET LOCAL lock_timeout = '{seconds:f}s'; {alter} USING format + 0"])
+        except LockTimeout:
+            self.rollback()
+            raise
+        self.commit()
 
     def stop(self) -> None:
         with suppress(psycopg.Error):

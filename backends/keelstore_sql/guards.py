@@ -40,9 +40,7 @@ class GuardedSession(SqlSession):
         super().release()
 
     def update(self, plan: plans.Update, params: Params) -> int:
-        if self.frames or not self._guard:
-            return super().update(plan, params)
-        statement = self.statement(_guarded, statements.update, plan, self._guard)
+        statement = self.statement(_guarded, statements.update, plan, self.lone_guard)
         return self.write(self.execute, statement, params)
 
     def delete(self, plan: plans.Delete, params: Params) -> int:

@@ -61,6 +61,8 @@ class SqlSession(ABC):
     #: `statement(compile, *arguments)` is `compile(dialect, *arguments)`, remembered.
     statement: Compiled
     give_back: Callable[["SqlSession"], None]
+    #: Whether `stop` undoes the whole transaction, and not only the statement.
+    stop_undoes_transaction = False
 
     def __init__(self, dialect: Dialect, connection: Any) -> None:
         self.connection = connection
@@ -132,6 +134,9 @@ class SqlSession(ABC):
 
     # Running statements
 
+    def _may_stop(self, is_nested: bool) -> bool:
+        return not (self.lent or (is_nested and self.stop_undoes_transaction))
+
     def _stop(self) -> None:
         self._stopped = True
         self.stop()
@@ -142,7 +147,7 @@ class SqlSession(ABC):
         if _log.isEnabledFor(logging.DEBUG):
             _log.debug("%s", statement.sql)
         try:
-            if (cancellable := cancellation.get()) and not self.lent:
+            if (cancellable := cancellation.get()) and self._may_stop(cancellable.is_nested):
                 return cancellable.during(self._stop, send, statement.sql, arranged)
             return send(statement.sql, arranged)
         except self.errors as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 import attrs
 
 from keelstore.spi import Config, ConfigError, LockTimeout, StoreError, Unavailable
-from keelstore_sql import SqlBackend
+from keelstore_sql import SqlBackend, SqlSession
 from keelstore_sqlite.files import Claim
 from keelstore_sqlite.session import SqliteSession
 
@@ -53,6 +53,12 @@ class SqliteBackend(SqlBackend):
         except BaseException:
             self.close()
             raise
+
+    def borrow(self, connection: object) -> SqlSession:
+        session = super().borrow(connection)
+        if self._claim:
+            self._claim.lent.add(session)
+        return session
 
     def exhausted(self) -> StoreError:
         return super().exhausted() if self.file else LockTimeout()

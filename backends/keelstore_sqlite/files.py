@@ -6,6 +6,8 @@ to happen while no connection is open.
 """
 
 import errno
+import gc
+import io
 import os
 import sys
 import threading
@@ -20,6 +22,7 @@ from urllib.parse import unquote, urlsplit
 import apsw
 
 from keelstore.spi import ConfigError, LockTimeout, UsageError, wait_for_lock
+from keelstore_sql import SqlSession
 from keelstore_sql.pool import Pool
 
 #: How long a fork, or a plain `open`, waits for the calls under way.
@@ -39,6 +42,8 @@ _claims: "list[weakref.ref[Claim]]" = []
 _claims_lock = threading.RLock()
 #: The files on which a connection was open when this process was forked.
 _inherited: set[Identity | None] = set()
+#: For a file that has been opened plainly: when, and how many descriptors on it are SQLite's.
+_plain_opens: dict[Identity | None, tuple[float, int]] = {}
 _forking = threading.local()
 
 
@@ -49,10 +54,30 @@ def _identity(file: Any) -> Identity | None:
     return None
 
 
-def _descriptors(file: Path) -> int:
-    """How many this process has open on a file, and on the one that holds its WAL's locks."""
+def _descriptors(file: Path) -> set[int]:
+    """Those that this process has on a file, and on the one that holds its WAL's locks."""
     wanted = {_identity(file), _identity(f"{file}{_WAL_LOCKS}")} - {None}
-    return sum(_identity(int(each.name)) in wanted for each in Path("/dev/fd").glob("*"))
+    numbers = [int(each.name) for each in Path("/dev/fd").glob("*")]
+    return {number for number in numbers if _identity(number) in wanted}
+
+
+def _sqlite3_has(file: Path) -> bool:
+    """`sqlite3` lists neither its connections nor their files, so this goes by what is left."""
+    if (sqlite3 := sys.modules.get("_sqlite3")) is None:
+        return False
+    if threading.active_count() > 1:
+        # Another thread may have got past the hook a moment ago.
+        time.sleep(_OPENING_SECONDS / 10)
+    if not (unexplained := _descriptors(file)):
+        return False
+    may_be_connected = bool(gc.get_freeze_count())
+    for each in gc.get_objects():
+        if type(each) is io.FileIO and not each.closed:
+            unexplained.discard(each.fileno())
+        elif issubclass(type(each), sqlite3.Connection):
+            with suppress(sqlite3.Error):
+                may_be_connected |= each.total_changes >= 0
+    return may_be_connected and bool(unexplained)
 
 
 def _apsw_has(file: Path) -> bool:
@@ -79,9 +104,9 @@ class Claim:
         self.driver = driver
         self.pool: Pool[Any] | None = None
         self._lock_timeout = lock_timeout
-        #: After a plain `open`: when that was, and how many descriptors were there before it.
-        self._plain_open: tuple[float, int] | None = None
         self.is_closed = False
+        #: The sessions on the host's own connections.
+        self.lent: weakref.WeakSet[SqlSession] = weakref.WeakSet()
         #: Connections that must not be collected, and so closed, while a lock may be held.
         self.refused: list[apsw.Connection] = []
         if os.name == "posix":
@@ -94,6 +119,8 @@ class Claim:
             others = _claims_on(self.file)
             # From here on the hooks refuse whoever comes second.
             _claims = [*map(weakref.ref, (*_all_claims(), self))]
+            if not others:
+                _plain_opens.pop(_identity(self.file), None)
             if how := self._rival(others):
                 self.is_closed = True
                 raise _two_copies(self.file, self.driver, how)
@@ -103,12 +130,7 @@ class Claim:
             return "with the other SQLite driver" if others[0].driver != self.driver else None
         if self.file.exists() and _apsw_has(self.file):
             return "with apsw" if self.driver != "apsw" else None
-        if self.driver == "apsw" and "_sqlite3" in sys.modules and threading.active_count() > 1:
-            # Another thread may have got past the hook a moment ago.
-            time.sleep(_OPENING_SECONDS / 10)
-        if self.driver == "apsw" and _descriptors(self.file):
-            return "with `sqlite3` or as a plain file"
-        return None
+        return "with `sqlite3`" if self.driver == "apsw" and _sqlite3_has(self.file) else None
 
     def release(self) -> None:
         self.is_closed = True
@@ -122,35 +144,37 @@ class Claim:
                 "SQLite would trust locks that it does not hold. Fork outside any block, or use "
                 "multiprocessing's `spawn`."
             )
-        if (opened := self._plain_open) is None:
-            return
-        since, before = opened
 
         def is_closed(seconds: float) -> bool:
             time.sleep(min(seconds, _OPENING_SECONDS))
-            return self._plain_open is not opened or _descriptors(self.file) <= before
+            return _is_closed_again(self.file)
 
         try:
-            if time.monotonic() < since + _OPENING_SECONDS or not is_closed(0):
+            if _plain_opens and not _is_closed_again(self.file):
                 wait_for_lock(is_closed, self._lock_timeout)
         except LockTimeout:
             raise UsageError(
                 f"This process has {self.file} open as a plain file, and closing that would drop "
                 "SQLite's locks. Close it before the next call on the store."
             ) from None
-        with _claims_lock:
-            if self._plain_open is opened:
-                self._plain_open = None
-        self.before_connecting()
 
     def make_way(self) -> object | None:
         """Close every connection. None opens until the result is dropped, unless it is None."""
-        return self.pool and self.pool.drain(_DRAIN_SECONDS)
+        if self.pool is None or any(session.frames for session in self.lent):
+            return None
+        return self.pool.drain(_DRAIN_SECONDS)
 
-    def note_plain_open(self, descriptors: int) -> None:
-        with _claims_lock:
-            earlier = self._plain_open[1] if self._plain_open else descriptors
-            self._plain_open = time.monotonic(), min(earlier, descriptors)
+
+def _is_closed_again(file: Path) -> bool:
+    """Whether every plain `open` of a file has ended."""
+    with _claims_lock:
+        if (opened := _plain_opens.get(identity := _identity(file))) is None:
+            return True
+        since, known = opened
+        if time.monotonic() > since + _OPENING_SECONDS and len(_descriptors(file)) <= known:
+            del _plain_opens[identity]
+            return True
+        return False
 
 
 def _all_claims() -> list[Claim]:
@@ -164,7 +188,9 @@ def _claims_on(file: str | Path) -> list[Claim]:
         return []
     if found := _identity(file):
         return [claim for claim in claims if _identity(claim.file) == found]
-    return [claim for claim in claims if claim.file == Path(file).absolute()]
+    with suppress(OSError):  # The working directory may have gone.
+        return [claim for claim in claims if claim.file == Path(file).absolute()]
+    return []
 
 
 @cache
@@ -183,13 +209,29 @@ def _watch_the_process() -> None:
 def _before_sqlite3_connects(database: Any) -> None:
     name = os.fsdecode(database) if isinstance(database, str | bytes | os.PathLike) else ""
     path = unquote(urlsplit(name).path) if name.startswith("file:") else name
-    for claim in _claims_on(path):
+    for claim in _claims_on(path)[:1]:
         if claim.driver == "apsw":
             raise _two_copies(claim.file, claim.driver, "in a store that uses apsw")
+        _host_connects(claim.file, is_open=False)
+
+
+def _host_connects(file: Path, is_open: bool) -> None:
+    """Keep a connection's descriptor from passing for a plain one."""
+    with _claims_lock:
+        if opened := _plain_opens.get(identity := _identity(file)):
+            since, known = opened
+            time.sleep(max(0, since + _OPENING_SECONDS - time.monotonic()))
+            if len(_descriptors(file)) - is_open <= known:
+                del _plain_opens[identity]
+            else:
+                _plain_opens[identity] = since, known + 1
 
 
 def _when_apsw_connects(connection: apsw.Connection) -> None:
-    if not (rivals := [c for c in _claims_on(connection.filename) if c.driver != "apsw"]):
+    if not (rivals := _claims_on(connection.filename)):
+        return
+    if rivals[0].driver == "apsw":
+        _host_connects(rivals[0].file, is_open=True)
         return
 
     def refuse(*_: object) -> NoReturn:
@@ -218,9 +260,10 @@ def _before_plain_open(file: Any) -> None:
             "locks. Open it outside any block",
             os.fspath(claims[0].file),
         )
-    descriptors = _descriptors(claims[0].file)
-    for claim in claims:
-        claim.note_plain_open(descriptors)
+    with _claims_lock:
+        identity, known = _identity(claims[0].file), len(_descriptors(claims[0].file))
+        _, earlier = _plain_opens.get(identity, (0, known))
+        _plain_opens[identity] = time.monotonic(), min(earlier, known)
 
 
 def _before_fork() -> None:

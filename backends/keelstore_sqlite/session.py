@@ -88,6 +88,7 @@ def is_safe_in_wal_mode(version: str) -> bool:
 class SqliteSession(InspectingSession):
     catalog = catalog.CATALOG
     connection_type: type
+    stop_undoes_transaction = True
 
     def __init__(self, connection: Any) -> None:
         super().__init__(SqliteDialect(), connection)
@@ -202,9 +203,7 @@ class SqliteSession(InspectingSession):
             return self.run(send, statement, params)
 
     def stop(self) -> None:
-        # In a transaction it would undo the blocks round a nested one too.
-        if not self.frames:
-            self.connection.interrupt()
+        self.connection.interrupt()
 
     @staticmethod
     @abstractmethod

@@ -238,3 +238,24 @@ def test_one_short_lived_worker_takes_over_from_a_dead_one(jobs, start_worker):
     assert start_worker("--lease", "1s").wait(240) < 0
     time.sleep(1)
     assert (start_worker("--until-idle").wait(240), states(jobs)) == (0, [("completed", 2)])
+
+
+@pytest.mark.parametrize("block", ["run", "snapshot"])
+def test_a_handler_can_report_from_a_block_that_outlasts_a_heartbeat(jobs, block):
+    def work(task):
+        tries.append(task.job.attempts)
+        time.sleep(1.5 * LEASE.total_seconds())
+        task.check()
+        task.progress(3, 4)
+
+    def handler(task):
+        if block == "run":
+            return jobs.store.run(lambda _: work(task))
+        with jobs.store.snapshot():
+            return work(task)
+
+    tries = []
+    add(jobs, ["slow"])
+    Worker(jobs, {"slow": handler}).run(until_idle=True)
+    done = jobs.rows.where().first()
+    assert (tries, done.status, done.progress, done.total) == ([1], "completed", 3, 4)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal
 from functools import partial
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ from keelstore import (
     AddField,
     CheckViolation,
     ConvertField,
+    Digits,
     DropField,
     Index,
     RenameField,
@@ -180,6 +182,45 @@ def a_snapshot_keeps_its_view_through_an_upgrade(lab: Lab) -> None:
         upgrade = lab.start(lambda: _upgrade(lab, _IN_MILLIS)).settle(0.6)
         expect(old.repo(Task).where().all(), [Task(0, 1)])
     expect(upgrade.outcome().repo(Task).where().all(), [Task(0, 1000)])
+
+
+def _priced(version: int, digits: int, *steps: Any) -> tuple[Any, Schema]:
+    hints: list[Any] = [int, Annotated[Decimal, Digits(digits, 2)], int | None]
+    fields = {"id": attrs.field(type=hints[0]), "price": attrs.field(type=hints[1])}
+    fields |= {step.field: attrs.field(type=hints[2], default=None) for step in steps}
+    entity = attrs.make_class("Priced", fields, slots=True, frozen=True)
+    tables, upgrades = [Table(entity, "prices", key="id")], {2: steps} if steps else {}
+    return entity, Schema("lab", version=version, tables=tables, upgrades=upgrades)
+
+
+def a_snapshot_that_begins_during_an_upgrade_sees_every_row(lab: Lab) -> None:
+    (entity, first), snapshots = _priced(1, 10), []
+    old, upgraded = lab.open(*first.tables), threading.Event()
+    old.repo(entity).add(entity(1, Decimal(1)))
+
+    def count() -> int:
+        with old.snapshot():
+            upgraded.wait(1)
+            return old.repo(entity).where().count()
+
+    def fill(_: object) -> int:
+        snapshots.append(lab.start(count).settle(0.1))
+        return 0
+
+    _upgrade(lab, _priced(2, 8, AddField("prices", "tax", fill))[1])
+    upgraded.set()
+    expect([snapshot.outcome() for snapshot in snapshots], [1, 1])
+
+
+def more_digits_leave_the_old_program_running(lab: Lab) -> None:
+    entity, first = _priced(1, 10)
+    prices = lab.open(*first.tables).repo(entity)
+    prices.add(row := entity(1, Decimal("1.00")))
+    for version in (2, 3):
+        for _ in range(3):
+            with lab.store.transaction():
+                expect(prices.get(1), row)
+        _upgrade(lab, _priced(version, 10 + version)[1])
 
 
 def a_conversion_loses_no_write_and_garbles_no_read_of_a_busy_program(lab: Lab) -> None:

@@ -43,7 +43,7 @@ class Scheduler:
 
     async def call(self, runner: Runner, function: Callable[[], R]) -> R:
         block, turn = await self._take_turn(runner)
-        call = Cancellation()
+        call = Cancellation(is_nested=bool(block and block.parent))
         try:
             # The turn lasts until the thread is done.
             return await self._threads.run(function, turn.release, call)
@@ -56,8 +56,8 @@ class Scheduler:
 
     @asynccontextmanager
     async def block(self, runner: Runner, mode: Mode) -> AsyncIterator[Block]:
-        _, turn = await self._take_turn(runner)
-        call = Cancellation()
+        outer, turn = await self._take_turn(runner)
+        call = Cancellation(is_nested=bool(outer))
         begun = self._threads.run(partial(runner.begin, mode), None, call)
         error = None
         try:

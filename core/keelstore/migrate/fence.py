@@ -6,6 +6,7 @@ for the transactions that have not seen it. A lone read relies on a lease, which
 waits out, so it costs nothing.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -19,14 +20,14 @@ from keelstore.errors import (
     StoreError,
     TransactionConflict,
 )
-from keelstore.migrate.ledger import Ledger, Record
+from keelstore.migrate.ledger import UNFINISHED, Ledger, Record
 from keelstore.query.expressions import col
 from keelstore.schema.declarations import Schema
 from keelstore.spi import plans
 from keelstore.spi.attempts import FATAL, atomic
 from keelstore.spi.backend import Mode, Session
 from keelstore.spi.optional import Fences, implements
-from keelstore.spi.waiting import pause
+from keelstore.spi.waiting import pause, wait_for_lock
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -44,7 +45,8 @@ class _Entry(NamedTuple):
     name: str
     version: int
     is_applied: int
-    has_progress: int
+    #: Says nothing of a record that is unfinished.
+    is_compatible: int
 
 
 class VersionFence:
@@ -64,13 +66,14 @@ class VersionFence:
         #: The notices that calls must wait for, and those whose upgrades are known to have died.
         self._pending: set[int] = set()
         self._abandoned: set[int] = set()
+        self._waiter = threading.Lock()
 
     def read(self, session: Session, work: Callable[[Session, A], R], argument: A) -> R:
         try:
             result = work(session, argument)
         except StoreError as error:
             if not isinstance(error, FATAL):
-                self._check(session, None)
+                self._check(session, for_transaction=False)
             raise
         # Afterwards, since the read may have waited for the very upgrade that it must not follow.
         if monotonic() > self._lease_end:
@@ -79,23 +82,23 @@ class VersionFence:
 
     def _renew(self, session: Session) -> None:
         now = monotonic()
-        if self._check(session, None):
+        if self._check(session, for_transaction=False):
             self._lease_end = now + LEASE
 
     def write(self, session: Session, work: Callable[[Session, A], R], argument: A) -> R:
         if not implements(session, Fences):
             with atomic(session):
-                self.admit(session, Mode.WRITE)
+                self.admit(session)
                 return work(session, argument)
         if not self._mark:
-            self.admit(session, Mode.WRITE)
+            self.admit(session)
         session.guard(self._ledger.spec, *(mark := self._mark))  # type: ignore[attr-defined]
         try:
             result = work(session, argument)
         except StoreError as error:
             if isinstance(error, (*FATAL, CommitUnknown)) or self._read_mark(session) == mark:
                 raise
-            self.admit(session, Mode.WRITE)
+            self.admit(session)
             raise TransactionConflict from None
         # A write that matches no row may never reach its guard, so it counts as a read.
         if not result and monotonic() > self._lease_end:
@@ -103,13 +106,13 @@ class VersionFence:
                 self._renew(session)
         return result
 
-    def admit(self, session: Session, mode: Mode) -> None:
-        self._check(session, mode)
+    def admit(self, session: Session) -> None:
+        self._check(session, for_transaction=True)
 
     def _read_mark(self, session: Session) -> tuple[int, ...]:
         return tuple(session.aggregate(self._totals, ())[0])
 
-    def _check(self, session: Session, mode: Mode | None) -> bool:
+    def _check(self, session: Session, for_transaction: bool) -> bool:
         """Raise unless a transaction, or else a lone read, may go on. True if no notice stands."""
         if self._read_mark(session) == self._mark:
             return not self._abandoned
@@ -118,37 +121,47 @@ class VersionFence:
             # A snapshot from before the ledger was last rewritten.
             raise TransactionConflict
         notices = self._judge(entries)
-        self._abandoned &= notices.keys()
-        self._pending = pending = notices.keys() - self._abandoned
+        self._abandoned &= notices
+        self._pending = pending = notices - self._abandoned
         if not pending:
             self._mark = (len(entries), sum(entry.version for entry in entries))
-        elif mode and (mode is not Mode.SNAPSHOT or not all(notices.values())):
+        elif for_transaction:
             raise TransactionConflict
         return not notices
 
-    def _judge(self, entries: Sequence[_Entry]) -> dict[int, bool]:
-        """Raise if a meaning has changed. Returns each notice, and if its upgrade is compatible."""
-        by_name, notices = defaultdict(list), dict[int, bool]()
+    def _judge(self, entries: Sequence[_Entry]) -> set[int]:
+        """Raise if a meaning has changed. Returns the notices."""
+        by_name, notices = defaultdict(list), set[int]()
         for entry in entries:
             by_name[entry.name].append(entry)
         for name, version in self._versions.items():
-            posted = {e.version: bool(e.has_progress) for e in by_name[name] if e.version < 0}
+            posted = {e.version: bool(e.is_compatible) for e in by_name[name] if e.version < 0}
             later = [entry for entry in by_name[name] if entry.version > version]
             if not (applied := [entry.version for entry in by_name[name] if entry.is_applied]):
                 raise SchemaError(f"The schema `{name}` has been dropped. Open the store again.")
-            if version not in applied or not all(e.has_progress for e in later if e.is_applied):
+            if version not in applied or not all(e.is_compatible for e in later if e.is_applied):
                 raise SchemaVersionMismatch(name, max(applied), version)
             for begun in (entry for entry in later if not entry.is_applied):
                 if not all(posted.values()):
                     raise SchemaVersionMismatch(name, begun.version, version)
                 if posted and self._abandoned.issuperset(posted):
                     raise SchemaError("An upgrade stopped half-way. Run `keelstore migrate`.")
-            notices |= posted
+            notices.update(posted)
         return notices
 
     def wait(self) -> None:
+        if self._pending:
+            # One at a time, or the callers that wait would take every connection.
+            wait_for_lock(lambda s: self._waiter.acquire(timeout=s), self._ledger.lock_timeout)
+            try:
+                self._wait()
+            finally:
+                self._waiter.release()
+
+    def _wait(self) -> None:
         # An upgrade lets go of the lock once, briefly. A notice that outlasts that is abandoned.
-        if not (standing := self._pending and self._standing(self._pending, lock=True)):
+        pending = self._pending - self._abandoned
+        if not (standing := pending and self._standing(pending, lock=True)):
             return
         deadline = monotonic() + GRACE
         while monotonic() < deadline:
@@ -171,5 +184,5 @@ class VersionFence:
         """Spare other programs the wait, if this one may, and no upgrade is left half-way."""
         records = self._ledger.named(self._versions)
         with suppress(StoreError), self._ledger.runner.block(Mode.SCHEMA):
-            if not records.where(col(Record.version) > 0, col(Record.applied_at) == None).count():
+            if not records.where(UNFINISHED).count():
                 records.where(col(Record.version).in_(notices)).delete()

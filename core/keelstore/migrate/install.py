@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 from math import inf
 from typing import Any
 
@@ -14,7 +15,7 @@ from keelstore.errors import LockTimeout, SchemaError, StoreError
 from keelstore.migrate.actions import Action, Create, plan_actions
 from keelstore.migrate.compatibility import is_compatible
 from keelstore.migrate.fence import GRACE, LEASE
-from keelstore.migrate.ledger import COMPATIBLE, FORMAT, Record, applied
+from keelstore.migrate.ledger import COMPATIBLE, FORMAT, UNFINISHED, Record, applied
 from keelstore.migrate.lineage import Lineage, Tracer
 from keelstore.migrate.obstacles import refuse_obstacles
 from keelstore.migrate.perform import Performer
@@ -26,6 +27,7 @@ from keelstore.query.expressions import col
 from keelstore.spi.backend import Mode, Session
 from keelstore.spi.optional import Fences
 from keelstore.spi.tables import TableChange, TableSpec
+from keelstore.spi.waiting import WAIT_STEP
 
 #: An upgrade takes the schema lock twice, or more if it is slow or has rivals.
 _MOST_TURNS = 20
@@ -110,7 +112,7 @@ class Installer(Versions):
         upgraded = applied(records).keys() & names
         is_posted = any(record.version == notice.version for record in records)
         if not (is_posted and locked < (notice.posted or 0) + GRACE) and self._needs_quiet(plan):
-            posted = {r.version for r in records if r.version < 0 and r.name in upgraded}
+            posted = {r.version for r in records if r.is_notice and r.name in upgraded}
             if rivals := posted - notice.seen - {notice.version}:
                 # If every rival posted its own, none might get the lock again in time.
                 notice.seen |= rivals
@@ -123,7 +125,7 @@ class Installer(Versions):
             time.sleep(max(0, locked + LEASE - time.monotonic()))
         progress = progress or self._record_intent(session, records, names, plan)
         own = ledger.named(names)
-        unfinished = own.where(col(Record.version) > 0, col(Record.applied_at) == None)
+        unfinished = own.where(UNFINISHED)
         Performer(ledger, session, unfinished, progress).perform(plan.actions)
         with ledger.runner.block(Mode.WRITE):
             for name in names:
@@ -136,7 +138,14 @@ class Installer(Versions):
 
     def _needs_quiet(self, plan: Plan) -> bool:
         """Whether a write in the meantime could be lost, be misread, or stop the upgrade."""
-        return bool(plan.incompatible) or needs_trial(self.ledger, plan.lineages)
+        # To resize a column an engine may rewrite the table, which open snapshots cannot read.
+        resizes = any(
+            (old.digits, old.max_len) != (new.digits, new.max_len)
+            for change in plan.actions
+            if isinstance(change, TableChange)
+            for old, new in change.kept
+        )
+        return bool(plan.incompatible) or resizes or needs_trial(self.ledger, plan.lineages)
 
     def _post(self, session: Session, notice: _Notice, names: set[str], plan: Plan) -> None:
         ledger, earlier = self.ledger, notice.version
@@ -147,8 +156,19 @@ class Installer(Versions):
                 progress = None if name in plan.incompatible else COMPATIBLE
                 ledger.records.add(Record(name, notice.version, FORMAT, [], None, progress))
         if isinstance(session, Fences):
-            session.rewrite(ledger.spec)
+            self._await_transactions(session)
         notice.posted = time.monotonic()
+
+    def _await_transactions(self, session: Fences) -> None:
+        """In short waits, since every call on the database queues behind each."""
+        deadline = time.monotonic() + self.ledger.lock_timeout
+        for attempt in count(1):
+            with suppress(LockTimeout):
+                session.rewrite(self.ledger.spec, attempt * WAIT_STEP)
+                return
+            if time.monotonic() > deadline:
+                raise LockTimeout
+            time.sleep(2 * WAIT_STEP)
 
     def _withdraw(self, notice: _Notice) -> None:
         """A database that is left half-way keeps its notice, so that programs stay out."""

@@ -41,11 +41,16 @@ class Record:
     progress: dict[str, Any] | None = None
 
     @property
+    def is_notice(self) -> bool:
+        return self.version < 0
+
+    @property
     def tables(self) -> list[TableSpec]:
         return [from_shape(table) for table in self.shape]
 
 
 _RECORDS = Table(Record, "keelstore_migrations", key=("name", "version"))
+UNFINISHED = (col(Record.version) > 0) & (col(Record.applied_at) == None)
 _SCHEMA = Schema("keelstore", version=1, tables=[_RECORDS])
 
 

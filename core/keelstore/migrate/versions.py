@@ -21,6 +21,8 @@ class Versions:
         self.ledger = ledger
         self.schemas = {schema.full_name: schema for schema in schemas}
         self.tables = tables
+        #: Whether `need_work` saw an upgrade announced.
+        self.found_notice = False
 
     def tables_of(self, name: str) -> dict[Placed, TableSpec]:
         return {
@@ -68,7 +70,10 @@ class Versions:
                 raise SchemaError(
                     f"The database has no schema `{name}`. Check the URL and the prefix."
                 )
-        return any(r.applied_at is None for r in records) or bool(self.behind(records, migrate))
+            return False
+        self.found_notice = any(record.is_notice for record in records)
+        unfinished = any(not (record.applied_at or record.is_notice) for record in records)
+        return unfinished or bool(self.behind(records, migrate))
 
     def interrupted(self, records: Sequence[Record], migrate: bool) -> dict[str, Any] | None:
         """The progress of an upgrade that stopped half-way, if this program can finish it."""

@@ -5,6 +5,7 @@ import operator
 import reprlib
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from types import UnionType
 from typing import Any
@@ -27,14 +28,26 @@ def _has_digits(value: Decimal, digits: Digits) -> bool:
     return scaled == scaled.to_integral_value() and scaled.copy_abs() < 10**digits.total
 
 
+def _is_multiple(value: Any, marker: annotated_types.MultipleOf) -> bool:
+    # As they are written, or 0.3 would be no multiple of 0.1.
+    return not EXACT.remainder(Decimal(str(value)), Decimal(str(marker.multiple_of)))
+
+
+def _limit(limit: Any, value: Any) -> Any:
+    """A date bounds a time by its first instant in UTC."""
+    if type(limit) is date and isinstance(value, datetime):
+        return datetime.combine(limit, time(), UTC)
+    return limit
+
+
 _TESTS: dict[type, Callable[[Any, Any], Any]] = {
     annotated_types.MaxLen: lambda value, marker: len(value) <= marker.max_length,
     annotated_types.MinLen: lambda value, marker: len(value) >= marker.min_length,
-    annotated_types.Ge: lambda value, marker: value >= marker.ge,
-    annotated_types.Gt: lambda value, marker: value > marker.gt,
-    annotated_types.Le: lambda value, marker: value <= marker.le,
-    annotated_types.Lt: lambda value, marker: value < marker.lt,
-    annotated_types.MultipleOf: lambda value, marker: value % marker.multiple_of == 0,
+    annotated_types.Ge: lambda value, marker: value >= _limit(marker.ge, value),
+    annotated_types.Gt: lambda value, marker: value > _limit(marker.gt, value),
+    annotated_types.Le: lambda value, marker: value <= _limit(marker.le, value),
+    annotated_types.Lt: lambda value, marker: value < _limit(marker.lt, value),
+    annotated_types.MultipleOf: _is_multiple,
     annotated_types.Predicate: lambda value, marker: marker.func(value),
     Digits: _has_digits,
 }
@@ -92,7 +105,7 @@ def _finder(hint: Any, made: dict[int, tuple[Any, Finder]]) -> Finder:
 def _meets(value: Any, marker: Any) -> bool:
     try:
         return bool(_TESTS[type(marker)](value, marker))
-    except (TypeError, ArithmeticError):
+    except (TypeError, ValueError, ArithmeticError):
         return False
 
 

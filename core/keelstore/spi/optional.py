@@ -52,8 +52,11 @@ class Fences(Protocol):
     def guard(self, ledger: TableSpec, records: int, versions: int) -> None:
         """Until `release`, fail each write unless the ledger has this count and sum of versions."""
 
-    def rewrite(self, ledger: TableSpec) -> None:
-        """Wait for the transactions that have read the table, and hide it from older snapshots."""
+    def rewrite(self, ledger: TableSpec, seconds: float) -> None:
+        """Wait for the transactions that have read the table, and hide it from older snapshots.
+
+        After `seconds` it raises `LockTimeout`, and the open transaction can still go on.
+        """
 
 
 @runtime_checkable

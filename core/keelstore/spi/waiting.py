@@ -18,9 +18,11 @@ WAIT_STEP = 0.1
 class Cancellation:
     """Belongs to one call, whose caller may stop waiting for it."""
 
-    __slots__ = ("_lock", "_stop", "has_ended", "requested")
+    __slots__ = ("_lock", "_stop", "has_ended", "is_nested", "requested")
 
-    def __init__(self) -> None:
+    def __init__(self, is_nested: bool = False) -> None:
+        #: Whether the call is in a nested block, whose outer ones must be able to go on.
+        self.is_nested = is_nested
         self.requested = self.has_ended = False
         self._stop: Callable[[], None] | None = None
         self._lock = threading.Lock()

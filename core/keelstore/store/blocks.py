@@ -78,7 +78,7 @@ class Block:
 
     def admit(self, fence: Fence | None) -> None:
         if fence:
-            fence.admit(self.session, self.mode)
+            fence.admit(self.session)
             self.admitted.append(fence)
 
     def nest(self, mode: Mode) -> "Block":

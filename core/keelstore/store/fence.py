@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from keelstore.spi.backend import Mode, Session
+from keelstore.spi.backend import Session
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -21,7 +21,7 @@ class Fence(Protocol):
     def write(self, session: Session, work: Callable[[Session, A], R], argument: A) -> R:
         """Do work that is atomic by itself, outside any transaction."""
 
-    def admit(self, session: Session, mode: Mode) -> None:
+    def admit(self, session: Session) -> None:
         """Allow calls for the rest of the open transaction."""
 
     def wait(self) -> None:

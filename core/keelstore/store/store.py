@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 import attrs
 
@@ -43,6 +43,11 @@ if TYPE_CHECKING:
 E = TypeVar("E")
 R = TypeVar("R")
 
+_BLOCKS: dict[Mode, Literal["transaction", "run", "snapshot"]] = {
+    Mode.WRITE: "transaction",
+    Mode.SERIAL: "run",
+    Mode.SNAPSHOT: "snapshot",
+}
 _INSPECT = Operation("inspect", "", writes=False)
 
 
@@ -112,6 +117,9 @@ class _Shared:
             versions.apply(config.migrate)
         models = make_models(versions.tables, self.backend, ledger.now)
         runner = Runner(self.link, VersionFence(ledger, schemas) if schemas else None)
+        if versions.found_notice:
+            # This clears the notice of an upgrade that died, which a lent connection cannot do.
+            runner.repeat(Mode.WRITE, lambda _: None)
         return Store(attrs.evolve(self, schemas=schemas, models=models), runner)
 
 
@@ -143,6 +151,12 @@ class Store:
     def shared(self) -> bool:
         """Whether other processes that open the same URL see the same data."""
         return self._shared.backend.shared
+
+    @property
+    def open_block(self) -> Literal["transaction", "run", "snapshot"] | None:
+        """The kind of block that a call made here would join."""
+        block = self._runner.joined()
+        return _BLOCKS[block.mode] if block else None
 
     def now(self) -> datetime:
         """The time by the store's clock, in UTC."""

@@ -88,8 +88,9 @@ def batched(entities: Iterator[Any], size: int = 1_000) -> Iterator[list[Any]]:
 def for_json(table: Table, name: str, entities: Iterable[Any]) -> list[Any]:
     """One field's values, as msgspec can encode them."""
     field, values = table.fields[name], list(map(attrgetter(name), entities))
-    if field.column.kind == "json" and not field.is_plain_document:
-        return each(lambda value: msgspec.Raw(field.operand(value)), values)
+    if field.column.kind == "json" and not field.is_plain_document and (write := field.write):
+        # Not `operand`: a stored value need not meet a marker that came later.
+        return each(lambda value: msgspec.Raw(write(value)), values)
     return values
 
 

@@ -3,17 +3,13 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from keelstore import Store, UsageError
+from keelstore import Store
 
 R = TypeVar("R")
 
 
 def in_a_transaction(store: Store) -> bool:
-    try:
-        with store.snapshot():
-            return False
-    except UsageError:
-        return True
+    return store.open_block in ("transaction", "run")
 
 
 def serially(store: Store, work: Callable[[], R]) -> R:

@@ -235,11 +235,20 @@ class Jobs:
         return {"status": status, "completed_at": now or self.store.database_time(), **_NO_LEASE}
 
     def _change(self, job: Job, **changes: Any) -> None:
-        held = self.rows.where(_id == job.id, _token == job.lease_token)
-        if job.lease_token is None or not held.update(**changes):
-            stored = self.rows.get(job.id)
-            cancelled = stored is not None and stored.status is Status.CANCELLED
-            raise (JobCancelled if cancelled else LeaseLost)(job.id)
+        if job.lease_token is None or not self._held(job).update(**changes):
+            raise self._loss(job)
+
+    def require_lease(self, job: Job) -> None:
+        """Raise as `heartbeat` would, but write and lock nothing."""
+        if job.lease_token is None or not self._held(job).count():
+            raise self._loss(job)
+
+    def _held(self, job: Job) -> Query[Job]:
+        return self.rows.where(_id == job.id, _token == job.lease_token)
+
+    def _loss(self, job: Job) -> LeaseLost:
+        cancelled = self.rows.where(_id == job.id, _status == Status.CANCELLED).count()
+        return (JobCancelled if cancelled else LeaseLost)(job.id)
 
     # Reading. Each list is newest first.
 

@@ -35,13 +35,24 @@ class Task:
 
     job: Job
     _worker: "Worker"
+    #: The arguments of progress that is still to be recorded.
+    _unrecorded: dict[str, int] = attrs.field(factory=dict, eq=False)
 
     def progress(self, done: int, total: int | None = None) -> None:
-        self._worker._patiently(partial(self._worker.jobs.report_progress, self.job, done, total))
+        self._unrecorded.update({"progress": done} | ({} if total is None else {"total": total}))
+        self.check()
 
     def check(self) -> None:
         """Find out whether the job is still wanted, and still this worker's."""
-        self._worker._patiently(partial(self._worker.jobs.heartbeat, self.job))
+        jobs = self._worker.jobs
+        # A snapshot cannot write, and in `run` a write would conflict with the heartbeats.
+        if jobs.store.open_block in ("run", "snapshot"):
+            jobs.require_lease(self.job)
+            return
+        call: Callable[..., None] = jobs.report_progress if self._unrecorded else jobs.heartbeat
+        extend = partial(call, self.job, **self._unrecorded)
+        self._unrecorded.clear()
+        self._worker._patiently(extend)
 
 
 Handler = Callable[[Task], object]
@@ -100,13 +111,15 @@ class Worker:
 
     def _perform(self, job: Job) -> None:
         try:
-            result = self._handlers[job.job_type](Task(job, self))
+            result = self._handlers[job.job_type](task := Task(job, self))
             if isinstance(result, Awaitable | Generator | AsyncGenerator):
                 getattr(result, "close", lambda: None)()
                 raise TypeError(
                     "The handler is async or a generator, so its body never ran. "
                     "Use a plain function."
                 )
+            if task._unrecorded:
+                task.check()
         # A handler that wraps a command line exits when it fails.
         except (Exception, SystemExit) as error:
             if isinstance(error, LeaseLost):
