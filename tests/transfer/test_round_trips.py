@@ -1,5 +1,6 @@
 """What is exported imports as equal entities."""
 
+import base64
 import csv
 import gzip
 import io
@@ -14,18 +15,20 @@ from keelstore_conformance.tables import Sample
 from transfer.shop import FORMULAS, Node, contents, samples
 
 
-def round_trip(store, entity, file):
+def round_trip(store, entity, file, notes=0):
     before = contents(store)
     count = transfer.export(store, entity, file)
     store.repo(entity).where().delete()
-    assert transfer.import_files(store, entity, file) == transfer.Imported(new=count)
+    done = transfer.import_files(store, entity, file)
+    assert (done.new, done.duplicate, done.refused, len(done.notes)) == (count, 0, 0, notes)
     assert contents(store) == before
 
 
 def test_every_type_comes_back_equal_in_every_format(store, tmp_path):
     store.repo(Sample).add_many(samples())
     for name in ("a.csv", "a.tsv", "a.jsonl", "a.json"):
-        round_trip(store, Sample, tmp_path / name)
+        # In CSV, the text `\N` could be a database's null.
+        round_trip(store, Sample, tmp_path / name, notes=int(name.endswith("sv")))
 
 
 @pytest.mark.parametrize("format_", ["csv", "jsonl", "json"])
@@ -92,7 +95,13 @@ def test_rows_may_refer_to_each_other(store, tmp_path, name):
 def test_text_that_looks_escaped_comes_back(local, tmp_path, name):
     texts = ["\\N", "a\\nb", "\\\\", None, ""]
     local.repo(Sample).add_many(Sample(n, text) for n, text in enumerate(texts))
-    round_trip(local, Sample, tmp_path / name)
+    round_trip(local, Sample, tmp_path / name, notes=1)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl", "a.json"])
+def test_base64_that_looks_like_hex_comes_back(local, tmp_path, name):
+    local.repo(Sample).add(Sample(1, blob=base64.b64decode("0x616263")))
+    round_trip(local, Sample, tmp_path / name, notes=1)
 
 
 @attrs.frozen

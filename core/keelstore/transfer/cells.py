@@ -10,18 +10,20 @@ import re
 _NEEDS_MARK = re.compile(r"'*(?:[\t\r\n]|\s*(?:[=+\-@＝＋－＠]|\Z))").match
 
 
-class _QuotedEmpty(str):
-    """Equal to an empty cell, and told from one by identity."""
+class QuotedText(str):
+    """A cell that would stand for no value, but for its quotes."""
 
 
-QUOTED_EMPTY = _QuotedEmpty()
+QUOTED_EMPTY = QuotedText()
 
 
 def to_cell(text: str) -> str:
     return f"'{text}" if _NEEDS_MARK(text) else text
 
 
+def is_marked(cell: str) -> bool:
+    return cell.startswith("'") and bool(_NEEDS_MARK(cell))
+
+
 def from_cell(cell: str) -> str | None:
-    if cell is QUOTED_EMPTY:
-        return ""
-    return cell[1:] if cell.startswith("'") and _NEEDS_MARK(cell) else cell or None
+    return cell[1:] if is_marked(cell) else cell or None

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import shlex
 import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -27,12 +28,19 @@ class Conventions:
         self._is_date = is_date
         #: For each family of spellings, the ways that some value can only be read in.
         self._proven: dict[str, set[str]] = {}
-        #: For each family, a value that can be read in two ways.
-        self._doubtful: dict[str, str] = {}
+        #: For each family, values that can be read in two ways: one for each mark in them.
+        self._doubtful: dict[str, dict[str, str]] = {}
 
     def way(self, family: str) -> str | None:
         ways = self._proven.get(family, ())
         return next(iter(ways)) if len(ways) == 1 else None
+
+    def has_proof(self, family: str) -> bool:
+        return family in self._proven
+
+    def doubts(self) -> list[tuple[str, str]]:
+        """Values that can be read in two ways, each after its family."""
+        return [(f, text) for f, texts in self._doubtful.items() for text in texts.values()]
 
     def is_mixed(self, family: str) -> bool:
         return len(self._proven.get(family, ())) > 1
@@ -44,13 +52,13 @@ class Conventions:
 
     def weigh(self, lines: str) -> None:
         """Take in some values, one on each line."""
-        relied = {family: text for family, text in self._doubtful.items() if self.way(family)}
+        relied = {family: text for family, text in self.doubts() if self.way(family)}
         lines = unicodedata.normalize("NFKC", f"\n{lines}\n")
         for family, text, ways in self._dates(lines) if self._is_date else self._numbers(lines):
             if len(ways) == 1:
                 self._proven.setdefault(family, set()).update(ways)
             elif ways:
-                self._doubtful.setdefault(family, text)
+                self._doubtful.setdefault(family, {}).setdefault("," if "," in text else ".", text)
         for family, text in relied.items():
             if self.is_mixed(family):
                 option = "--date-format" if self._is_date else "--decimal-mark"
@@ -69,11 +77,16 @@ class Conventions:
             texts = {text.strip() for text in lines.split("\n")}
         elif "." in self._proven.get(NUMBERS, ()):
             # The usual case, in which only a value in doubt is news.
-            texts = () if NUMBERS in self._doubtful else _THREE_PLACES.findall(lines)[:1]
+            is_known = "." in self._doubtful.get(NUMBERS, ())
+            texts = () if is_known else _THREE_PLACES.findall(lines)[:1]
         else:
             texts = {text.strip() for text in lines.split("\n")} if "." in lines else ()
         for text in texts:
             yield NUMBERS, text, spellings.decimal_marks(text)
+
+
+def as_option(family: str, way: str) -> str:
+    return shlex.join(["--decimal-mark" if family == NUMBERS else "--date-format", way])
 
 
 def settled(batches: Iterable[B], is_waiting: Callable[[B], bool]) -> Iterator[B]:

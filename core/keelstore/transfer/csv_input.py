@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from keelstore import Table
-from keelstore.transfer.cells import QUOTED_EMPTY, from_cell
+from keelstore.transfer.cells import QUOTED_EMPTY, QuotedText, is_marked
 from keelstore.transfer.errors import BadRow, TransferError, Unreadable
 from keelstore.transfer.files import BATCH_CHARACTERS, BATCH_ROWS, Input
 from keelstore.transfer.loading import Batch, Faults, required
@@ -17,11 +17,14 @@ from keelstore.transfer.tables import Names, is_row_number
 from keelstore.transfer.values import Medium
 
 _LINES_SEARCHED = 50
+_MEDIA = {",": Medium.COMMA_CSV, ";": Medium.SEMICOLON_CSV}
+_IF_DUMP = "If this is the text format of Postgres or MySQL, pass `--backslashes escapes`."
 
 
 class CsvInput:
     def __init__(self, text: Input, table: Table, reading: Reading, notes: set[str]) -> None:
         self._notes = notes
+        self._reading = reading
         self._text = text
         self._table = table
         self._names = Names(table)
@@ -31,7 +34,7 @@ class CsvInput:
             notes.add(f"{text.name}: skipped {title} line(s) above the header.")
         first = next(self._lines)
         padded = first.count(self._delimiter) == first.count(f"{self._delimiter} ") > 0
-        self._quoted = quoted = Quoted(self._delimiter, padded)
+        self._quoted = quoted = Quoted(self._delimiter, padded, reading.nulls)
         try:
             _, self._header = quoted.read(first, iter(()))
         except Unreadable as problem:
@@ -40,13 +43,21 @@ class CsvInput:
         self._unnamed = [n for n, name in enumerate(self._header) if not name.strip()]
         if reading.ignore_unknown:
             self._unnamed = []
-        self.medium = Medium.SEMICOLON_CSV if self._delimiter == ";" else Medium.CSV
+        self.medium = _MEDIA.get(self._delimiter, Medium.CSV)
         self._read: Callable[[str, Iterator[str]], Record] = quoted.read
         if reading.backslashes == "escapes":
-            self.medium, self._read = Medium.DUMP, Escaped(self._delimiter, first).read
-        # `export` ends its lines as no database's text format does, and escapes nothing.
-        is_export = first.endswith("\r\n") and set(self._header) <= table.fields.keys()
-        self._doubts_backslashes = not (is_export or reading.backslashes or "\\N" in reading.nulls)
+            self.medium = Medium.DUMP
+            self._read = Escaped(self._delimiter, first, self._note_quotes).read
+        #: Whether it starts as the files of `export` do, which must import with no options.
+        self.may_be_export = (
+            not self._above
+            and first in (delimiter.join(self._header) + "\r\n" for delimiter in ",\t")
+            and set(self._header) <= table.fields.keys()
+        )
+        self._notes_escapes = not reading.backslashes
+        self._refuses_escapes = not (
+            reading.backslashes or self.may_be_export or "\\N" in reading.nulls
+        )
         self._end = first[len(first.rstrip("\r\n")) :]
         self.preamble = first
         #: Equal for files whose rows can share one header.
@@ -101,6 +112,9 @@ class CsvInput:
                 columns = self._quoted.columns(lines, self._end or "\n", len(self._header))
             # A row that starts with an empty cell may be an empty row.
             if columns and all(map(str.strip, columns[0])):
+                for number, line in zip(numbers, lines, strict=True):
+                    if "\\" in line:
+                        self._doubt_escapes(line, number)
                 yield Batch(numbers, lines, self._by_field(columns))
             elif rows := list(self._rows(zip(numbers, lines, strict=True))):
                 yield self._batch(*zip(*rows, strict=True))
@@ -121,9 +135,10 @@ class CsvInput:
             try:
                 row, cells = self._read(line, more)
             except Unreadable as problem:
-                raise BadRow(self._text.name, number, None, str(problem)) from None
-            if self._doubts_backslashes and "\\" in row:
-                self._refuse_escapes(row, number)
+                cause = str(problem) if self._reading.backslashes else f"{problem} {_IF_DUMP}"
+                raise BadRow(self._text.name, number, None, cause) from None
+            if "\\" in row:
+                self._doubt_escapes(row, number)
             if cells and (cells[0].strip() or self._has_value(row, cells)):
                 yield number, row, cells
 
@@ -135,8 +150,14 @@ class CsvInput:
         is_lone = len(cells) == len(self._header) == quoted == 1
         return bool("".join(cells).strip()) or 0 < quoted < len(cells) or is_lone
 
-    def _refuse_escapes(self, row: str, line: int) -> None:
-        if cell := self._quoted.escaped_cell(row):
+    def _note_quotes(self) -> None:
+        self._notes.add(
+            f"{self._text.name}: quotes round a cell were removed, since MySQL adds them. "
+            "Postgres does not: if it wrote this file, write it again with tabs."
+        )
+
+    def _doubt_escapes(self, row: str, line: int) -> None:
+        if self._refuses_escapes and (cell := self._quoted.escaped_cell(row, likely=True)):
             raise BadRow(
                 self._text.name,
                 line,
@@ -144,6 +165,12 @@ class CsvInput:
                 f"`{cell:.60}` looks like the text format of Postgres or MySQL. If it is, pass "
                 "`--backslashes escapes`. If this is CSV in which `\\N` means no value, pass "
                 "`--null '\\N'`. To store it as it is, pass `--backslashes literal`.",
+            )
+        if self._notes_escapes and self._quoted.escaped_cell(row, likely=False):
+            self._notes_escapes = False
+            self._notes.add(
+                f"{self._text.name}: backslashes were kept as they are, first on line {line}. "
+                f"{_IF_DUMP} If not, `--backslashes literal` says so."
             )
 
     def _batch(
@@ -180,15 +207,25 @@ class CsvInput:
         column = self._table.fields[name].column
         if column.kind not in ("text", "bytes"):
             return [cell.strip() or None for cell in cells]
-        if self.medium is Medium.DUMP:
-            return [cell or from_cell(cell) for cell in cells]
-        if not all(cells) or "'" in "".join(cells):
-            # Alone on its line, None needs the quotes too, or the row would pass for an empty one.
-            is_lone = len(self._header) == 1 and column.nullable
-            if is_lone or (column.choices and "" not in column.choices):
-                cells = [cell or "" for cell in cells]
-            return list(map(from_cell, cells))
-        return cells
+        is_dump, nulls = self.medium is Medium.DUMP, {"", *self._reading.nulls}
+        has_marks = not is_dump and self._reading.apostrophes != "literal" and "'" in "".join(cells)
+        if not (is_dump or has_marks or self._reading.nulls) and all(cells):
+            return cells
+        # Alone on its line, None needs the quotes too, or the row would pass for an empty one.
+        is_lone = len(self._header) == 1 and column.nullable
+        if not is_dump and (is_lone or (column.choices and "" not in column.choices)):
+            cells = [cell or "" for cell in cells]
+        texts = [str(c) if type(c) is QuotedText else None if c in nulls else c for c in cells]
+        return self._unmarked(name, texts) if has_marks else texts
+
+    def _unmarked(self, name: str, texts: list[str | None]) -> list[str | None]:
+        unmarked = [text[1:] if text and is_marked(text) else text for text in texts]
+        if not (self.may_be_export or self._reading.apostrophes) and unmarked != texts:
+            self._notes.add(
+                f"{self._text.name}: in `{name}`, a leading apostrophe was removed as a "
+                "spreadsheet's mark of text. To keep it, pass `--apostrophes literal`."
+            )
+        return unmarked
 
     def fields_of(self, row: str) -> Collection[str]:
         return self._fields

@@ -12,7 +12,7 @@ import attrs
 
 from keelstore import Store, StoreError, Table
 from keelstore.transfer import files as file_io
-from keelstore.transfer import keys
+from keelstore.transfer import keys, retrying
 from keelstore.transfer.csv_input import CsvInput
 from keelstore.transfer.errors import BadRow, TransferError
 from keelstore.transfer.files import File, Input
@@ -76,6 +76,8 @@ def import_files(
             with file_io.opened(source, reading.encoding, reading.errors) as text:
                 job.read(text)
     job.report.differing = merge.differing
+    if rejects is not None and job.report.refused:
+        job.report.notes.update(retrying.advice(reading, job.conventions))
     if job.report.refused or (on and job.report.duplicate):
         # A new row must not take the key of one that is mended and imported later.
         try:
@@ -117,6 +119,8 @@ class _Import:
     #: That of the file whose header the rejects have been given.
     layout: object = None
     last_key: int = 0
+    #: The decimal marks and date formats that were settled in files with refused rows.
+    conventions: set[tuple[str, str]] = attrs.Factory(set)
 
     def read(self, text: Input) -> None:
         table, reading, notes = self.table, self.reading, self.report.notes
@@ -128,7 +132,8 @@ class _Import:
         else:
             objects = in_array(text) if format_ == "json" else in_lines(text)
             source = JsonInput(objects, table, reading, notes, self.reshape)
-        loader, tree = Loader(table, reading, source.medium, notes), ParentsFirst(self.tx, table)
+        loader = Loader(table, reading, source.medium, notes, source.may_be_export)
+        tree, refused = ParentsFirst(self.tx, table), self.report.refused
         for batch in loader.settled(source.batches()):
             rows, bad = loader.load(batch)
             self._store(text.name, source, tree.ready(rows), bad)
@@ -137,6 +142,8 @@ class _Import:
         self.report.duplicate += circles.written - circles.new
         self._store(text.name, source, circles.rest, circles.bad)
         self.last_key = max(self.last_key, loader.last_key)
+        if self.report.refused > refused:
+            self.conventions |= loader.conventions()
 
     def _write(self, source: CsvInput | JsonInput, rows: Sequence[Row]) -> int:
         if self.write:

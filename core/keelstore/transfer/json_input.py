@@ -62,6 +62,7 @@ def in_array(text: Input) -> Iterator[tuple[int, str]]:
 
 class JsonInput:
     preamble = ""
+    may_be_export = True
     layout: object = "json"
 
     def __init__(
@@ -173,7 +174,22 @@ class JsonInput:
             for n, record in enumerate(records):
                 if strays := record.keys() & unknown:
                     faults[n] = InvalidValue(min(strays), self._names.refusal(min(strays)))
+        if unknown and len(records) == 1 and (orient := self._orient(records[0], unknown)):
+            faults[0] = TransferError(
+                f'This is a whole table, as from pandas\' `to_json(orient="{orient}")`. '
+                'Write it with `orient="records"`.'
+            )
         return columns
+
+    def _orient(self, record: dict[str, Any], unknown: set[str]) -> str | None:
+        """Which of pandas' layouts an object has, of those that are not read."""
+        if isinstance(record.get("data"), list):
+            if "columns" in unknown and record.keys() <= {"columns", "index", "data"}:
+                return "split"
+            if "schema" in unknown and len(record) == 2:
+                return "table"
+        rows = (isinstance(row, dict) and any(map(self._names.get, row)) for row in record.values())
+        return "index" if record.keys() == unknown and all(rows) else None
 
     def fields_of(self, text: str) -> Collection[str]:
         record = self._decode(text)

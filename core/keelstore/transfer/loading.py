@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from keelstore import InvalidValue, StoreError, Table
-from keelstore.transfer.conventions import settled
+from keelstore.transfer.conventions import as_option, settled
 from keelstore.transfer.keys import generated_key
 from keelstore.transfer.spellings import Reading
 from keelstore.transfer.values import Converter, Medium
@@ -33,23 +33,45 @@ class Batch:
 
 
 class Loader:
-    def __init__(self, table: Table, reading: Reading, medium: Medium, notes: set[str]) -> None:
+    def __init__(
+        self,
+        table: Table,
+        reading: Reading,
+        medium: Medium,
+        notes: set[str],
+        may_be_export: bool = True,
+    ) -> None:
         self._table = table
         self._attributes = attrs.fields_dict(table.entity)
-        self._converters = {n: Converter(table, n, reading, medium, notes) for n in table.fields}
-        self._nulls = reading.nulls
+        self._converters = {
+            n: Converter(table, n, reading, medium, notes, may_be_export) for n in table.fields
+        }
+        self._notes = notes
         self._generated = generated_key(table)
         #: The highest value that a row gave for a generated key, even if that row was bad.
         self.last_key = 0
 
     def settled(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """The batches, each once enough has been read to `load` it."""
-        return settled(batches, self._weigh)
+        yield from settled(batches, self._weigh)
+        for name, converter in self._converters.items():
+            for family, text in converter.settled().items():
+                option = as_option(family, converter.ways()[family])
+                self._notes.add(
+                    f"Going by the other values of `{self._table.name}.{name}`, those like {text} "
+                    f"were read as with `{option}`."
+                )
+
+    def conventions(self) -> set[tuple[str, str]]:
+        """Each way in which a column was read, in the families where other values settled one."""
+        converters = self._converters.values()
+        families = {family for converter in converters for family in converter.settled()}
+        return {way for c in converters for way in c.ways().items() if way[0] in families}
 
     def _weigh(self, batch: Batch) -> bool:
-        if self._nulls:
-            for name, values in batch.columns.items():
-                batch.columns[name] = [None if v in self._nulls else v for v in values]
+        for name, values in batch.columns.items():
+            if nulls := self._converters[name].nulls():
+                batch.columns[name] = [None if v in nulls else v for v in values]
         waits = False
         for name, converter in self._converters.items():
             values = batch.columns.get(name, ())

@@ -5,10 +5,10 @@ belongs to the whole process.
 """
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import islice, repeat
+from collections.abc import Callable, Collection, Iterator
+from itertools import repeat
 
-from keelstore.transfer.cells import QUOTED_EMPTY
+from keelstore.transfer.cells import QUOTED_EMPTY, QuotedText
 from keelstore.transfer.errors import Unreadable
 from keelstore.transfer.files import LONGEST_ROW, TOO_LONG
 
@@ -23,16 +23,16 @@ _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 class Quoted:
     """CSV: a cell in quotes may hold anything, with its own quotes doubled."""
 
-    def __init__(self, delimiter: str, padded: bool) -> None:
+    def __init__(self, delimiter: str, padded: bool, nulls: Collection[str] = ()) -> None:
+        self._kept = {null: QuotedText(null) for null in nulls} | {"": QUOTED_EMPTY}
         self._delimiter = delimiter
         self._cut: Callable[[str, str], list[str]] = _cut_padded if padded else str.split
         edge = re.escape(delimiter)
         # The look behind comes second where it can, since a search for a literal is much faster.
         opening = rf'(?<![^{edge}\r\n]) *+"' if padded else rf'"(?<![^{edge}\r\n]")'
         self._split = re.compile(rf'{opening}([^"]*+(?:""[^"]*+)*+)("?)').split
-        escapes = rf"(?:[^\\{edge}]*+\\[\\bfnrtv0{edge}\n])++[^\\{edge}]*+"
-        suspects = r"\\N" if delimiter in ",;" else rf"\\N|{escapes}"
-        self._suspect = re.compile(rf"(?<![^{edge}])(?:{suspects})(?![^{edge}\r\n])").search
+        self._likely = _escapes_search(edge, "" if delimiter in ",;" else rf"\\bfnrtv0{edge}\n")
+        self._possible = _escapes_search(edge, rf'\\bfnrtv0Z"{edge}\r\n', _NULL not in nulls)
 
     def read(self, line: str, more: Iterator[str]) -> Record:
         """The row that starts with `line`, and takes `more` lines while a quote is open."""
@@ -45,7 +45,7 @@ class Quoted:
         pieces = iter(parts)
         cells = cut(next(pieces), delimiter)
         for text in pieces:
-            cells[-1] = text.replace('""', '"') or QUOTED_EMPTY
+            cells[-1] = self._kept.get(cell := text.replace('""', '"'), cell)
             next(pieces)
             if (plain := next(pieces)) == delimiter:
                 cells.append("")
@@ -68,7 +68,8 @@ class Quoted:
             return None
         cells = self._cut(text, delimiter)
         if quoted:
-            texts = iter([cell.replace('""', '"') or QUOTED_EMPTY for cell in quoted])
+            quoted = [cell.replace('""', '"') for cell in quoted]
+            texts = map(self._kept.get, quoted, quoted)
             cells = [next(texts) if cell == "\0" else cell for cell in cells]
             if next(texts, None) is not None:
                 return None
@@ -89,16 +90,21 @@ class Quoted:
                 cell = [parts[-3]]
         raise Unreadable("The quotes of this row do not pair up: one is never closed.")
 
-    def escaped_cell(self, row: str) -> str | None:
-        """A cell without quotes that a database may have written with backslash escapes."""
-        found = self._suspect("-".join(islice(self._split(row), 0, None, 3)))
+    def escaped_cell(self, row: str, *, likely: bool) -> str | None:
+        """A cell that a database may have written with backslash escapes, or likely has."""
+        parts = self._split(row)
+        # Only CSV doubles a quote. Other quotes may be a value's own, unless it needs them.
+        signs = f'"{self._delimiter}\r\n' if likely else '"'
+        parts[1::3] = ['"' if any(s in text for s in signs) else f'"{text}' for text in parts[1::3]]
+        found = (self._likely if likely else self._possible)("".join(parts))
         return found[0].strip("\r\n") if found else None
 
 
 class Escaped:
     """The text format of Postgres and MySQL: a backslash goes before whatever is special."""
 
-    def __init__(self, delimiter: str, header: str) -> None:
+    def __init__(self, delimiter: str, header: str, on_quotes: Callable[[], object]) -> None:
+        self._on_quotes = on_quotes
         # MySQL leaves a carriage return in a cell as it is, so only the header's line end counts.
         self._end = header[len(header.rstrip("\r\n")) :] or "\n"
         self._delimiter = delimiter
@@ -117,10 +123,22 @@ class Escaped:
         if _ends_in_escape(row := text.removesuffix(self._end)):
             raise Unreadable("This row ends in a backslash, so the file may be cut short.")
         cells = self._cells.findall(row + self._delimiter) if row != "\\." else []
-        return text, ["" if bare == _NULL else _unescaped(inner or bare) for inner, bare in cells]
+        if '"' in row and any(inner for inner, _ in cells):
+            self._on_quotes()
+        return text, [_unescaped(inner) if inner else _bare(bare) for inner, bare in cells]
 
     def _goes_on(self, line: str) -> bool:
         return not line.endswith(self._end) or _ends_in_escape(line.removesuffix(self._end))
+
+
+def _escapes_search(
+    edge: str, escaped: str, null: bool = True
+) -> Callable[[str], re.Match[str] | None]:
+    """Finds a cell that is a null, or has one of the `escaped` characters after each backslash."""
+    cells = [re.escape(_NULL)] if null else []
+    if escaped:
+        cells.append(rf"(?:[^\\{edge}]*+\\[{escaped}])++[^\\{edge}]*+")
+    return re.compile(rf"(?<![^{edge}])(?:{'|'.join(cells)})(?![^{edge}\r\n])").search
 
 
 def _cut_padded(text: str, delimiter: str) -> list[str]:
@@ -131,5 +149,11 @@ def _ends_in_escape(text: str) -> bool:
     return (len(text) - len(text.rstrip("\\"))) % 2 == 1
 
 
-def _unescaped(cell: str) -> str:
-    return _ESCAPE.sub(lambda found: _ESCAPES.get(found[1], found[1]), cell) or QUOTED_EMPTY
+def _bare(cell: str) -> str:
+    if cell == _NULL:
+        return ""
+    return _unescaped(cell) if "\\" in cell else cell or QUOTED_EMPTY
+
+
+def _unescaped(cell: str) -> QuotedText:
+    return QuotedText(_ESCAPE.sub(lambda found: _ESCAPES.get(found[1], found[1]), cell))

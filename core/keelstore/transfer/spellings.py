@@ -33,10 +33,15 @@ class Reading:
     timezone: tzinfo | None = None
     #: Whether to leave out the columns that the table lacks, instead of refusing them.
     ignore_unknown: bool = False
-    #: Texts that stand for no value, such as `NULL` or `NaN`.
+    #: Texts that stand for no value, such as `NULL` or `NaN`. In quotes, they are still text.
     nulls: tuple[str, ...] = ()
-    #: Whether `\\N` and `\\n` in a cell are a database's escapes. By default, they are refused.
+    #: Whether `\\N` and `\\n` in a cell are a database's escapes. By default, they are refused
+    #: where that is likely, and otherwise kept with a note.
     backslashes: Literal["escapes", "literal"] | None = None
+    #: Whether the apostrophe of `'=1` is a spreadsheet's mark of text. By default, it is.
+    apostrophes: Literal["marks", "literal"] | None = None
+    #: How bytes are written, where they could be either.
+    binary: Literal["base64", "hex"] | None = None
     #: The unit of times that are given as a count since 1970.
     epoch: Literal["s", "ms", "us", "ns"] | None = None
     #: For a local time that the clocks repeated or skipped, the offset from which side to take.
@@ -83,7 +88,8 @@ LONGEST = 400
 @lru_cache(256)
 def truth(text: str) -> bool:
     word = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.casefold()))
-    if (value := _TRUTHS.get(word)) is None:
+    # pandas makes floats of a column that has gaps.
+    if (value := _TRUTHS.get(re.sub(r"^([01])[.,]0$", r"\1", word))) is None:
         raise Unreadable("is neither true nor false. Write true, false, yes, no, 1 or 0")
     return value
 

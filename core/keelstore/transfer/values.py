@@ -28,6 +28,8 @@ class Medium(enum.Enum):
     """Where values come from, which decides what a text means."""
 
     CSV = enum.auto()
+    #: Saved where the decimal mark is most likely a point.
+    COMMA_CSV = enum.auto()
     #: Saved where the decimal mark is a comma, so 1.234 may be over a thousand.
     SEMICOLON_CSV = enum.auto()
     #: The text format of Postgres and MySQL.
@@ -48,6 +50,8 @@ class Medium(enum.Enum):
 
 
 _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
+_USUAL_MARKS = {Medium.COMMA_CSV: ".", Medium.SEMICOLON_CSV: ","}
+_HEX = re.compile(r"(0[xX]|\\x)?((?:[0-9a-fA-F]{2})*+)").fullmatch
 _TIMES = ("date", "datetime")
 _COUNT = re.compile(r"-?(\d+)(\.\d+)?").fullmatch
 _NO_VALUE = re.compile(r"null|none|nan|nat|#?n/?a|\\N", re.IGNORECASE).fullmatch
@@ -59,8 +63,15 @@ _AwareDatetime = Annotated[datetime, msgspec.Meta(tz=True)]
 
 class Converter:
     def __init__(
-        self, table: Table, name: str, reading: Reading, medium: Medium, notes: set[str]
+        self,
+        table: Table,
+        name: str,
+        reading: Reading,
+        medium: Medium,
+        notes: set[str],
+        may_be_export: bool = True,
     ) -> None:
+        self._may_be_export = may_be_export
         self._field = field = table.fields[name]
         self._kind = kind = field.column.kind
         self._reading = reading
@@ -75,6 +86,32 @@ class Converter:
             self._is_open = kind in ("int", "float", "decimal") and not reading.decimal_mark
         self._convert: Callable[[Any], Any] = getattr(self, f"_{kind}")
         self._members = {c: field.read(c) if field.read else c for c in field.column.choices}
+
+    def nulls(self) -> Sequence[str]:
+        """The texts that mean no value. A file's reader knows if they were quoted, and so text."""
+        nulls, choices = self._reading.nulls, self._field.column.choices
+        if self._medium is not Medium.DATABASE and self._kind in ("text", "bytes"):
+            return [null for null in nulls if choices and null not in choices]
+        return () if self._is_parsed else nulls
+
+    def ways(self) -> dict[str, str]:
+        """For each family of spellings, the decimal mark or date format that was taken."""
+        conventions = self._conventions
+        if self._kind in _TIMES:
+            orders = {family: conventions.way(family) for family, _ in conventions.doubts()}
+            return {family: way.replace(" ", family) for family, way in orders.items() if way}
+        marks = [self._likely_mark(text) for _, text in conventions.doubts()]
+        mark = conventions.way(NUMBERS) or next(filter(None, marks), None)
+        return {NUMBERS: mark} if mark else {}
+
+    def settled(self) -> dict[str, str]:
+        """For each family in which only the column's other values gave one a meaning, that one."""
+        return {
+            family: text
+            for family, text in self._conventions.doubts()
+            if self._conventions.way(family)
+            and (family != NUMBERS or self._likely_mark(text) not in (None, self._usual_mark(text)))
+        }
 
     def weigh(self, values: Sequence[Any]) -> bool:
         """Learn how the column is written. Returns whether later values are needed for that."""
@@ -141,8 +178,13 @@ class Converter:
 
     def _likely_mark(self, text: str) -> str | None:
         """The column's own, or else the point, unless there is cause to doubt that."""
-        if (mark := self._conventions.way(NUMBERS)) or self._conventions.is_mixed(NUMBERS):
-            return mark
+        if not self._conventions.has_proof(NUMBERS):
+            return self._usual_mark(text)
+        mark, usual = self._conventions.way(NUMBERS), _USUAL_MARKS.get(self._medium)
+        # One stray value must not make thousands of what the delimiter says are decimals.
+        return None if usual and usual != mark and usual in text else mark
+
+    def _usual_mark(self, text: str) -> str | None:
         is_doubted = self._medium is Medium.SEMICOLON_CSV or self._kind == "int"
         return "." if "." in text and not is_doubted else None
 
@@ -201,8 +243,12 @@ class Converter:
         if self._medium is Medium.DATABASE:
             return text.encode()
         text = text.strip()
+        if (digits := _HEX(text)) and self._is_hex(text, digits[1]):
+            return bytes.fromhex(digits[2])
+        if self._reading.binary == "hex":
+            raise Unreadable("is not pairs of hex digits")
         with suppress(ValueError, SyntaxError):
-            if text.startswith("\\x") or not text:
+            if text.startswith("\\x"):
                 return bytes.fromhex(text[2:])
             if _PYTHON_BYTES(text):
                 return bytes(ast.literal_eval(text))
@@ -210,7 +256,26 @@ class Converter:
             if self._medium is not Medium.DUMP:
                 return base64.b64decode(text, validate=True)
         choices = "" if self._medium is Medium.DUMP else "base64, or "
-        raise Unreadable(f"is not {choices}hex digits after `\\x`")
+        raise Unreadable(f"is not {choices}hex digits after `\\x`", "`--binary hex`" * bool(digits))
+
+    def _is_hex(self, text: str, prefix: str | None) -> bool:
+        """Whether what can be read as hex digits is meant so."""
+        if not text or prefix == "\\x" or self._reading.binary == "hex":
+            return True
+        if self._reading.binary or self._medium is Medium.DUMP:
+            return False
+        # Base64 comes in fours.
+        if len(text) % 4:
+            return bool(prefix)
+        if prefix and not self._may_be_export:
+            raise Unreadable(
+                "may be hex or base64. Write hex after `\\x`", "`--binary` with `hex` or `base64`"
+            )
+        self._notes.add(
+            f"Some values of `{self._field.name}` look like hex, and were read as base64. "
+            "If they are hex, pass `--binary hex`."
+        )
+        return False
 
     def _uuid(self, value: Any) -> UUID:
         with suppress(ValueError):

@@ -33,6 +33,12 @@ def _delimiter(context: click.Context, parameter: click.Parameter, text: str | N
     type=click.Choice(["escapes", "literal"]),
     help="`escapes` reads the text format of Postgres and MySQL.",
 )
+@click.option(
+    "--apostrophes",
+    type=click.Choice(["marks", "literal"]),
+    help="`literal` keeps the apostrophe of '-5, which is otherwise a mark of text.",
+)
+@click.option("--binary", type=click.Choice(["base64", "hex"]), help="How bytes are written.")
 @data_options.value_options
 @click.option(
     "--last-key",
