@@ -13,7 +13,7 @@ from annotated_types import MaxLen
 from sqlalchemy import orm
 
 import keelstore
-from benchmarks.timing import ENGINES, database, heading, line, timed
+from benchmarks.timing import ENGINES, database, for_apsw, heading, line, timed
 from benchmarks.with_sqlalchemy import DRIVERS, SqlalchemyOrm, Time
 from benchmarks.workload import START
 from keelstore import AUTO, Index, Schema, Table
@@ -76,7 +76,9 @@ def with_keelstore(url, shape):
     table = Table(
         entity, "ours", key=shape.key, indexes=[Index(shape.on, unique=True)] if shape.on else []
     )
-    with keelstore.open(url, schemas=[Schema("shape", version=1, tables=[table])]) as store:
+    with keelstore.open(
+        for_apsw(url), schemas=[Schema("shape", version=1, tables=[table])]
+    ) as store:
         repo = store.repo(entity)
         yield (
             lambda row: entity(**row),

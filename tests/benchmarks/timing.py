@@ -22,6 +22,11 @@ def database(engine):
             yield server.url
 
 
+def for_apsw(url):
+    """The peers use `sqlite3`, which cannot share a file with apsw in one process."""
+    return url.replace("bench.db", "apsw.db")
+
+
 def timed(call):
     gc.collect()
     start = time.perf_counter()

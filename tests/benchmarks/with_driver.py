@@ -8,6 +8,7 @@ import apsw
 import psycopg
 import pymysql
 
+from benchmarks.timing import for_apsw
 from benchmarks.workload import FIELDS
 from keelstore import Config
 
@@ -29,7 +30,7 @@ class BareDriver:
     items_of = itemgetter(FIELDS.index("items"))
 
     def __init__(self, url):
-        url = Config(url=url).url
+        url = Config(url=for_apsw(url)).url
         login = {"host": url.host, "port": url.port, "user": url.user, "password": url.password}
         self.kind = url.scheme
         if self.kind == "sqlite":

@@ -7,6 +7,7 @@ import attrs
 from annotated_types import Ge, MaxLen
 
 import keelstore
+from benchmarks.timing import for_apsw
 from benchmarks.workload import Status
 from keelstore import Index, Schema, Table, col
 
@@ -35,7 +36,7 @@ class Keelstore:
     name = "keelstore"
 
     def __init__(self, url):
-        self.store = keelstore.open(url)
+        self.store = keelstore.open(for_apsw(url))
 
     def create(self):
         self.store = self.store.with_schemas(SCHEMA)
