@@ -1,5 +1,6 @@
 """Nothing else in the process can break the locks on a store's SQLite file."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -177,6 +178,17 @@ def test_a_temporary_file_that_is_still_open_can_hold_a_store(url, file, tmp_pat
     assert subprocess.run(command, env=env).returncode == 0
     with closing(sqlite3.connect(":memory:")), tempfile.NamedTemporaryFile(dir=tmp_path) as named:
         keelstore.open(url.replace(str(file), named.name), schemas=[SCHEMA]).close()
+
+
+@pytest.mark.backends("sqlite")
+def test_a_connection_that_the_collector_has_frozen_is_still_refused(url, file):
+    with closing(sqlite3.connect(file)):
+        gc.freeze()
+        try:
+            with pytest.raises(ConfigError, match="two copies of SQLite"):
+                keelstore.open(url)
+        finally:
+            gc.unfreeze()
 
 
 def test_other_files_open_even_if_the_working_directory_has_gone(store, tmp_path, monkeypatch):

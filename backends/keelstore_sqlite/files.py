@@ -70,8 +70,10 @@ def _sqlite3_has(file: Path) -> bool:
         time.sleep(_OPENING_SECONDS / 10)
     if not (unexplained := _descriptors(file)):
         return False
-    may_be_connected = bool(gc.get_freeze_count())
-    for each in gc.get_objects():
+    objects = gc.get_objects()
+    # If `gc.freeze` has hidden any connection, it has hidden their class too.
+    may_be_connected = not any(each is sqlite3.Connection for each in objects)
+    for each in objects:
         if type(each) is io.FileIO and not each.closed:
             unexplained.discard(each.fileno())
         elif issubclass(type(each), sqlite3.Connection):
