@@ -24,7 +24,6 @@ from keelstore.store.aggregates import StoreGroups, whole_number
 from keelstore.store.model import Model, Prepared
 from keelstore.store.runner import Runner
 from keelstore.store.selects import Selection
-from keelstore.store.streams import STREAM_BATCH as STREAM_BATCH
 from keelstore.store.streams import Stream
 
 E = TypeVar("E")

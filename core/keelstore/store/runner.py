@@ -31,7 +31,7 @@ R = TypeVar("R")
 
 RETRY_SECONDS = 30.0
 _STALE_RETRIES = 2
-_INSPECT = Operation("inspect", "", writes=False)
+INSPECT = Operation("inspect", "", writes=False)
 _log = logging.getLogger("keelstore")
 
 
@@ -132,11 +132,11 @@ class Runner:
     def ask(self, question: Callable[[Session], R]) -> R:
         """Run work that is about the database itself, which neither plugins nor a fence see."""
         unfenced = Runner(self._link, None, self._bound)
-        return unfenced._run(_INSPECT, lambda session, _: question(session), None)
+        return unfenced._run(INSPECT, lambda session, _: question(session), None)
 
     def admit(self, block: Block) -> None:
         """Raise unless this store may work in a block."""
-        block.run(_INSPECT, lambda *_: None, None, self._fence)
+        block.run(INSPECT, lambda *_: None, None, self._fence)
 
     def joined(self) -> Block | None:
         """The block that a call made here joins."""

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 import attrs
 
 from keelstore.errors import ConfigError, SchemaError, UsageError
-from keelstore.hooks import Operation
 from keelstore.migrate.fence import VersionFence
 from keelstore.migrate.ledger import Ledger
 from keelstore.migrate.status import SchemaStatus, read_status
@@ -34,7 +33,7 @@ from keelstore.store.config import Config, Settings
 from keelstore.store.model import Model, make_models
 from keelstore.store.plugins import Plugins
 from keelstore.store.repository import StoreRepository
-from keelstore.store.runner import Link, Runner
+from keelstore.store.runner import INSPECT, Link, Runner
 
 if TYPE_CHECKING:
     # Imported where it is used, since most programs find their tables in place.
@@ -48,7 +47,6 @@ _BLOCKS: dict[Mode, Literal["transaction", "run", "snapshot"]] = {
     Mode.SERIAL: "run",
     Mode.SNAPSHOT: "snapshot",
 }
-_INSPECT = Operation("inspect", "", writes=False)
 
 
 def open(
@@ -303,7 +301,7 @@ class Store:
         with self._runner.detached(Mode.SNAPSHOT) as block:
             batches = inspector(block.session).read_live(live, columns)
             with closing(batches):
-                while batch := block.run(_INSPECT, lambda _, rest: next(rest, None), batches):
+                while batch := block.run(INSPECT, lambda _, rest: next(rest, None), batches):
                     yield list(map(tuple, batch))
 
     def compact(self) -> None:
