@@ -8,6 +8,7 @@ import attrs
 from keelstore.spi import (
     EXACT,
     MAX_INT,
+    SPI_VERSION,
     Codec,
     Column,
     IndexSpec,
@@ -41,6 +42,7 @@ class Members:
 
 
 class MysqlDialect(Dialect):
+    spi_version = SPI_VERSION
     #: Compares code points, and does not pad with spaces.
     collation = "utf8mb4_0900_bin"
     float_type = "DOUBLE"

@@ -7,7 +7,7 @@ from typing import Any
 
 from psycopg import sql as psycopg_sql
 
-from keelstore.spi import Codec, Column, IndexTerm, Kind, TableSpec, plans
+from keelstore.spi import SPI_VERSION, Codec, Column, IndexTerm, Kind, TableSpec, plans
 from keelstore_sql import Compiler, Dialect
 
 TYPES = {
@@ -40,6 +40,7 @@ def _part(position: int, rows: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 class PostgresDialect(Dialect):
+    spi_version = SPI_VERSION
     # Weaker than FOR UPDATE only in that others may still add rows that refer to these.
     lock = " FOR NO KEY UPDATE"
     skip_locked = f"{lock} SKIP LOCKED"
@@ -88,6 +89,9 @@ class PostgresDialect(Dialect):
 
     def position(self, text: str, needle: str) -> str:
         return f"strpos({text}, {needle})"
+
+    def integer(self, sql: str) -> str:
+        return f"{sql}::bigint"
 
     def arithmetic(self, operator: str, left: str, right: str, column: Column) -> str:
         sql = super().arithmetic(operator, left, right, column)

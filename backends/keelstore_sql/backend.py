@@ -32,6 +32,7 @@ class SqlBackend:
         first = self.session()
         self.dialect: Dialect = first.dialect
         self.codec = self.dialect.codec
+        self.spi_version, self.supports = self.dialect.spi_version, self.dialect.supports
         first.release()
 
     def _open(self) -> SqlSession:

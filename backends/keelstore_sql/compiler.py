@@ -3,12 +3,13 @@
 An alias starts with an underscore, as no declared name does.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
-from keelstore.spi import Column, Kind, TableSpec, plans
-from keelstore_sql.dialect import Dialect
+from keelstore.spi import EXACT, Codec, Column, Kind, TableSpec, plans
 
 #: Which of the call's parameters a placeholder takes, and a function to pass it through.
 Source = tuple[int, Callable[[Any], Any] | None]
@@ -18,10 +19,124 @@ _LONGEST_CHAIN = 64
 _ALL_ROWS = 2**63 - 1
 
 
+class Total(NamedTuple):
+    """An exact sum: its SQL, the SQL that sorts it, and how to read it."""
+
+    sql: str
+    order: Sequence[str]
+    decode: Callable[[Any], Any] | None = None
+
+
+class ValueDialect(ABC):
+    #: The version of the SPI that the dialect has passed conformance on. The core works out the
+    #: functions that came later, since their standard SQL may mean something else to the engine.
+    spi_version = 1
+    float_type = "DOUBLE PRECISION"
+
+    def supports(self, call: Any) -> bool:
+        """Whether the engine gives a function's exact answer. If not, the core works it out."""
+        return True
+
+    # Values
+
+    @abstractmethod
+    def codec(self, column: Column) -> Codec:
+        """How the driver takes and returns a column's values."""
+
+    @abstractmethod
+    def placeholder(self, number: int, column: Column) -> str:
+        """The driver's parameter `number`, counting from 0. It may appear several times."""
+
+    @abstractmethod
+    def literal(self, value: Any, column: Column) -> str:
+        """A constant in a table's definition. It is not None, and has been through no codec."""
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def null(self, column: Column) -> str:
+        return "NULL"
+
+    def typed(self, sql: str, column: Column) -> str:
+        """A parameter, where no column beside it tells the engine its type."""
+        return sql
+
+    def readable(self, sql: str, column: Column) -> str:
+        """A value in the form that the codec decodes."""
+        return sql
+
+    # Expressions
+
+    @abstractmethod
+    def among(self, compiler: "Compiler", values: Sequence[plans.Value], param: plans.Param) -> str:
+        """Whether values are in a list of any length."""
+
+    @abstractmethod
+    def bucket(self, sql: str, unit: str) -> str:
+        """A time's UTC `hour` or `day`."""
+
+    def not_among(self, sql: str, subquery: str) -> str:
+        """The subquery has one column, `v0`, and ends in a WHERE clause."""
+        # Not NOT IN: MySQL can find that unknown because of a NULL that was filtered out.
+        return f"({sql} IN ({subquery})) IS NOT TRUE"
+
+    def position(self, text: str, needle: str) -> str:
+        return f"position({needle} IN {text})"
+
+    def prefix(self, sql: str, length: int, column: Column) -> str:
+        return f"substr({sql}, 1, {length})"
+
+    def length(self, sql: str, column: Column) -> str:
+        return f"{'char' if column.kind is Kind.TEXT else 'octet'}_length({sql})"
+
+    def integer(self, sql: str) -> str:
+        """A function's whole number, in 64 bits, so that arithmetic on it has room."""
+        return sql
+
+    def arithmetic(self, operator: str, left: str, right: str, column: Column) -> str:
+        sql = f"({left} {operator} {right})"
+        if column.kind is Kind.DECIMAL:
+            return self.within_64_bits(sql, column.scale)
+        # Adding zero turns a negative zero, which only some engines keep, into the plain one.
+        return f"({sql} + 0)" if column.kind is Kind.FLOAT else sql
+
+    def within_64_bits(self, sql: str, scale: int) -> str:
+        """A decimal, made to fail if its digits would not fit a 64-bit integer."""
+        return f"(CAST({sql} * {10**scale} AS BIGINT) * {EXACT.scaleb(1, -scale):f})"
+
+    def no_overflow(self, sql: str, operands: Sequence[str], column: Column) -> str:
+        """A whole calculation, made to fail if any step of it overflows."""
+        return sql
+
+    def index_hints(self, compiler: "Compiler", node: plans.Compare | plans.In) -> Iterator[str]:
+        """Predicates that the node implies, and that let the engine use an index."""
+        return iter(())
+
+    def total(self, sql: str, column: Column) -> Total:
+        return Total(summed := f"coalesce(sum({sql}), 0)", [summed], _EXACT_TYPES.get(column.kind))
+
+    def extreme(self, function: str, sql: str, column: Column) -> str:
+        return f"{function}({sql})"
+
+    def order(self, sql: str, descending: bool, nullable: bool) -> str:
+        """A term of an order or an index, with None first."""
+        return f"{sql} DESC" if descending else sql
+
+    def incoming(self, column: Column) -> str:
+        return f"excluded.{self.quote(column.name)}"
+
+
+_EXACT_TYPES: dict[Kind, Callable[[Any], Any]] = {
+    Kind.INT: int,
+    Kind.FLOAT: float,
+    Kind.DECIMAL: Decimal,
+}
+
+
 class Compiler:
     """Compiles the parts of one statement, and numbers its placeholders."""
 
-    def __init__(self, dialect: Dialect, table: TableSpec) -> None:
+    def __init__(self, dialect: ValueDialect, table: TableSpec) -> None:
         self.dialect = dialect
         self.table = table
         self.name = dialect.quote(table.name)

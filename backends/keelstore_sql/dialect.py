@@ -1,28 +1,15 @@
 """The places where engines' SQL differs. The defaults are standard SQL."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 
-from keelstore.spi import EXACT, Codec, Column, IndexSpec, IndexTerm, Kind, TableSpec, plans
-
-if TYPE_CHECKING:
-    from keelstore_sql.compiler import Compiler
+from keelstore.spi import Column, IndexSpec, IndexTerm, Kind, TableSpec, plans
+from keelstore_sql.compiler import Compiler, ValueDialect
 
 
-class Total(NamedTuple):
-    """An exact sum: its SQL, the SQL that sorts it, and how to read it."""
-
-    sql: str
-    order: Sequence[str]
-    decode: Callable[[Any], Any] | None = None
-
-
-class Dialect(ABC):
+class Dialect(ValueDialect):
     """Methods take and return SQL text. A dialect holds no state about any one statement."""
 
-    float_type = "DOUBLE PRECISION"
     #: What goes before a select to get its plan, in the last column of each row.
     explain = "EXPLAIN"
     #: What follows a select that locks its rows, and one that passes over locked rows.
@@ -45,87 +32,6 @@ class Dialect(ABC):
     #: The time of an insert, as a default for other writers.
     now = "CURRENT_TIMESTAMP"
 
-    # Values
-
-    @abstractmethod
-    def codec(self, column: Column) -> Codec:
-        """How the driver takes and returns a column's values."""
-
-    @abstractmethod
-    def placeholder(self, number: int, column: Column) -> str:
-        """The driver's parameter `number`, counting from 0. It may appear several times."""
-
-    @abstractmethod
-    def literal(self, value: Any, column: Column) -> str:
-        """A constant in a table's definition. It is not None, and has been through no codec."""
-
-    def quote(self, name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
-
-    def null(self, column: Column) -> str:
-        return "NULL"
-
-    def typed(self, sql: str, column: Column) -> str:
-        """A parameter, where no column beside it tells the engine its type."""
-        return sql
-
-    def readable(self, sql: str, column: Column) -> str:
-        """A value in the form that the codec decodes."""
-        return sql
-
-    # Expressions
-
-    @abstractmethod
-    def among(self, compiler: "Compiler", values: Sequence[plans.Value], param: plans.Param) -> str:
-        """Whether values are in a list of any length."""
-
-    @abstractmethod
-    def bucket(self, sql: str, unit: str) -> str:
-        """A time's UTC `hour` or `day`."""
-
-    def not_among(self, sql: str, subquery: str) -> str:
-        """The subquery has one column, `v0`, and ends in a WHERE clause."""
-        # Not NOT IN: MySQL can find that unknown because of a NULL that was filtered out.
-        return f"({sql} IN ({subquery})) IS NOT TRUE"
-
-    def position(self, text: str, needle: str) -> str:
-        return f"position({needle} IN {text})"
-
-    def prefix(self, sql: str, length: int, column: Column) -> str:
-        return f"substr({sql}, 1, {length})"
-
-    def length(self, sql: str, column: Column) -> str:
-        return f"{'char' if column.kind is Kind.TEXT else 'octet'}_length({sql})"
-
-    def arithmetic(self, operator: str, left: str, right: str, column: Column) -> str:
-        sql = f"({left} {operator} {right})"
-        if column.kind is Kind.DECIMAL:
-            return self.within_64_bits(sql, column.scale)
-        # Adding zero turns a negative zero, which only some engines keep, into the plain one.
-        return f"({sql} + 0)" if column.kind is Kind.FLOAT else sql
-
-    def within_64_bits(self, sql: str, scale: int) -> str:
-        """A decimal, made to fail if its digits would not fit a 64-bit integer."""
-        return f"(CAST({sql} * {10**scale} AS BIGINT) * {EXACT.scaleb(1, -scale):f})"
-
-    def no_overflow(self, sql: str, operands: Sequence[str], column: Column) -> str:
-        """A whole calculation, made to fail if any step of it overflows."""
-        return sql
-
-    def index_hints(self, compiler: "Compiler", node: plans.Compare | plans.In) -> Iterator[str]:
-        """Predicates that the node implies, and that let the engine use an index."""
-        return iter(())
-
-    def total(self, sql: str, column: Column) -> Total:
-        return Total(summed := f"coalesce(sum({sql}), 0)", [summed], _EXACT_TYPES.get(column.kind))
-
-    def extreme(self, function: str, sql: str, column: Column) -> str:
-        return f"{function}({sql})"
-
-    def order(self, sql: str, descending: bool, nullable: bool) -> str:
-        """A term of an order or an index, with None first."""
-        return f"{sql} DESC" if descending else sql
-
     # Statements
 
     def select_list(self, values: Sequence[str], columns: Sequence[Column]) -> str:
@@ -135,7 +41,7 @@ class Dialect(ABC):
         """What follows a table's name to make the engine walk an index."""
         return ""
 
-    def on_conflict(self, compiler: "Compiler", plan: plans.Insert) -> str:
+    def on_conflict(self, compiler: Compiler, plan: plans.Insert) -> str:
         if plan.on is None:
             return ""
         target = f" ON CONFLICT ({self.names(plan.on.columns)})"
@@ -146,10 +52,7 @@ class Dialect(ABC):
             f"{compiler.where(plan.where)}"
         )
 
-    def incoming(self, column: Column) -> str:
-        return f"excluded.{self.quote(column.name)}"
-
-    def update(self, compiler: "Compiler", plan: plans.Update, source: str = "") -> str:
+    def update(self, compiler: Compiler, plan: plans.Update, source: str = "") -> str:
         """An update, joined to a `source` of parameters if it has one."""
         assignments = compiler.assignments(plan.changes)
         return (
@@ -205,10 +108,3 @@ class Dialect(ABC):
     def comments(self, table: TableSpec, columns: Sequence[Column]) -> Iterator[str]:
         """Statements that comment on columns, if that cannot be done inline."""
         return iter(())
-
-
-_EXACT_TYPES: dict[Kind, Callable[[Any], Any]] = {
-    Kind.INT: int,
-    Kind.FLOAT: float,
-    Kind.DECIMAL: Decimal,
-}

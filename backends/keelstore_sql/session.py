@@ -22,7 +22,7 @@ from keelstore.spi import (
     cancellation,
     plans,
 )
-from keelstore_sql import alter, ddl, statements
+from keelstore_sql import aggregates, alter, ddl, statements
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.faults import Fault, to_error
 from keelstore_sql.pool import Place
@@ -254,7 +254,7 @@ class SqlSession(ABC):
         return self.run(self.query, self.statement(statements.select, plan, self.locking), params)
 
     def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
-        statement = self.statement(statements.aggregate, plan)
+        statement = self.statement(aggregates.aggregate, plan)
         return [
             [
                 v if v is None or not decode else decode(v)

@@ -9,7 +9,7 @@ from uuid import UUID
 
 import msgspec
 
-from keelstore.spi import EXACT, Codec, Column, IndexSpec, Kind, TableSpec, plans
+from keelstore.spi import EXACT, SPI_VERSION, Codec, Column, IndexSpec, Kind, TableSpec, plans
 from keelstore_sql import Compiler, Dialect, Total, ddl
 
 #: Kinds that go into a JSON list as hexadecimal text, and the functions that bring them out.
@@ -39,6 +39,7 @@ _CODECS = {
 
 
 class SqliteDialect(Dialect):
+    spi_version = SPI_VERSION
     float_type = "REAL"
     explain = "EXPLAIN QUERY PLAN"
     # A writer locks the whole file when it begins.

@@ -2,6 +2,9 @@
 
 # First, because the modules that it gathers import its submodules.
 from keelstore import spi as spi
+from keelstore.config.settings import Config
+from keelstore.entities.documents import dump, load
+from keelstore.entities.markers import AUTO, Digits, Doc, Json
 from keelstore.errors import (
     CheckViolation,
     CommitUnknown,
@@ -21,7 +24,11 @@ from keelstore.errors import (
 from keelstore.hooks import Operation, hookimpl
 from keelstore.migrate.render import schema_mermaid, schema_sql
 from keelstore.migrate.status import SchemaStatus
-from keelstore.migrate.steps import (
+from keelstore.plugins import Plugins
+from keelstore.query.expressions import Col, Condition, Expr, coalesce, col, count, incoming, when
+from keelstore.runtime.protocols import Groups, Page, Query, Repository
+from keelstore.schema.declarations import Index, Ref, Schema, Table
+from keelstore.schema.steps import (
     AddField,
     ConvertField,
     DropField,
@@ -29,15 +36,8 @@ from keelstore.migrate.steps import (
     RenameField,
     RenameTable,
 )
-from keelstore.protocols import Groups, Page, Query, Repository
-from keelstore.query.expressions import Col, Condition, Expr, coalesce, col, count, incoming, when
-from keelstore.schema.declarations import Index, Ref, Schema, Table
-from keelstore.schema.documents import dump, load
-from keelstore.schema.markers import AUTO, Digits, Doc, Json
 from keelstore.spi.optional import LiveTable
-from keelstore.store.config import Config
-from keelstore.store.plugins import Plugins
-from keelstore.store.store import Store, open
+from keelstore.store import Store, open
 
 __all__ = [
     "AUTO",

@@ -7,10 +7,10 @@ import attrs
 import pluggy
 
 if TYPE_CHECKING:
+    from keelstore.config.settings import Config
     from keelstore.schema.declarations import Schema
     from keelstore.spi.backend import Backend
     from keelstore.spi.tables import TableSpec
-    from keelstore.store.config import Config
 
 hookspec = pluggy.HookspecMarker("keelstore")
 hookimpl = pluggy.HookimplMarker("keelstore")

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar, overload
 
-from keelstore.protocols import Page
 from keelstore.query.expressions import Col, Condition, Expr, Measure, Ordering, Subquery
+from keelstore.runtime.protocols import Page
 
 E = TypeVar("E")
 K = TypeVar("K")

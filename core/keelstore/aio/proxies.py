@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from keelstore.aio.protocols import AsyncGroups, AsyncQuery, AsyncRepository
-from keelstore.store.streams import STREAM_BATCH
+from keelstore.runtime.streams import STREAM_BATCH
 
 Call = Callable[[Callable[[], Any]], Awaitable[Any]]
 

@@ -14,12 +14,12 @@ from functools import partial
 from typing import TypeVar
 
 from keelstore.aio.threads import Threads
+from keelstore.config.settings import Config
 from keelstore.errors import LockTimeout, TransactionAborted, Unavailable, UsageError
+from keelstore.runtime.blocks import Block
+from keelstore.runtime.runner import Runner
 from keelstore.spi.backend import Mode
 from keelstore.spi.waiting import Cancellation
-from keelstore.store.blocks import Block
-from keelstore.store.config import Config
-from keelstore.store.runner import Runner
 
 R = TypeVar("R")
 

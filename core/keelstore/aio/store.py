@@ -8,14 +8,14 @@ from datetime import datetime
 from functools import partial
 from typing import ParamSpec, Self, TypeVar, Unpack
 
+from keelstore import store as sync
 from keelstore.aio.protocols import AsyncRepository
 from keelstore.aio.proxies import PROXIES
 from keelstore.aio.scheduler import Scheduler
+from keelstore.config.settings import Config, Settings
 from keelstore.errors import StoreError
+from keelstore.runtime.retries import Retries
 from keelstore.spi.backend import Mode
-from keelstore.store import store as sync
-from keelstore.store.config import Config, Settings
-from keelstore.store.runner import Retries
 
 E = TypeVar("E")
 P = ParamSpec("P")

@@ -8,7 +8,7 @@ import attrs
 
 from keelstore.errors import SchemaError
 from keelstore.migrate.lineage import Lineage
-from keelstore.migrate.shapes import to_shape
+from keelstore.spi.shapes import to_shape
 from keelstore.spi.tables import Column, RefSpec, TableChange, TableSpec
 
 

@@ -7,20 +7,20 @@ from typing import Annotated, Any
 import attrs
 from annotated_types import MaxLen
 
+from keelstore.config.settings import Config
 from keelstore.errors import SchemaError
 from keelstore.migrate.recorded import RecordedTable
-from keelstore.migrate.shapes import from_shape
+from keelstore.planning.model import Model
 from keelstore.query.expressions import col
+from keelstore.runtime.query import StoreQuery
+from keelstore.runtime.repository import StoreRepository
+from keelstore.runtime.runner import Runner, StoreContext
 from keelstore.schema.declarations import Schema, Table
 from keelstore.schema.layout import lay_out
 from keelstore.spi.backend import Backend
 from keelstore.spi.optional import Inspects
+from keelstore.spi.shapes import from_shape
 from keelstore.spi.tables import TableSpec
-from keelstore.store.config import Config
-from keelstore.store.model import Model
-from keelstore.store.query import StoreQuery
-from keelstore.store.repository import StoreRepository
-from keelstore.store.runner import Link, Runner
 
 #: The version of keelstore's own stored forms.
 FORMAT = 1
@@ -58,17 +58,17 @@ class Ledger:
     """The records, and access to any table by its shape. No plugin sees these calls."""
 
     def __init__(
-        self, backend: Backend, link: Link, config: Config, now: Callable[[], datetime]
+        self, backend: Backend, context: StoreContext, config: Config, now: Callable[[], datetime]
     ) -> None:
         self.now = now
         self.lock_timeout = config.lock_timeout
-        self.runner = Runner(Link(lambda: link.session(), config))
-        self._codec = backend.codec
+        self.runner = Runner(StoreContext(lambda: context.session(), config))
+        self._backend = backend
         (self.spec,) = lay_out([_SCHEMA], config.prefix).values()
         self.records: StoreRepository[Record] = self._repository(_RECORDS, self.spec)
 
     def _repository(self, table: Table, spec: TableSpec) -> StoreRepository[Any]:
-        return StoreRepository(Model(table, spec, self._codec, self.now), self.runner)
+        return StoreRepository(Model(table, spec, self._backend, self.now), self.runner)
 
     def rows_of(self, spec: TableSpec) -> StoreQuery[Any]:
         return self.repository_of(spec).where()

@@ -9,8 +9,11 @@ from typing import Any
 import attrs
 import msgspec
 
+from keelstore.entities.documents import dump
+from keelstore.entities.fields import Field
 from keelstore.errors import InvalidValue, SchemaError, suggest
-from keelstore.migrate.steps import (
+from keelstore.schema.declarations import Schema, Table
+from keelstore.schema.steps import (
     AddField,
     ConvertField,
     DropField,
@@ -19,9 +22,6 @@ from keelstore.migrate.steps import (
     RenameTable,
     Step,
 )
-from keelstore.schema.declarations import Schema, Table
-from keelstore.schema.documents import dump
-from keelstore.schema.fields import Field
 from keelstore.spi.tables import Column, Kind, TableSpec
 
 

@@ -9,7 +9,7 @@ import attrs
 
 from keelstore.migrate.actions import Action, Create, Drop, Fill
 from keelstore.migrate.ledger import Ledger, Record
-from keelstore.protocols import Query
+from keelstore.runtime.protocols import Query
 from keelstore.spi.backend import Session
 from keelstore.spi.optional import Holds, Inspects
 from keelstore.spi.tables import TableChange

@@ -2,8 +2,8 @@
 
 import attrs
 
+from keelstore.entities.fields import Field, Fields
 from keelstore.schema.declarations import Table
-from keelstore.schema.fields import Field, Fields
 from keelstore.spi.tables import Kind, TableSpec
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from keelstore.plugins import Plugins
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import lay_out
-from keelstore.store.plugins import Plugins
 
 
 def schema_sql(schemas: Iterable[Schema | str], backend: str, prefix: str = "") -> str:

@@ -6,7 +6,7 @@ import attrs
 
 from keelstore.migrate.actions import Action, Create, Drop
 from keelstore.migrate.lineage import Lineage
-from keelstore.migrate.shapes import to_shape
+from keelstore.spi.shapes import to_shape
 
 
 def summarise(actions: Sequence[Action], lineages: Iterable[Lineage]) -> Iterator[str]:

@@ -8,14 +8,14 @@ from typing import Any
 import attrs
 import msgspec
 
+from keelstore.entities.fields import Field
 from keelstore.errors import InvalidValue, SchemaError
 from keelstore.migrate.ledger import Ledger
 from keelstore.migrate.lineage import Lineage
-from keelstore.migrate.shapes import to_shape
-from keelstore.schema.fields import Field
 from keelstore.spi import plans
 from keelstore.spi.backend import Row
 from keelstore.spi.evaluate import Evaluator
+from keelstore.spi.shapes import to_shape
 from keelstore.spi.tables import Column, RefSpec
 
 _SAMPLES = 5

@@ -5,10 +5,10 @@ from typing import Any
 
 from keelstore.errors import SchemaError, SchemaVersionMismatch
 from keelstore.migrate.ledger import Ledger, Record, applied
-from keelstore.migrate.shapes import changed_tables, to_shape
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import Placed, name_parts
 from keelstore.schema.naming import names_in
+from keelstore.spi.shapes import changed_tables, to_shape
 from keelstore.spi.tables import TableSpec
 
 

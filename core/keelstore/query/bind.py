@@ -7,11 +7,11 @@ from typing import Any
 
 import attrs
 
+from keelstore.entities.fields import Field, Fields, Slot
+from keelstore.entities.slots import Inherited
 from keelstore.errors import UsageError
 from keelstore.query import logic
 from keelstore.query.expressions import CONSTANT, Shape, as_condition
-from keelstore.schema.fields import Field, Fields, Slot
-from keelstore.schema.slots import Inherited
 from keelstore.spi import plans
 from keelstore.spi.tables import Column, Kind
 

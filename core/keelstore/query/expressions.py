@@ -10,8 +10,8 @@ from datetime import date, datetime
 from types import MemberDescriptorType
 from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
+from keelstore.entities.slots import Descriptor, Inherited
 from keelstore.errors import UsageError
-from keelstore.schema.slots import Descriptor, Inherited
 
 V = TypeVar("V")
 

@@ -6,15 +6,15 @@ from typing import Any, TypeVar, get_args
 
 import attrs
 
+from keelstore.entities.annotations import make_field, read_annotations
+from keelstore.entities.fields import Fields
+from keelstore.entities.hints import Annotation
 from keelstore.errors import InvalidValue, SchemaError, UsageError, suggest
-from keelstore.migrate.steps import Step
 from keelstore.query.bind import Binder
 from keelstore.query.expressions import Condition, col
 from keelstore.schema import limits
-from keelstore.schema.annotations import make_field, read_annotations
-from keelstore.schema.fields import Fields
-from keelstore.schema.hints import Annotation
 from keelstore.schema.layout import lay_out
+from keelstore.schema.steps import Step
 from keelstore.spi.plans import Predicate
 from keelstore.spi.tables import Column, Kind, OnDelete
 

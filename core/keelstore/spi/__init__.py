@@ -1,5 +1,7 @@
 """Everything that a backend may import."""
 
+from keelstore.config.settings import Config
+from keelstore.config.url import Url
 from keelstore.errors import (
     CheckViolation,
     CommitUnknown,
@@ -16,7 +18,7 @@ from keelstore.errors import (
     UsageError,
 )
 from keelstore.hooks import hookimpl
-from keelstore.migrate.shapes import from_shape, to_shape
+from keelstore.plugins import needs_extra
 from keelstore.schema.limits import declared_length, fits_an_index
 from keelstore.spi import plans
 from keelstore.spi.access import conjuncts, pinned, walk_direction
@@ -37,6 +39,7 @@ from keelstore.spi.optional import (
     LiveTable,
     TellsTime,
 )
+from keelstore.spi.shapes import from_shape, to_shape
 from keelstore.spi.tables import (
     EXACT,
     MAX_INT,
@@ -51,13 +54,13 @@ from keelstore.spi.tables import (
     fit_name,
 )
 from keelstore.spi.waiting import WAIT_STEP, cancellation, stop_if_cancelled, wait_for_lock
-from keelstore.store.config import Config
-from keelstore.store.plugins import needs_extra
-from keelstore.store.url import Url
+
+SPI_VERSION = 2
 
 __all__ = [
     "EXACT",
     "MAX_INT",
+    "SPI_VERSION",
     "VIOLATIONS",
     "WAIT_STEP",
     "Backend",

@@ -8,7 +8,7 @@ from datetime import tzinfo
 from typing import Any
 
 from keelstore import Col, Condition, Query, Store, Table
-from keelstore.ages import parse_age
+from keelstore.transfer.ages import parse_age
 from keelstore.transfer.cells import from_cell
 from keelstore.transfer.errors import TransferError
 from keelstore.transfer.spellings import Reading

@@ -10,10 +10,10 @@ import click
 
 import keelstore
 from keelstore import Config, Plugins, Schema, Store
-from keelstore.ages import parse_age
 from keelstore.cli.options import with_config
 from keelstore.cli.output import format_option, show, show_json
 from keelstore.cli.streams import progress_line, tell, tell_all
+from keelstore.transfer.ages import parse_age
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from keelstore.schema.fields import Field
-from keelstore.store.model import Model
+from keelstore.entities.fields import Field
+from keelstore.planning.model import Model
 
 
 def under_passed_keys(

@@ -10,13 +10,13 @@ from typing import Any, Literal
 import annotated_types
 import attrs
 
+from keelstore.entities.documents import document_reader, document_writer
+from keelstore.entities.fields import Field
+from keelstore.entities.hints import BOUNDS, Annotation, take_apart
+from keelstore.entities.markers import AUTO, AnyJson, Digits, Doc
+from keelstore.entities.nested import breach_finder
+from keelstore.entities.values import MAX_DIGITS, Refusal, neutral
 from keelstore.errors import InvalidValue, SchemaError
-from keelstore.schema.documents import document_reader, document_writer
-from keelstore.schema.fields import Field
-from keelstore.schema.hints import BOUNDS, Annotation, take_apart
-from keelstore.schema.markers import AUTO, AnyJson, Digits, Doc
-from keelstore.schema.nested import breach_finder
-from keelstore.schema.values import MAX_DIGITS, Refusal, neutral
 from keelstore.spi.tables import Column, Kind
 
 #: The length of text or bytes in a key, unique index or reference that has no `MaxLen`.

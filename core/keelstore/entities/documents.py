@@ -11,8 +11,8 @@ from uuid import UUID
 import attrs
 import msgspec
 
+from keelstore.entities.markers import AUTO
 from keelstore.errors import InvalidValue, UsageError, suggest
-from keelstore.schema.markers import AUTO
 
 if TYPE_CHECKING:
     import cattrs

@@ -6,16 +6,16 @@ from typing import Any
 
 import attrs
 
+from keelstore.entities.codegen import BATCH_ROWS
 from keelstore.errors import UsageError
+from keelstore.planning import selects
+from keelstore.planning.model import Model, Prepared
 from keelstore.query.bind import Binder
 from keelstore.query.expressions import CONSTANT, Node, Shape
-from keelstore.schema.codegen import BATCH_ROWS
 from keelstore.spi import plans
 from keelstore.spi.access import pinned
 from keelstore.spi.attempts import VIOLATIONS, atomic, in_order
 from keelstore.spi.backend import Session
-from keelstore.store import selects
-from keelstore.store.model import Model, Prepared
 
 #: The shape of a call's changes: each field's name, and the shape of its new value.
 Changes = tuple[tuple[str, Shape], ...]

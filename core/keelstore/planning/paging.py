@@ -8,14 +8,14 @@ from typing import Any
 import attrs
 import msgspec
 
+from keelstore.entities.fields import Slot
 from keelstore.errors import InvalidValue
+from keelstore.planning import selects, walks
+from keelstore.planning.model import Model, Prepared
 from keelstore.query import logic
-from keelstore.schema.fields import Slot
 from keelstore.spi import plans
 from keelstore.spi.backend import Params, Row, Session
 from keelstore.spi.tables import MAX_SORTED_LENGTH, Column
-from keelstore.store import selects, walks
-from keelstore.store.model import Model, Prepared
 
 Position = tuple[Any, ...]
 
@@ -55,7 +55,7 @@ def _ranges_after(
     binder = selects.binder_for(model)
     whole = selects.bind_select(model, selection, columns or model.spec.columns, binder)
     if walk:
-        whole = walks.without_detours(whole)
+        whole = walks.along_the_index(whole)
     ties: list[plans.Predicate] = []
     ranges: list[plans.Predicate] = []
     for term, is_none in zip(whole.order, absent, strict=True):

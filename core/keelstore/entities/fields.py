@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import attrs
 from msgspec import MsgspecError
 
+from keelstore.entities.documents import PLAIN
+from keelstore.entities.slots import Descriptor, adopt, other_heir
+from keelstore.entities.values import MAX_ROW_BYTES, Refusal, byte_size, neutral
 from keelstore.errors import InvalidValue, UsageError, suggest
-from keelstore.schema.documents import PLAIN
-from keelstore.schema.slots import Descriptor, adopt, other_heir
-from keelstore.schema.values import MAX_ROW_BYTES, Refusal, byte_size, neutral
 from keelstore.spi.tables import Column, Kind
 
 

@@ -8,15 +8,15 @@ from collections.abc import Collection
 
 import attrs
 
+from keelstore.planning import selects
+from keelstore.planning.model import Model, Prepared
 from keelstore.query import logic
 from keelstore.spi import plans
 from keelstore.spi.access import conjuncts, pinned, walk_direction
 from keelstore.spi.tables import Column
-from keelstore.store import selects
-from keelstore.store.model import Model, Prepared
 
 
-def detours(plan: plans.Select) -> list[plans.Predicate]:
+def competing_conditions(plan: plans.Select) -> list[plans.Predicate]:
     """The conditions that could draw a planner away from the serving index."""
     if not plan.order or not (serving := selects.serving_index(plan)):
         return []
@@ -30,9 +30,9 @@ def detours(plan: plans.Select) -> list[plans.Predicate]:
     ]
 
 
-def without_detours(plan: plans.Select) -> plans.Select:
+def along_the_index(plan: plans.Select) -> plans.Select:
     """The same rows in the same order, asked for in a way that no other index can answer."""
-    where = _hiding(plan, detours(plan))
+    where = _hiding(plan, competing_conditions(plan))
     return attrs.evolve(plan, where=where, order=_index_order(plan, pinned(where)))
 
 

@@ -8,15 +8,15 @@ from typing import Any, Generic, TypeVar
 
 import attrs
 
+from keelstore.entities import codegen
+from keelstore.entities.fields import Field
 from keelstore.errors import InvalidValue
 from keelstore.hooks import Operation
 from keelstore.query.bind import Binder
-from keelstore.schema import codegen
 from keelstore.schema.declarations import Table
-from keelstore.schema.fields import Field
 from keelstore.schema.layout import Placed
 from keelstore.spi import plans
-from keelstore.spi.backend import Backend, Codec, Params, Row, Session
+from keelstore.spi.backend import Backend, Params, Row, Session
 from keelstore.spi.tables import Column, Kind, RefSpec, TableSpec
 
 P = TypeVar("P")
@@ -82,13 +82,14 @@ class Model:
         self,
         table: Table,
         spec: TableSpec,
-        codec: Callable[[Column], Codec],
+        backend: Backend,
         now: Callable[[], datetime],
     ) -> None:
         self.table = table
         self.spec = spec
         self.fields = table.fields
-        self.codec = codec
+        self.backend = backend
+        self.codec = cache(backend.codec)
         self.now = now
         self.key = [table.fields[name] for name in table.key]
         self.auto = [field for field in table.fields.values() if field.column.auto]
@@ -167,8 +168,7 @@ class Model:
 def make_models(
     tables: Mapping[Placed, TableSpec], backend: Backend, now: Callable[[], datetime]
 ) -> dict[type, Model]:
-    codec = cache(backend.codec)
-    models = {spec.name: Model(placed.table, spec, codec, now) for placed, spec in tables.items()}
+    models = {spec.name: Model(placed.table, spec, backend, now) for placed, spec in tables.items()}
     for model in models.values():
         for ref in model.spec.refs:
             models[ref.target].referrers.append((model, ref))

@@ -5,15 +5,16 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from keelstore.errors import UsageError
+from keelstore.planning import inserts, selects, updates
+from keelstore.planning.model import Model, Prepared
 from keelstore.query.expressions import Condition, as_condition
+from keelstore.runtime import deletes
+from keelstore.runtime.keys import under_passed_keys
+from keelstore.runtime.query import StoreQuery
+from keelstore.runtime.runner import Runner
 from keelstore.schema.declarations import names
 from keelstore.spi import plans
 from keelstore.spi.backend import Params, Row, Session
-from keelstore.store import deletes, inserts, selects, updates
-from keelstore.store.keys import under_passed_keys
-from keelstore.store.model import Model, Prepared
-from keelstore.store.query import StoreQuery
-from keelstore.store.runner import Runner
 
 E = TypeVar("E")
 

@@ -8,12 +8,19 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 import attrs
 
+from keelstore.config.settings import Config, Settings
 from keelstore.errors import ConfigError, SchemaError, UsageError
 from keelstore.migrate.fence import VersionFence
 from keelstore.migrate.ledger import Ledger
 from keelstore.migrate.status import SchemaStatus, read_status
 from keelstore.migrate.versions import Versions
-from keelstore.protocols import Repository
+from keelstore.planning.aggregates import whole_number
+from keelstore.planning.model import Model, make_models
+from keelstore.plugins import Plugins
+from keelstore.runtime.blocks import Block
+from keelstore.runtime.protocols import Repository
+from keelstore.runtime.repository import StoreRepository
+from keelstore.runtime.runner import INSPECT, Runner, StoreContext
 from keelstore.schema.declarations import Schema
 from keelstore.schema.layout import Placed, lay_out
 from keelstore.spi.backend import Backend, Mode, Session
@@ -27,13 +34,6 @@ from keelstore.spi.optional import (
     inspector,
 )
 from keelstore.spi.tables import TableSpec
-from keelstore.store.aggregates import whole_number
-from keelstore.store.blocks import Block
-from keelstore.store.config import Config, Settings
-from keelstore.store.model import Model, make_models
-from keelstore.store.plugins import Plugins
-from keelstore.store.repository import StoreRepository
-from keelstore.store.runner import INSPECT, Link, Runner
 
 if TYPE_CHECKING:
     # Imported where it is used, since most programs find their tables in place.
@@ -68,10 +68,10 @@ def open(
     now = partial(datetime.now, UTC) if clock is None else partial(_read_clock, clock)
     backend = loaded.backend(config)
     try:
-        link = Link(backend.session, config)
-        link.attach(loaded.manager)
-        ledger = Ledger(backend, link, config, now)
-        shared = _Shared(config, loaded, backend, link, ledger, has_clock=clock is not None)
+        context = StoreContext(backend.session, config)
+        context.attach(loaded.manager)
+        ledger = Ledger(backend, context, config, now)
+        shared = _Shared(config, loaded, backend, context, ledger, has_clock=clock is not None)
         return shared.open(schemas, tables)
     except BaseException:
         backend.close()
@@ -98,7 +98,7 @@ class _Shared:
     config: Config
     plugins: Plugins
     backend: Backend
-    link: Link
+    context: StoreContext
     ledger: Ledger
     #: Whether the store was given a `clock`.
     has_clock: bool
@@ -114,7 +114,7 @@ class _Shared:
             versions = Installer(ledger, schemas, tables)
             versions.apply(config.migrate)
         models = make_models(versions.tables, self.backend, ledger.now)
-        runner = Runner(self.link, VersionFence(ledger, schemas) if schemas else None)
+        runner = Runner(self.context, VersionFence(ledger, schemas) if schemas else None)
         if versions.found_notice:
             # This clears the notice of an upgrade that died, which a lent connection cannot do.
             runner.repeat(Mode.WRITE, lambda _: None)
@@ -200,7 +200,7 @@ class Store:
     def using(self, connection: object) -> AbstractContextManager["Store"]:
         """A block on the host's driver connection, which commits or rolls back with the host."""
         self._refuse_in_a_block("using")
-        self._shared.link.refuse_writes()
+        self._shared.context.refuse_writes()
         if not isinstance(backend := self._shared.backend, Borrows):
             raise UsageError("This backend has no driver connections, so it cannot use the host's.")
         return self._block(Mode.WRITE, backend.borrow(connection))
@@ -279,7 +279,7 @@ class Store:
     def skip_keys(self, entity: type[Any], last: int) -> None:
         """From now on, generate only keys above `last` for an entity."""
         self._refuse_in_a_block("skip_keys")
-        self._shared.link.refuse_writes()
+        self._shared.context.refuse_writes()
         self.repo(entity)
         spec = self._shared.models[entity].spec
         if not spec.key[0].generated:
@@ -307,13 +307,13 @@ class Store:
     def compact(self) -> None:
         """Free the space that deleted rows took. On SQLite and MySQL this rewrites the data."""
         self._refuse_in_a_block("compact")
-        self._shared.link.refuse_writes()
+        self._shared.context.refuse_writes()
         tables = [model.spec for model in self._shared.models.values() if model.table.managed]
         self._runner.ask(lambda s: s.compact(tables) if isinstance(s, Compacts) else None)
 
     def close(self) -> None:
         """Close every connection. A block that is open keeps its own until it ends."""
-        self._shared.link.close()
+        self._shared.context.close()
         self._shared.backend.close()
 
     def __enter__(self) -> Self:

@@ -5,15 +5,15 @@ from contextlib import ExitStack
 from itertools import groupby
 from typing import Any, NamedTuple, TypeGuard
 
+from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError
+from keelstore.planning.model import Model, Prepared
 from keelstore.query.bind import NUMBERS, Binder
 from keelstore.query.expressions import Shape
-from keelstore.schema.fields import Field, Slot
 from keelstore.spi import plans
 from keelstore.spi.attempts import atomic
 from keelstore.spi.backend import Params, Session
 from keelstore.spi.tables import IndexSpec
-from keelstore.store.model import Model, Prepared
 
 
 class Overwrite(NamedTuple):

@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Generic, NoReturn, TypeVar
 
 from keelstore.errors import UsageError
-from keelstore.protocols import Page
+from keelstore.planning import paging, selects, updates
+from keelstore.planning.aggregates import StoreGroups, whole_number
+from keelstore.planning.model import Model, Prepared
+from keelstore.planning.selects import Selection
 from keelstore.query.expressions import (
     Col,
     Condition,
@@ -16,15 +19,13 @@ from keelstore.query.expressions import (
     as_slot,
     count,
 )
+from keelstore.runtime import deletes
+from keelstore.runtime.protocols import Page
+from keelstore.runtime.runner import Runner
+from keelstore.runtime.streams import Stream
 from keelstore.spi import plans
 from keelstore.spi.backend import Mode, Row, Session
 from keelstore.spi.optional import Explains
-from keelstore.store import deletes, paging, selects, updates
-from keelstore.store.aggregates import StoreGroups, whole_number
-from keelstore.store.model import Model, Prepared
-from keelstore.store.runner import Runner
-from keelstore.store.selects import Selection
-from keelstore.store.streams import Stream
 
 E = TypeVar("E")
 V = TypeVar("V")

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import attrs
 
+from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError
+from keelstore.planning.model import Model, Prepared
 from keelstore.query import logic
 from keelstore.query.bind import Binder
 from keelstore.query.expressions import Shape
-from keelstore.schema.fields import Field, Slot
 from keelstore.spi import plans
 from keelstore.spi.access import pinned, walk_direction
 from keelstore.spi.tables import MAX_SORTED_LENGTH, Column, IndexSpec
-from keelstore.store.model import Model, Prepared
 
 
 class Selection(NamedTuple):
@@ -32,7 +32,7 @@ class Selection(NamedTuple):
 def binder_for(model: Model, writes: bool = False) -> Binder:
     def subquery(shape: Shape, outer: Binder) -> tuple[plans.Select, Field]:
         other, selection, slot = shape
-        if other.codec is not model.codec:
+        if other.backend is not model.backend:
             raise UsageError("A subquery must come from the same store. Pass its `values` instead.")
         field = other.fields.in_slot(slot, writes)
         inner = attrs.evolve(outer, fields=other.fields)

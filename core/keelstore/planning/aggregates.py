@@ -8,17 +8,17 @@ from typing import Any, NamedTuple, Self
 
 import attrs
 
+from keelstore.entities.fields import Field
 from keelstore.errors import InvalidValue, UsageError, suggest
+from keelstore.planning import selects
+from keelstore.planning.model import Model, Prepared
 from keelstore.query.bind import NUMBERS, Binder
 from keelstore.query.expressions import Col, Expr, Measure, Node, Shape
-from keelstore.schema.fields import Field
+from keelstore.runtime.runner import Runner
 from keelstore.spi import plans
 from keelstore.spi.backend import Params, Row, Session
 from keelstore.spi.evaluate import sort_rows
 from keelstore.spi.tables import EXACT, MAX_INT, Kind
-from keelstore.store import selects
-from keelstore.store.model import Model, Prepared
-from keelstore.store.runner import Runner
 
 Named = tuple[tuple[str, Shape], ...]
 Getter = Callable[[Row], Any]

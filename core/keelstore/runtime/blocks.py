@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from keelstore.errors import LockTimeout, StoreError, TransactionAborted, UsageError
 from keelstore.hooks import Operation
+from keelstore.runtime.fence import Fence
 from keelstore.spi.attempts import FATAL
 from keelstore.spi.backend import Mode, Session
-from keelstore.store.fence import Fence
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -26,7 +26,7 @@ class Block:
         session: Session,
         mode: Mode,
         parent: "Block | None",
-        patience: float,
+        lock_timeout: float,
         lent: bool = False,
     ) -> None:
         self.session = session
@@ -37,7 +37,7 @@ class Block:
         #: Callers share one session, so they take turns.
         self.lock: threading.RLock = parent.lock if parent else threading.RLock()
         self.child: Block | None = None
-        self.doom: BaseException | None = None
+        self.failure: BaseException | None = None
         self.open = True
         self.committed = False
         self.written: set[str] = set()
@@ -46,7 +46,7 @@ class Block:
         self.token: Token[Block | None] | None = None
         self.process = os.getpid()
         self._thread = threading.get_ident()
-        self._patience = patience
+        self._lock_timeout = lock_timeout
         self._child_ended: threading.Condition | None = None
 
     @property
@@ -62,7 +62,7 @@ class Block:
         fence: Fence | None = None,
     ) -> R:
         with self.lock:
-            if self.child or self.doom or not self.open:
+            if self.child or self.failure or not self.open:
                 self._await_turn()
             if operation.writes:
                 if self.mode is Mode.SNAPSHOT:
@@ -90,7 +90,7 @@ class Block:
                 )
             try:
                 self.session.begin(mode)
-                self.child = Block(self.session, mode, self, self._patience)
+                self.child = Block(self.session, mode, self, self._lock_timeout)
             except BaseException as error:
                 self.root.fail(error)
                 raise
@@ -104,15 +104,15 @@ class Block:
                 self.child.end(TransactionAborted())
             if not self.open:
                 if error is None:
-                    raise TransactionAborted from self.doom
+                    raise TransactionAborted from self.failure
                 return
             try:
-                if error is None and self.doom is None:
+                if error is None and self.failure is None:
                     self._commit()
             finally:
                 self._close()
             if error is None and not self.committed:
-                raise TransactionAborted from self.doom
+                raise TransactionAborted from self.failure
 
     def _commit(self) -> None:
         try:
@@ -135,7 +135,7 @@ class Block:
             self.parent._child_ended.notify_all()
         if self.committed:
             self.parent.written |= self.written
-        elif self.root.doom is None:
+        elif self.root.failure is None:
             try:
                 session.rollback()
             except StoreError as error:
@@ -150,18 +150,18 @@ class Block:
                     "Use that block's `tx`, or wait until it ends."
                 )
             self._child_ended = self._child_ended or threading.Condition(self.lock)
-            if not self._child_ended.wait_for(lambda: self.child is None, self._patience):
+            if not self._child_ended.wait_for(lambda: self.child is None, self._lock_timeout):
                 self.fail(error := LockTimeout())
                 raise error
         if not self.open:
             raise Ended
-        if self.doom:
-            raise TransactionAborted from self.doom
+        if self.failure:
+            raise TransactionAborted from self.failure
 
     def fail(self, error: BaseException) -> None:
         # After an interrupt, no one knows what the connection was doing.
         fatal = isinstance(error, FATAL) or not isinstance(error, Exception)
         block: Any = self.root if fatal else self
         while block:
-            block.doom = block.doom or error
+            block.failure = block.failure or error
             block = block.child

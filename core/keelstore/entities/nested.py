@@ -13,8 +13,8 @@ from typing import Any
 import annotated_types
 import attrs
 
-from keelstore.schema.hints import Annotation, take_apart
-from keelstore.schema.markers import Digits
+from keelstore.entities.hints import Annotation, take_apart
+from keelstore.entities.markers import Digits
 from keelstore.spi.tables import EXACT
 
 #: Gives the way to a value that breaks a marker, such as `.tags[0]`, and the problem.

@@ -12,11 +12,11 @@ from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any
 
+from keelstore.entities.fields import Field, Fields, Slot, check_size
+from keelstore.entities.markers import AUTO
+from keelstore.entities.slots import real_slot
+from keelstore.entities.values import MAX_ROW_BYTES
 from keelstore.errors import CheckViolation, UsageError
-from keelstore.schema.fields import Field, Fields, Slot, check_size
-from keelstore.schema.markers import AUTO
-from keelstore.schema.slots import real_slot
-from keelstore.schema.values import MAX_ROW_BYTES
 from keelstore.spi import plans
 from keelstore.spi.backend import Codec, Params, Row
 from keelstore.spi.evaluate import Evaluator

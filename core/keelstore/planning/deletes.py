@@ -1,18 +1,13 @@
 """Plans for deleting rows, and the cascades that engines cannot be left to do."""
 
-from collections.abc import Sequence
 from graphlib import TopologicalSorter
-from typing import Any
 
-from keelstore.errors import ForeignKeyViolation
+from keelstore.planning import selects
+from keelstore.planning.model import Model, Prepared
 from keelstore.query import logic
 from keelstore.query.bind import Binder
 from keelstore.spi import plans
-from keelstore.spi.attempts import atomic
-from keelstore.spi.backend import Session
 from keelstore.spi.tables import RefSpec
-from keelstore.store import selects
-from keelstore.store.model import Model, Prepared
 
 
 def by_key(model: Model) -> Prepared[plans.Delete]:
@@ -79,41 +74,3 @@ def steps(root: Model) -> tuple[list[plans.Update], list[plans.Delete]]:
                 where = doomed[model] if ref.on_delete == "restrict" else referring
                 clears.append(plans.Update(child.spec, cleared, where))
     return clears, [plans.Delete(model.spec, doomed[model]) for model in reversed(reached)]
-
-
-def delete_key(session: Session, model: Model, key: Any) -> int:
-    if model.planned(needs_steps):
-        with atomic(session):
-            return _delete_keys(session, model, [key])
-    prepared: Prepared[plans.Delete] = model.planned(by_key)
-    return session.delete(prepared.plan, prepared.bind(model.key_parts(key)))
-
-
-def delete_matching(
-    session: Session, model: Model, selection: selects.Selection, values: tuple[Any, ...]
-) -> int:
-    keys: Prepared[plans.Select] = model.planned(selects.keys_to_change, selection)
-    params = keys.bind(values)
-    if not (
-        selection.is_cut or selects.has_subquery(keys.plan.where) or model.planned(needs_steps)
-    ):
-        return model.planned(by_condition, selection).apply(session.delete, params)  # type: ignore[no-any-return]
-    with atomic(session):
-        found = model.read_values(model.spec.key, keys.select(session, params))
-        return _delete_keys(session, model, found) if found else 0
-
-
-def _delete_keys(session: Session, model: Model, keys: Sequence[Any]) -> int:
-    clears, deletes = model.planned(steps)
-    encoded = model.encode_keys(keys)
-    for clear in clears:
-        last = clear.changes[-1]
-        encode = model.codec(last.column).encode or (lambda time: time)
-        touched = isinstance(last.value, plans.Param)
-        session.update(clear, (encoded, encode(model.now())) if touched else (encoded,))
-    try:
-        counts = [session.delete(plan, (encoded,)) for plan in deletes]
-    except ForeignKeyViolation as error:
-        # As with the engine's own cascade, the error names the table that the caller did.
-        raise ForeignKeyViolation(model.spec.label) from error.__cause__
-    return counts[-1]

@@ -14,16 +14,16 @@ from typing import Any
 
 import attrs
 
+from keelstore.planning import paging, selects, walks
+from keelstore.planning.aggregates import StoreGroups
+from keelstore.planning.model import Model, Prepared
+from keelstore.planning.selects import Selection
 from keelstore.query.expressions import Measure, col, count
+from keelstore.runtime.runner import Runner
 from keelstore.schema.limits import fits_an_index
 from keelstore.spi import plans
 from keelstore.spi.backend import Mode, Row
 from keelstore.spi.tables import Column
-from keelstore.store import paging, selects, walks
-from keelstore.store.aggregates import StoreGroups
-from keelstore.store.model import Model, Prepared
-from keelstore.store.runner import Runner
-from keelstore.store.selects import Selection
 
 STREAM_BATCH = 1_000
 _DECODED_AT_ONCE = 100
@@ -84,8 +84,8 @@ class Stream:
         if is_short or len(batch) < size:
             yield from self._decoded(batch)
             return
-        self.walk = bool(walks.detours(plan)) and self._is_quicker_to_walk()
-        self.order = walks.without_detours(plan).order if self.walk else plan.order
+        self.walk = bool(walks.competing_conditions(plan)) and self._is_quicker_to_walk()
+        self.order = walks.along_the_index(plan).order if self.walk else plan.order
         key, block = plan.table.key, self.runner.joined()
         if not (key[0].generated or (block and block.mode in (Mode.SNAPSHOT, Mode.SCHEMA))):
             with self._noted_after(batch, limit) as noted:

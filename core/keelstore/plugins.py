@@ -17,8 +17,8 @@ from keelstore.spi.backend import Backend, Session
 from keelstore.spi.tables import TableSpec
 
 if TYPE_CHECKING:
+    from keelstore.config.settings import Config
     from keelstore.schema.declarations import Schema
-    from keelstore.store.config import Config
 
 _OFFERS = ("keelstore_backends", "keelstore_definitions", "keelstore_schemas", "keelstore_commands")
 _log = logging.getLogger("keelstore")

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -11,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 import pluggy
 
+from keelstore.config.settings import Config
 from keelstore.errors import (
     SchemaVersionMismatch,
     StoreError,
@@ -20,55 +20,25 @@ from keelstore.errors import (
     UsageError,
 )
 from keelstore.hooks import Operation, hookimpl
+from keelstore.runtime.blocks import Block, Ended
+from keelstore.runtime.fence import Fence
+from keelstore.runtime.retries import Retries
 from keelstore.spi.backend import Mode, Session
-from keelstore.spi.waiting import pause
-from keelstore.store.blocks import Block, Ended
-from keelstore.store.config import Config
-from keelstore.store.fence import Fence
 
 A = TypeVar("A")
 R = TypeVar("R")
 
-RETRY_SECONDS = 30.0
-_STALE_RETRIES = 2
 INSPECT = Operation("inspect", "", writes=False)
 _log = logging.getLogger("keelstore")
 
 
-class Retries:
-    """Decides whether a failed call runs again."""
-
-    def __init__(self) -> None:
-        self._deadline = time.monotonic() + RETRY_SECONDS
-        self._longest = 0.001
-        self._stale = 0
-
-    def pause(self, error: BaseException | None) -> float | None:
-        """How long to wait before the next try, or None if there is to be none."""
-        if isinstance(error, TransactionAborted):
-            return self.pause(error.__cause__)
-        if isinstance(error, Unavailable):
-            self._stale += 1
-            return 0 if self._stale <= _STALE_RETRIES else None
-        if not isinstance(error, TransactionConflict) or time.monotonic() > self._deadline:
-            return None
-        # Not from `random`, which is the host's to seed.
-        self._longest = min(2 * self._longest, 0.25)
-        return self._longest * os.urandom(1)[0] / 255
-
-    def allow(self, error: BaseException) -> bool:
-        if (seconds := self.pause(error)) is not None:
-            pause(seconds)
-        return seconds is not None
-
-
-class Link:
+class StoreContext:
     """What all the runners of one store share."""
 
     def __init__(self, session: Callable[[], Session], config: Config) -> None:
         self.session = session
         self.config = config
-        self.patience = config.lock_timeout
+        self.lock_timeout = config.lock_timeout
         self.read_only = config.read_only
         self.current: ContextVar[Block | None] = ContextVar("keelstore_block", default=None)
         self.wrap: Callable[..., Any] | None = None
@@ -110,28 +80,30 @@ def _closed() -> NoReturn:
 class Runner:
     """Runs calls for a store or, with a `bound` block, for that block's `tx`."""
 
-    __slots__ = ("_bound", "_fence", "_link", "run", "run_together")
+    __slots__ = ("_bound", "_context", "_fence", "run", "run_together")
 
-    def __init__(self, link: Link, fence: Fence | None = None, bound: Block | None = None) -> None:
-        self._link = link
+    def __init__(
+        self, context: StoreContext, fence: Fence | None = None, bound: Block | None = None
+    ) -> None:
+        self._context = context
         self._fence = fence
         self._bound = bound
         self.run = self._run
         self.run_together = self._run_together
-        if link.read_only:
+        if context.read_only:
             self.run, self.run_together = map(_reading_only, (self.run, self.run_together))
-        if wrap := link.wrap:
+        if wrap := context.wrap:
             self.run, self.run_together = (
                 _wrapped(wrap, self.run),
                 _wrapped(wrap, self.run_together),
             )
 
     def bound_to(self, block: Block) -> "Runner":
-        return Runner(self._link, self._fence, block)
+        return Runner(self._context, self._fence, block)
 
     def ask(self, question: Callable[[Session], R]) -> R:
         """Run work that is about the database itself, which neither plugins nor a fence see."""
-        unfenced = Runner(self._link, None, self._bound)
+        unfenced = Runner(self._context, None, self._bound)
         return unfenced._run(INSPECT, lambda session, _: question(session), None)
 
     def admit(self, block: Block) -> None:
@@ -140,7 +112,7 @@ class Runner:
 
     def joined(self) -> Block | None:
         """The block that a call made here joins."""
-        current, bound = self._link.current, self._bound
+        current, bound = self._context.current, self._bound
         block = current.get()
         while block and not block.open and _leave(current, block):
             block = current.get()
@@ -151,21 +123,21 @@ class Runner:
             block = block if inner else bound
         while block and not block.open:
             if not block.committed:
-                raise TransactionAborted from block.doom
+                raise TransactionAborted from block.failure
             block = block.parent
         # A forked child must leave its parent's connection alone.
         return block if block and block.process == os.getpid() else None
 
     def _run(self, operation: Operation, work: Callable[[Session, A], R], argument: A) -> R:
         """Run work that is atomic by itself."""
-        link, fence, retries = self._link, self._fence, None
+        context, fence, retries = self._context, self._fence, None
         while True:
-            if (self._bound or link.current.get()) and (block := self.joined()):
+            if (self._bound or context.current.get()) and (block := self.joined()):
                 try:
                     return block.run(operation, work, argument, fence)
                 except Ended:
                     continue
-            session = link.session()
+            session = context.session()
             try:
                 try:
                     if fence is None:
@@ -179,8 +151,8 @@ class Runner:
             except (TransactionConflict, Unavailable) as error:
                 retries = self._before_another_try(error, retries)
             else:
-                if link.committed and operation.writes:
-                    link.announce(frozenset([operation.table]))
+                if context.committed and operation.writes:
+                    context.announce(frozenset([operation.table]))
                 return result
 
     def _run_together(
@@ -227,7 +199,7 @@ class Runner:
 
     def enter(self, block: Block) -> None:
         """Make calls in this context join a block."""
-        current = self._link.current
+        current = self._context.current
         outer = current.get()
         try:
             block.token = current.set(block)
@@ -237,13 +209,13 @@ class Runner:
             raise
 
     def leave(self, block: Block) -> None:
-        _leave(self._link.current, block)
+        _leave(self._context.current, block)
 
     def end(self, block: Block, error: BaseException | None) -> None:
         if block.process == os.getpid():
             block.end(error)
             if error is None and block.written and block.parent is None and not block.lent:
-                self._link.announce(frozenset(block.written))
+                self._context.announce(frozenset(block.written))
 
     @contextmanager
     def detached(self, mode: Mode) -> Iterator[Block]:
@@ -255,17 +227,17 @@ class Runner:
             block.end(GeneratorExit())
 
     def begin(self, mode: Mode, lent: Session | None = None) -> Block:
-        if mode is not Mode.SNAPSHOT and self._link.read_only:
-            self._link.refuse_writes()
+        if mode is not Mode.SNAPSHOT and self._context.read_only:
+            self._context.refuse_writes()
         while parent := self.joined():
             with suppress(Ended):
                 return parent.nest(mode)
         retries = None
         while True:
-            session = lent or self._link.session()
+            session = lent or self._context.session()
             try:
                 session.begin(mode)
-                block = Block(session, mode, None, self._link.patience, lent=bool(lent))
+                block = Block(session, mode, None, self._context.lock_timeout, lent=bool(lent))
                 # A store of the newer version may join the block, so only each call is refused.
                 with suppress(SchemaVersionMismatch):
                     block.admit(self._fence)

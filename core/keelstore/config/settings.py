@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 import attrs
 
+from keelstore.config.url import Url
 from keelstore.errors import ConfigError, suggest
-from keelstore.store.url import Url
 
 if TYPE_CHECKING:
     from keelstore.schema.declarations import Schema

@@ -1,0 +1,1 @@
+"""Field types, markers, the generated row functions, `dump` and `load`."""

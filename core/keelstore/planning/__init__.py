@@ -1,0 +1,1 @@
+"""A call becomes a plan. Nothing here reads or writes."""

@@ -1,0 +1,1 @@
+"""Sessions, blocks, retries and repositories: all that runs a plan."""

@@ -1,1 +1,0 @@
-"""Configuration, transactions, repositories and queries."""
