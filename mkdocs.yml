@@ -22,6 +22,7 @@ nav:
   - Extending it:
       - plugins.md
       - backends.md
+      - sql-backends.md
       - conformance.md
       - architecture.md
   - Reference:
