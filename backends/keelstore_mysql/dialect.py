@@ -88,6 +88,10 @@ class MysqlDialect(Dialect):
         number = compiler.number(param.index, lambda items: Members(columns, items))
         return f"({', '.join(map(compiler.value, values))}) IN ({{{number}}})"
 
+    def not_among(self, sql: str, subquery: str) -> str:
+        # MySQL can run this form as an antijoin.
+        return f"({sql} IN ({subquery})) IS NOT TRUE"
+
     def bucket(self, sql: str, unit: str) -> str:
         if unit == "day":
             return f"CAST({sql} AS DATE)"

@@ -78,7 +78,8 @@ class ValueDialect(ABC):
     def not_among(self, sql: str, subquery: str) -> str:
         """The subquery has one column, `v0`, and ends in a WHERE clause."""
         # Not NOT IN: MySQL can find that unknown because of a NULL that was filtered out.
-        return f"({sql} IN ({subquery})) IS NOT TRUE"
+        # Nor IS NOT TRUE: SQLite takes that for a column's name, if there is one.
+        return f"NOT coalesce({sql} IN ({subquery}), 1 = 0)"
 
     def position(self, text: str, needle: str) -> str:
         return f"position({needle} IN {text})"

@@ -96,10 +96,6 @@ class SqliteDialect(Dialect):
             f"FROM temp.json_each(?{compiler.number(param.index, to_json) + 1}))"
         )
 
-    def not_among(self, sql: str, subquery: str) -> str:
-        # TRUE would mean a column of that name.
-        return f"{sql} NOT IN ({subquery})"
-
     def bucket(self, sql: str, unit: str) -> str:
         return (
             f"substr({sql}, 1, 10)"
