@@ -118,6 +118,17 @@ def test_a_mistyped_url_creates_no_database(ask, tmp_path, domain):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_report_does_not_import_what_moves_data(long_ago, url):
+    long_ago("telemetry")
+    program = f"""
+import sys, keelstore.cli
+keelstore.cli.main(["telemetry", "cleanup", "--url", {url!r}], standalone_mode=False)
+print(*[name for name in sys.modules if name.startswith("keelstore.transfer.")])
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert output.splitlines()[-1] == "keelstore.transfer.ages"
+
+
 def test_help_and_opening_import_no_domain():
     program = """
 import sys, keelstore, keelstore.cli
@@ -127,4 +138,4 @@ print(*{name.split(".")[2] for name in sys.modules if name.startswith("keelstore
 """
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert "timetrack" in output
-    assert set(output.splitlines()[-1].split()) == {"plugin", "common"}
+    assert set(output.splitlines()[-1].split()) == {"plugin"}

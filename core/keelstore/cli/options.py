@@ -1,26 +1,31 @@
-"""The options that say which database a command works on."""
+"""The options that say which database, schemas and files a command works on."""
 
 import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 
-from keelstore import Config
+from keelstore import Config, ConfigError, Schema, StoreError
+
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def settings_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds `--url`, `--schema` and `--config`, as the arguments of `load_config`."""
-    url = click.option(
-        "--url", help="The database.  [default: from the environment or keelstore.toml]"
-    )
-    schemas = click.option(
+def together(*options: Decorator) -> Decorator:
+    """Several options as one, in this order."""
+    return lambda command: functools.reduce(lambda c, add: add(c), reversed(options), command)
+
+
+#: The arguments of `load_config`.
+settings_options = together(
+    click.option("--url", help="The database.  [default: from the environment or keelstore.toml]"),
+    click.option(
         "--schema", "schemas", multiple=True, help="A schema's name, or module:attribute."
-    )
-    file = click.option("--config", "file", metavar="FILE", help="A settings file to read instead.")
-    return url(schemas(file(command)))
+    ),
+    click.option("--config", "file", metavar="FILE", help="A settings file to read instead."),
+)
 
 
 def load_config(
@@ -44,3 +49,20 @@ def with_config(command: Callable[..., None]) -> Callable[..., None]:
         command(config=load_config(url, schemas, file), **options)
 
     return configured
+
+
+def schemas_of(config: Config) -> tuple[Schema | str, ...]:
+    if not config.schemas:
+        raise ConfigError("No schema is given. Pass --schema, or set `schemas` in keelstore.toml.")
+    return config.schemas
+
+
+def _files(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> list[Any]:
+    # Checked first, so that a misspelt name leaves no new database.
+    for name in names:
+        if name != "-" and not Path(name).exists():
+            raise StoreError(f"Cannot read {name}: No such file. Nothing was written.")
+    return [click.open_file(name, "rb") if name == "-" else name for name in names]
+
+
+files_argument = click.argument("files", nargs=-1, required=True, callback=_files)

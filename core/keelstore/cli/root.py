@@ -1,26 +1,21 @@
 """The group that holds every command, the plugins' included."""
 
-import pkgutil
 import re
-from functools import cached_property
 from typing import Any
 
 import click
 
 from keelstore import Plugins, StoreError
-from keelstore.cli import commands
+from keelstore.cli.lazy import LazyCommand
 from keelstore.cli.output import printable
 
 _PASSWORD = re.compile(r"(?<=://).*(?=@)|(?<=password=)\S+|(?<=secret=)\S+|(?<=_key=)\S+")
+#: The modules of `commands`. One whose name is a keyword has an underscore after it.
+_BUILT_IN = ("backends", "copy", "export", "import_", "migrate", "query", "schema", "status")
 
 
 class _Root(click.Group):
-    """Imports only the command that runs."""
-
-    @cached_property
-    def _built_in(self) -> dict[str, str]:
-        # A module whose name is a keyword has an underscore after it.
-        return {m.name.rstrip("_"): m.name for m in pkgutil.iter_modules(commands.__path__)}
+    """Asks the plugins only for a command that is not built in."""
 
     def _from_plugins(self, ctx: click.Context) -> dict[str, click.Command]:
         if __name__ not in ctx.meta:
@@ -28,12 +23,10 @@ class _Root(click.Group):
         return dict(ctx.meta[__name__])
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({*self._built_in, *self._from_plugins(ctx)})
+        return sorted({*self.commands, *self._from_plugins(ctx)})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if name := self._built_in.get(cmd_name):
-            return pkgutil.resolve_name(f"{commands.__name__}.{name}:{name}")  # type: ignore[no-any-return]
-        return self._from_plugins(ctx).get(cmd_name)
+        return self.commands.get(cmd_name) or self._from_plugins(ctx).get(cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -49,7 +42,11 @@ class _Root(click.Group):
             raise click.ClickException(printable(" ".join(str(error).split()))) from error
 
 
-@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Root,
+    commands=[LazyCommand(m.rstrip("_"), f"keelstore.cli.commands.{m}:{m}") for m in _BUILT_IN],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="keelstore")
 def main() -> None:
     """Storage for runs, events and jobs, with one answer on every backend."""

@@ -9,6 +9,7 @@ _DOMAINS = {
     "telemetry": "Look at agent runs, and clean them up.",
     "timetrack": "Look at tracked time, and remove empty streams.",
 }
+_COMMANDS = _DOMAINS | {"demo": "Take a short tour, and leave the database as it was."}
 
 
 @hookimpl
@@ -18,6 +19,9 @@ def keelstore_schemas() -> dict[str, str]:
 
 @hookimpl
 def keelstore_commands() -> list[object]:
-    from keelstore.domains.common.commands import DomainGroup
+    from keelstore.cli.lazy import LazyCommand
 
-    return [DomainGroup(name, help=summary) for name, summary in _DOMAINS.items()]
+    return [
+        LazyCommand(name, f"keelstore.domains.{name}.commands:{name}", summary)
+        for name, summary in _COMMANDS.items()
+    ]

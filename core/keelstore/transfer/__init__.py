@@ -1,16 +1,43 @@
-"""Data in, data out, and from one database to another."""
+"""Data in, data out, and from one database to another.
 
-from keelstore.transfer.copying import Copied, CopiedTable, copy
-from keelstore.transfer.errors import BadRow, TransferError
-from keelstore.transfer.exporting import as_table, export
-from keelstore.transfer.files import File
-from keelstore.transfer.filters import select
-from keelstore.transfer.importing import Imported, import_files
-from keelstore.transfer.keys import last_deleted_key
-from keelstore.transfer.originals import IN_UTC, Original
-from keelstore.transfer.spellings import Reading
-from keelstore.transfer.tables import Progress, find_table
+Each name is imported on first use, so that a command which needs little of this starts quickly.
+"""
 
+import pkgutil
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from keelstore.transfer.copying import Copied, CopiedTable, copy
+    from keelstore.transfer.errors import BadRow, TransferError
+    from keelstore.transfer.exporting import as_table, export
+    from keelstore.transfer.files import File
+    from keelstore.transfer.filters import select
+    from keelstore.transfer.importing import Imported, import_files
+    from keelstore.transfer.keys import last_deleted_key
+    from keelstore.transfer.originals import IN_UTC, Original
+    from keelstore.transfer.reading import Reading
+    from keelstore.transfer.tables import Progress, find_table
+else:
+
+    def __getattr__(name):
+        for module, names in _NAMES.items():
+            if name in names:
+                return pkgutil.resolve_name(f"{__name__}.{module}:{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+_NAMES = {
+    "copying": ("Copied", "CopiedTable", "copy"),
+    "errors": ("BadRow", "TransferError"),
+    "exporting": ("as_table", "export"),
+    "files": ("File",),
+    "filters": ("select",),
+    "importing": ("Imported", "import_files"),
+    "keys": ("last_deleted_key",),
+    "originals": ("IN_UTC", "Original"),
+    "reading": ("Reading",),
+    "tables": ("Progress", "find_table"),
+}
 __all__ = [
     "IN_UTC",
     "BadRow",

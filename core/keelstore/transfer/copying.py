@@ -15,8 +15,8 @@ from keelstore.transfer.digests import Digest
 from keelstore.transfer.errors import TransferError
 from keelstore.transfer.loading import Row
 from keelstore.transfer.matching import match_tables, recorded_schemas
+from keelstore.transfer.reading import Reading
 from keelstore.transfer.sources import OwnTable, Source, digest_of, place_of
-from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import Progress
 from keelstore.transfer.trees import ParentsFirst
 from keelstore.transfer.writing import bad_row, write_sound

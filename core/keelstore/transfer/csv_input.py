@@ -11,8 +11,8 @@ from keelstore.transfer.cells import QUOTED_EMPTY, QuotedText, is_marked
 from keelstore.transfer.errors import BadRow, TransferError, Unreadable
 from keelstore.transfer.files import BATCH_CHARACTERS, BATCH_ROWS, Input
 from keelstore.transfer.loading import Batch, Faults, required
+from keelstore.transfer.reading import Reading
 from keelstore.transfer.records import Escaped, Quoted, Record
-from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import Names, is_row_number
 from keelstore.transfer.values import Medium
 

@@ -11,7 +11,7 @@ from keelstore import Col, Condition, Query, Store, Table
 from keelstore.transfer.ages import parse_age
 from keelstore.transfer.cells import from_cell
 from keelstore.transfer.errors import TransferError
-from keelstore.transfer.spellings import Reading
+from keelstore.transfer.reading import Reading
 from keelstore.transfer.tables import Names, column_of, find_table
 from keelstore.transfer.values import Converter, Medium
 

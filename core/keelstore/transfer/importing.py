@@ -19,7 +19,7 @@ from keelstore.transfer.files import File, Input
 from keelstore.transfer.json_input import JsonInput, Reshape, in_array, in_lines
 from keelstore.transfer.loading import Loader, Row
 from keelstore.transfer.merging import Merge
-from keelstore.transfer.spellings import Reading
+from keelstore.transfer.reading import Reading
 from keelstore.transfer.tables import Progress, find_table
 from keelstore.transfer.trees import ParentsFirst
 from keelstore.transfer.writing import bad_row, write_sound

@@ -13,7 +13,7 @@ from keelstore.transfer import documents
 from keelstore.transfer.errors import BadRow, TransferError, Unreadable
 from keelstore.transfer.files import BATCH_CHARACTERS, BATCH_ROWS, LONGEST_ROW, TOO_LONG, Input
 from keelstore.transfer.loading import ABSENT, Batch, Faults
-from keelstore.transfer.spellings import Reading
+from keelstore.transfer.reading import Reading
 from keelstore.transfer.tables import Names, is_row_number
 from keelstore.transfer.values import Medium
 

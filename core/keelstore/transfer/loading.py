@@ -10,7 +10,7 @@ import attrs
 from keelstore import InvalidValue, StoreError, Table
 from keelstore.transfer.conventions import as_option, settled
 from keelstore.transfer.keys import generated_key
-from keelstore.transfer.spellings import Reading
+from keelstore.transfer.reading import Reading
 from keelstore.transfer.values import Converter, Medium
 
 #: Stands for a field that a row does not mention. It is still itself after pickling.

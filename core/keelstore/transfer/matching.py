@@ -8,8 +8,8 @@ import msgspec
 
 from keelstore import Schema, Store, UsageError
 from keelstore.transfer.errors import TransferError
+from keelstore.transfer.reading import Reading
 from keelstore.transfer.sources import ForeignTable, OwnTable, Source
-from keelstore.transfer.spellings import Reading
 from keelstore.transfer.tables import loosely
 
 _LEDGER = "keelstore_migrations"

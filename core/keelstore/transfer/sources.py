@@ -14,7 +14,7 @@ from keelstore.transfer.errors import TransferError
 from keelstore.transfer.exporting import batched
 from keelstore.transfer.loading import Batch, Loader, Row, required
 from keelstore.transfer.originals import original_of
-from keelstore.transfer.spellings import Reading
+from keelstore.transfer.reading import Reading
 from keelstore.transfer.tables import Names
 from keelstore.transfer.values import Medium
 from keelstore.transfer.writing import bad_row

@@ -4,54 +4,12 @@ import re
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime, time, timedelta, tzinfo
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
-from typing import Literal
 
-import attrs
-
-from keelstore.transfer.errors import TransferError, Unreadable
-
-
-@attrs.frozen(kw_only=True)
-class Reading:
-    """What settles a file or a value that could be read in more than one way."""
-
-    #: By default, the file's name and its first characters decide.
-    format: Literal["jsonl", "json", "csv"] | None = None
-    encoding: str = "utf-8"
-    #: As for `open`. With `surrogateescape`, bytes that do not decode spoil only their row.
-    errors: Literal["strict", "surrogateescape"] = "strict"
-    #: By default, whichever of comma, semicolon, tab and bar reveals the header.
-    delimiter: str | None = None
-    decimal_mark: Literal[".", ","] | None = None
-    #: As for `strptime`. ISO 8601 is understood as well.
-    date_formats: tuple[str, ...] = ()
-    #: The zone of times that name none.
-    timezone: tzinfo | None = None
-    #: Whether to leave out the columns that the table lacks, instead of refusing them.
-    ignore_unknown: bool = False
-    #: Texts that stand for no value, such as `NULL` or `NaN`. In quotes, they are still text.
-    nulls: tuple[str, ...] = ()
-    #: Whether `\\N` and `\\n` in a cell are a database's escapes. By default, they are refused
-    #: where that is likely, and otherwise kept with a note.
-    backslashes: Literal["escapes", "literal"] | None = None
-    #: Whether the apostrophe of `'=1` is a spreadsheet's mark of text. By default, it is.
-    apostrophes: Literal["marks", "literal"] | None = None
-    #: How bytes are written, where they could be either.
-    binary: Literal["base64", "hex"] | None = None
-    #: The unit of times that are given as a count since 1970.
-    epoch: Literal["s", "ms", "us", "ns"] | None = None
-    #: For a local time that the clocks repeated or skipped, the offset from which side to take.
-    clock_change: Literal["before", "after"] | None = None
-
-    def __attrs_post_init__(self) -> None:
-        for format_ in self.date_formats:
-            if len(parts := re.findall("%[^%]", format_.replace("%%", ""))) > len(set(parts)):
-                raise TransferError(f"The date format `{format_}` names one part twice.")
-
+from keelstore.transfer.errors import Unreadable
 
 #: After English come the words that spreadsheets write in other languages, without their accents.
 _TRUE = """true t yes y on 1 wahr vrai verdadero verdadeiro vero waar sant sann sand tosi prawda

@@ -20,7 +20,7 @@ from keelstore import InvalidValue, Table
 from keelstore.transfer import documents, spellings
 from keelstore.transfer.conventions import NUMBERS, Conventions
 from keelstore.transfer.errors import Unreadable
-from keelstore.transfer.spellings import Reading
+from keelstore.transfer.reading import Reading
 from keelstore.transfer.tables import loosely
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import click
 
-from keelstore import Config, ConfigError
+from keelstore import Config, ConfigError, transfer
 from keelstore.cli.data_options import value_options
 from keelstore.cli.options import load_config, settings_options
 from keelstore.cli.output import format_option, show
@@ -42,8 +42,6 @@ def copy(
     database, must have no other rows. A copy that was interrupted can be run again. It
     fails if SOURCE changes meanwhile.
     """
-    from keelstore import transfer
-
     if target and url:
         raise click.UsageError("Give the target once: as TARGET, or as --url.")
     written = _config(target, schemas, file) if target else load_config(url, schemas, file)

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 import keelstore
-from keelstore import Config
-from keelstore.cli.data_options import encoding_option, with_filters
+from keelstore import Config, transfer
+from keelstore.cli.data_options import encoding_option, filter_options, reading_option
 from keelstore.cli.options import with_config
 from keelstore.cli.streams import data_output, progress_line, tell
 
@@ -21,18 +21,13 @@ from keelstore.cli.streams import data_output, progress_line, tell
     default="-",
     help="Gzipped if it ends in .gz.  [default: standard output]",
 )
-@click.option(
-    "--format",
-    type=click.Choice(["jsonl", "json", "csv"]),
-    help="[default: by the file's suffix, or with none, jsonl]",
-)
+@reading_option("format", "[default: by the file's suffix, or with none, jsonl]")
 @encoding_option
-@with_filters
+@filter_options
 @with_config
-def export(config: Config, table: str, output: str, filters: dict[str, Any], **how: Any) -> None:
+def export(config: Config, table: str, output: str, **filters: Any) -> None:
     """Write a table as JSON Lines, JSON or CSV."""
-    from keelstore import transfer
-
+    how = {name: filters.pop(name) for name in ("format", "encoding", "fields")}
     to_file = output != "-"
     file = output if to_file else data_output()
     with (

@@ -5,41 +5,37 @@ from typing import Any
 import click
 
 import keelstore
-from keelstore import Config, Plugins
-from keelstore.cli import data_options
-from keelstore.cli.options import with_config
+from keelstore import Config, Plugins, transfer
+from keelstore.cli.data_options import encoding_option, fields_option, reading_option, value_options
+from keelstore.cli.options import files_argument, with_config
 from keelstore.cli.streams import progress_line, tell, tell_all
 
 
-def _delimiter(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+def _delimiter(text: str) -> str:
     character = "\t" if text in ("tab", "\\t") else text
-    if character is not None and (len(character) != 1 or character in '"\r\n'):
+    if len(character) != 1 or character in '"\r\n':
         raise click.BadParameter("give one character other than a quote, or `tab`.")
     return character
 
 
 @click.command("import", epilog="Example: keelstore import runs runs.csv --rejects bad.csv")
 @click.argument("table")
-@data_options.files_argument
+@files_argument
 @click.option("--upsert", is_flag=True, help="Overwrite stored rows, instead of skipping them.")
-@data_options.fields_option("--on", help="The unique fields that match rows.  [default: the key]")
-@data_options.rejects_option
-@click.option("--ignore-unknown", is_flag=True, help="Leave out columns that the table lacks.")
-@click.option("--format", type=click.Choice(["jsonl", "json", "csv"]), help="[default: by content]")
-@data_options.encoding_option
-@click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="[default: by the header]")
+@fields_option("--on", "The unique fields that match rows.  [default: the key]")
 @click.option(
-    "--backslashes",
-    type=click.Choice(["escapes", "literal"]),
-    help="`escapes` reads the text format of Postgres and MySQL.",
+    "--rejects", metavar="FILE", help="Carry on past bad rows, and keep them in this file."
 )
-@click.option(
-    "--apostrophes",
-    type=click.Choice(["marks", "literal"]),
-    help="`literal` keeps the apostrophe of '-5, which is otherwise a mark of text.",
+@reading_option("ignore_unknown", "Leave out columns that the table lacks.", is_flag=True)
+@reading_option("format", "[default: by content]")
+@encoding_option
+@reading_option("delimiter", "[default: by the header]", metavar="CHAR", type=_delimiter)
+@reading_option("backslashes", "`escapes` reads the text format of Postgres and MySQL.")
+@reading_option(
+    "apostrophes", "`literal` keeps the apostrophe of '-5, which is otherwise a mark of text."
 )
-@click.option("--binary", type=click.Choice(["base64", "hex"]), help="How bytes are written.")
-@data_options.value_options
+@reading_option("binary", "How bytes are written.")
+@value_options
 @click.option(
     "--last-key",
     type=click.IntRange(0),
@@ -62,8 +58,6 @@ def import_(
     Files may be gzipped, and - is standard input. Rows that are stored already are skipped.
     A bad row stops the import, and nothing is written.
     """
-    from keelstore import transfer
-
     # First, so that a misspelt name leaves no new database.
     found = transfer.find_table(map(Plugins().schema, config.schemas), table)
     with keelstore.open(config) as store, progress_line() as progress:

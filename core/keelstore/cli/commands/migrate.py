@@ -4,8 +4,7 @@ import click
 
 import keelstore
 from keelstore import Config
-from keelstore.cli.options import with_config
-from keelstore.cli.schemas import schemas_of
+from keelstore.cli.options import schemas_of, with_config
 
 
 @click.command(epilog="Example: keelstore migrate --schema myapp.tables:lab --dry-run")

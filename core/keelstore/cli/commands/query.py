@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 import keelstore
-from keelstore import Config
-from keelstore.cli.data_options import with_filters
+from keelstore import Config, transfer
+from keelstore.cli.data_options import filter_options
 from keelstore.cli.options import with_config
 from keelstore.cli.output import show
 from keelstore.cli.streams import data_output, tell
@@ -25,14 +25,10 @@ _TABLE_ROWS = 100
     default="table",
     show_default=True,
 )
-@with_filters
+@filter_options
 @with_config
-def query(
-    config: Config, table: str, format: str, fields: list[str], filters: dict[str, Any]
-) -> None:
+def query(config: Config, table: str, format: str, fields: list[str], **filters: Any) -> None:
     """Show the rows of a table that match some filters."""
-    from keelstore import transfer
-
     with keelstore.open(config, read_only=True) as store:
         chosen = transfer.select(store, table, **filters)
         if format != "table":

@@ -3,8 +3,7 @@
 import click
 
 from keelstore import schema_mermaid, schema_sql
-from keelstore.cli.options import load_config, settings_options
-from keelstore.cli.schemas import schemas_of
+from keelstore.cli.options import load_config, schemas_of, settings_options
 
 
 @click.command(epilog="Example: keelstore schema --schema jobs --backend postgresql")

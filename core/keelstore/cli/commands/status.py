@@ -5,9 +5,8 @@ import click
 
 import keelstore
 from keelstore import Config, SchemaStatus
-from keelstore.cli.options import with_config
+from keelstore.cli.options import schemas_of, with_config
 from keelstore.cli.output import format_option, printable, show_json
-from keelstore.cli.schemas import schemas_of
 
 
 @click.command(epilog="Example: keelstore status --url sqlite:///app.db --schema jobs")

@@ -1,70 +1,55 @@
 """`keelstore cronlog`."""
 
 from datetime import timedelta
+from typing import Any
 
 import attrs
 import click
 
-from keelstore import Config
+from keelstore import Store
 from keelstore.domains.common import commands as common
 from keelstore.domains.common.retention import ago
 from keelstore.domains.cronlog import CronLog, Origin, Status, schema
 from keelstore.domains.cronlog.repository import DayFigures
 
-group = click.Group()
+cronlog = common.Domain(schema)
 
 
-@group.command(epilog="Example: keelstore cronlog runs --origin seo --status failed")
+@cronlog.command(epilog="Example: keelstore cronlog runs --origin seo --status failed")
 @common.choice_option("--origin", Origin)
-@click.option("--code")
+@click.option("--code", "cron_code")
 @common.choice_option("--status", Status)
 @common.limit_option
-@common.reporting
-def runs(
-    config: Config,
-    format_: str,
-    origin: Origin | None,
-    code: str | None,
-    status: Status | None,
-    limit: int,
-) -> None:
+@cronlog.report
+def runs(store: Store, **filters: Any) -> common.Rows:
     """List the latest runs."""
-    with common.open_domain(config, schema) as store:
-        found = CronLog(store).recent(origin=origin, cron_code=code, status=status, limit=limit)
     fields = "id origin cron_code status started_at targets_found success_count failure_count"
-    common.show_fields(found, fields, format_)
+    return common.Rows.of(CronLog(store).recent(**filters), fields)
 
 
-@group.command(epilog="Example: keelstore cronlog summary --format json")
+@cronlog.command(epilog="Example: keelstore cronlog summary --format json")
 @common.age_option("--since", "24h", "How far back to look.")
-@common.reporting
-def summary(config: Config, format_: str, since: timedelta) -> None:
+@cronlog.report
+def summary(store: Store, since: timedelta) -> common.Figures:
     """Give the overall state, and that of each origin's latest run."""
-    with common.open_domain(config, schema) as store:
-        log = CronLog(store)
-        overview, stuck = log.overview(since), log.long_running()
+    log = CronLog(store)
+    overview = log.overview(since)
     latest = {run.origin: run.status for run in overview.latest}
-    figures = {"state": overview.state, "latest": latest, "long_running": len(stuck)}
-    common.show_figures(figures, format_)
+    return {"state": overview.state, "latest": latest, "long_running": len(log.long_running())}
 
 
-@group.command(epilog="Example: keelstore cronlog days --since 30d")
+@cronlog.command(epilog="Example: keelstore cronlog days --since 30d")
 @common.age_option("--since", "7d", "How far back to look.")
-@common.reporting
-def days(config: Config, format_: str, since: timedelta) -> None:
+@cronlog.report
+def days(store: Store, since: timedelta) -> common.Rows:
     """Give the figures for each day and origin."""
-    with common.open_domain(config, schema) as store:
-        figures = CronLog(store).daily_figures(ago(store, since))
-    common.show_rows([*attrs.fields_dict(DayFigures)], map(attrs.astuple, figures), format_)
+    figures = CronLog(store).daily_figures(ago(store, since))
+    return common.Rows([*attrs.fields_dict(DayFigures)], map(attrs.astuple, figures))
 
 
-@group.command(epilog="Example: keelstore cronlog cleanup --older-than 30d --dry-run")
+@cronlog.command(epilog="Example: keelstore cronlog cleanup --older-than 30d --dry-run")
 @common.age_option("--older-than", "90d", "Delete the runs that started before this.")
-@common.cleaning
-def cleanup(
-    config: Config, format_: str, older_than: timedelta, dry_run: bool, compact: bool
-) -> None:
+@cronlog.cleanup
+def cleanup(store: Store, **options: Any) -> common.Figures:
     """Delete old runs."""
-    with common.open_domain(config, schema, write=not dry_run) as store:
-        deleted = CronLog(store).purge(older_than, dry_run=dry_run, compact=compact)
-    common.show_figures({"deleted": deleted, "dry_run": dry_run}, format_)
+    return {"deleted": CronLog(store).purge(**options)}

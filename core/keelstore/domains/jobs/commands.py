@@ -3,16 +3,17 @@
 import logging
 import pkgutil
 from datetime import timedelta
+from typing import Any
 
 import click
 
-from keelstore import Config
+from keelstore import Config, Store
 from keelstore.cli.options import with_config
 from keelstore.cli.output import printable
 from keelstore.domains.common import commands as common
 from keelstore.domains.jobs import Jobs, Status, Worker, schema
 
-group = click.Group()
+jobs = common.Domain(schema)
 
 
 class _Printable(logging.Formatter):
@@ -22,7 +23,7 @@ class _Printable(logging.Formatter):
         return "\n".join(map(printable, super().format(record).split("\n")))
 
 
-@group.command(epilog="Example: keelstore jobs work myapp.tasks:handlers")
+@jobs.command(epilog="Example: keelstore jobs work myapp.tasks:handlers")
 @click.argument("handlers", metavar="MODULE:ATTRIBUTE")
 @common.age_option("--lease", "1m", "How long a job stays this worker's after a heartbeat.")
 @click.option("--batch", default=10, show_default=True, help="The most jobs to claim at once.")
@@ -42,69 +43,50 @@ def work(
         _Printable("%(asctime)s %(levelname)s %(message)s")
     )
     logging.basicConfig(handlers=[handler])
-    with common.open_domain(config, schema, create=True) as store:
+    with jobs.open(config, create=True) as store:
         Worker(Jobs(store, lease=lease), by_type, batch=batch, poll=poll).run(until_idle=until_idle)
 
 
-@group.command("list", epilog="Example: keelstore jobs list --status running")
-@click.option("--user", type=int, metavar="ID")
+@jobs.command("list", epilog="Example: keelstore jobs list --status running")
+@click.option("--user", "user_id", type=int, metavar="ID")
 @common.choice_option("--status", Status)
 @click.option("--type", "job_type")
 @common.limit_option
-@common.reporting
-def list_(
-    config: Config,
-    format_: str,
-    user: int | None,
-    status: Status | None,
-    job_type: str | None,
-    limit: int,
-) -> None:
+@jobs.report
+def list_(store: Store, **filters: Any) -> common.Rows:
     """List the latest jobs, with their progress."""
-    with common.open_domain(config, schema) as store:
-        found = Jobs(store).recent(user, status=status, job_type=job_type, limit=limit)
     fields = "id job_type user_id status progress total attempts created_at error_message"
-    common.show_fields(found.jobs, fields, format_)
+    return common.Rows.of(Jobs(store).recent(**filters).jobs, fields)
 
 
-@group.command(epilog="Example: keelstore jobs summary --format json")
-@common.reporting
-def summary(config: Config, format_: str) -> None:
+@jobs.command(epilog="Example: keelstore jobs summary --format json")
+@jobs.report
+def summary(store: Store) -> common.Rows:
     """Count the jobs, by type and status."""
-    with common.open_domain(config, schema) as store:
-        counts = Jobs(store).counts()
-    rows = [(job_type, *by_status.values()) for job_type, by_status in counts.items()]
-    common.show_rows(["job_type", *map(str, Status)], rows, format_)
+    rows = [(job_type, *counts.values()) for job_type, counts in Jobs(store).counts().items()]
+    return common.Rows(["job_type", *map(str, Status)], rows)
 
 
-@group.command(epilog="Example: keelstore jobs cancel 42")
+@jobs.command(epilog="Example: keelstore jobs cancel 42")
 @click.argument("job_id", type=int)
 @with_config
 def cancel(config: Config, job_id: int) -> None:
     """Cancel a job that is pending or running."""
-    with common.open_domain(config, schema, write=True) as store:
-        jobs = Jobs(store)
-        if not ((job := jobs.rows.get(job_id)) and jobs.cancel(job.id, job.user_id)):
+    with jobs.open(config, write=True) as store:
+        queue = Jobs(store)
+        if not ((job := queue.rows.get(job_id)) and queue.cancel(job.id, job.user_id)):
             raise click.ClickException(f"There is no pending or running job {job_id}.")
     click.echo(f"Cancelled job {job_id}.")
 
 
-@group.command(epilog="Example: keelstore jobs cleanup --older-than 7d --dry-run")
+@jobs.command(epilog="Example: keelstore jobs cleanup --older-than 7d --dry-run")
 @common.age_option("--older-than", "24h", "Delete the finished jobs created before this.")
 @common.age_option("--abandoned-after", "1h", "Fail the jobs left running for this long.")
-@common.cleaning
-def cleanup(
-    config: Config,
-    format_: str,
-    older_than: timedelta,
-    abandoned_after: timedelta,
-    dry_run: bool,
-    compact: bool,
-) -> None:
+@jobs.cleanup
+def cleanup(store: Store, abandoned_after: timedelta, **options: Any) -> common.Figures:
     """Delete old finished jobs, and fail abandoned ones."""
-    with common.open_domain(config, schema, write=not dry_run) as store:
-        jobs = Jobs(store)
-        # In this order, so that a job is not deleted before anyone has seen it fail.
-        deleted = jobs.purge(older_than, dry_run=dry_run, compact=compact)
-        failed = jobs.fail_abandoned(abandoned_after, dry_run=dry_run)
-    common.show_figures({"deleted": deleted, "failed": failed, "dry_run": dry_run}, format_)
+    # In this order, so that a job is not deleted before anyone has seen it fail.
+    return {
+        "deleted": Jobs(store).purge(**options),
+        "failed": Jobs(store).fail_abandoned(abandoned_after, dry_run=options["dry_run"]),
+    }

@@ -1,67 +1,58 @@
 """`keelstore telemetry`."""
 
 from datetime import timedelta
+from typing import Any
 
 import attrs
 import click
 
-from keelstore import Config
+from keelstore import Store
 from keelstore.domains.common import commands as common
 from keelstore.domains.telemetry import Status, Telemetry, schema
 
-group = click.Group()
+telemetry = common.Domain(schema)
 
 
-@group.command(epilog="Example: keelstore telemetry runs --agent seo --status failure")
-@click.option("--agent")
+@telemetry.command(epilog="Example: keelstore telemetry runs --agent seo --status failure")
+@click.option("--agent", "agent_name")
 @common.choice_option("--status", Status)
 @common.limit_option
-@common.reporting
-def runs(
-    config: Config, format_: str, agent: str | None, status: Status | None, limit: int
-) -> None:
+@telemetry.report
+def runs(store: Store, **filters: Any) -> common.Rows:
     """List the latest runs."""
-    with common.open_domain(config, schema) as store:
-        found = Telemetry(store).list_runs(agent_name=agent, status=status, limit=limit)
     fields = "run_id job_type status start_time duration_ms items_succeeded items_failed"
-    common.show_fields(found, fields, format_)
+    return common.Rows.of(Telemetry(store).list_runs(**filters), fields)
 
 
-@group.command(epilog="Example: keelstore telemetry summary --format json")
-@common.reporting
-def summary(config: Config, format_: str) -> None:
+@telemetry.command(epilog="Example: keelstore telemetry summary --format json")
+@telemetry.report
+def summary(store: Store) -> common.Figures:
     """Count the runs, by status and by agent."""
-    with common.open_domain(config, schema) as store:
-        telemetry = Telemetry(store)
-        figures = attrs.asdict(telemetry.statistics()) | attrs.asdict(telemetry.metrics())
-    common.show_figures(figures, format_)
+    return attrs.asdict(Telemetry(store).statistics()) | attrs.asdict(Telemetry(store).metrics())
 
 
-@group.command(epilog="Example: keelstore telemetry cleanup --older-than 90d --stale seo --dry-run")
+@telemetry.command(
+    epilog="Example: keelstore telemetry cleanup --older-than 90d --stale seo --dry-run"
+)
 @common.age_option("--older-than", "30d", "Delete the runs created before this.")
 @click.option("--stale", multiple=True, metavar="AGENT", help="Cancel this agent's stale runs.")
 @common.age_option("--stale-after", "1h", "When a run that still runs is stale.")
-@common.cleaning
+@telemetry.cleanup
 def cleanup(
-    config: Config,
-    format_: str,
-    older_than: timedelta,
-    stale: tuple[str, ...],
-    stale_after: timedelta,
-    dry_run: bool,
-    compact: bool,
-) -> None:
+    store: Store, stale: tuple[str, ...], stale_after: timedelta, dry_run: bool, **options: Any
+) -> common.Figures:
     """Delete old runs, and cancel stale ones."""
-    with common.open_domain(config, schema, write=not dry_run) as store:
-        telemetry = Telemetry(store)
-        ended = sum(telemetry.close_stale(agent, stale_after, dry_run=dry_run) for agent in stale)
-        deleted = telemetry.purge(older_than, dry_run=dry_run, compact=compact)
-    common.show_figures({"cancelled": ended, "deleted": deleted, "dry_run": dry_run}, format_)
+    recorded = Telemetry(store)
+    ended = sum(recorded.close_stale(agent, stale_after, dry_run=dry_run) for agent in stale)
+    return {"cancelled": ended, "deleted": recorded.purge(dry_run=dry_run, **options)}
 
 
-@group.command("import", epilog="Example: keelstore telemetry import raw/events_*.ndjson")
+@telemetry.command("import", epilog="Example: keelstore telemetry import raw/events_*.ndjson")
 @click.argument("files", nargs=-1, required=True)
-@common.reporting
-def import_(config: Config, format_: str, files: tuple[str, ...]) -> None:
+@telemetry.importer
+def import_(store: Store, files: list[Any], **listeners: Any) -> object:
     """Import NDJSON logs, merging the start and the end of each run."""
-    common.import_logs(config, schema, files, format_)
+    # Imported late, since only this command needs `transfer`.
+    from keelstore.domains.telemetry.logs import import_logs
+
+    return import_logs(store, files, **listeners)

@@ -1,17 +1,42 @@
-"""The tour that `keelstore demo` takes.
+"""`keelstore demo`.
 
-It is of this domain because none of its keys is generated. SQLite counts those in a table of its
-own, which could not be removed afterwards.
+It tours the time tracker because none of its keys is generated. SQLite counts those in a table of
+its own, which could not be removed afterwards.
 """
 
+import os
+import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
-from keelstore import ForeignKeyViolation, Store
+import click
+
+import keelstore
+from keelstore import Config, ForeignKeyViolation, Store
+from keelstore.domains import timetrack
 from keelstore.domains.timetrack import AssignmentSource, Event, EventType, Stream, TimeTrack
 
 
-def tour(store: Store) -> Iterator[str]:
+@click.command(epilog="Example: keelstore demo --url postgresql://me@localhost/app")
+@click.option("--url", help="The database to use.  [default: a temporary SQLite file]")
+def demo(url: str | None) -> None:
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        config = (
+            Config(url="sqlite:///demo.db", directory=Path(folder))
+            if url is None
+            else Config.load(url=url, schemas=[])
+        )
+        store = stack.enter_context(keelstore.open(config, prefix=f"demo_{os.urandom(4).hex()}_"))
+        stack.callback(store.drop_schemas, timetrack.schema)
+        for line in _tour(store.with_schemas(timetrack.schema)):
+            click.echo(line)
+    click.echo("Removed the demo's tables.")
+
+
+def _tour(store: Store) -> Iterator[str]:
     """Record, replay, assign, read and delete a morning's work, and say what happens."""
     tracker, user = TimeTrack(store), AssignmentSource.USER
     hours = [datetime(2031, 3, 4, 9, tzinfo=UTC) + timedelta(hours=n) for n in range(4)]
