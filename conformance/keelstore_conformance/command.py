@@ -1,13 +1,18 @@
 """`keelstore conformance`."""
 
+import os
+import threading
 from typing import TYPE_CHECKING
 
 import click
 
 from keelstore import Config, ConfigError
 from keelstore.cli.output import printable, show, show_json
+from keelstore.errors import suggest
 
 if TYPE_CHECKING:
+    from keelstore_conformance.checks import Check
+    from keelstore_conformance.lab import Target
     from keelstore_conformance.report import Report
 
 
@@ -28,38 +33,78 @@ if TYPE_CHECKING:
     help="How many random calls to compare with the reference.",
 )
 @click.option("--seed", default=0, show_default=True, help="Chooses the random calls.")
-def conformance(urls: tuple[str, ...], format_: str, calls: int, seed: int) -> None:
+@click.option(
+    "--area", "areas", metavar="NAME", multiple=True, help="Run only this area. May be repeated."
+)
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    default=180,
+    show_default=True,
+    help="When a check counts as hung. The random calls get this long for each 1,500.",
+)
+def conformance(
+    urls: tuple[str, ...],
+    format_: str,
+    calls: int,
+    seed: int,
+    areas: tuple[str, ...],
+    timeout: float,
+) -> None:
     """Hold backends to keelstore's rules.
 
     The checks touch only the tables that they make, and remove those, so a database in
-    use is safe. The exit status is 0 only if every check ran and passed.
+    use is safe. The exit status is 0 only if every check that was asked for ran and passed.
     """
-    from rich.console import Console
-    from rich.progress import track
-
-    from keelstore_conformance.checks import all_checks
-    from keelstore_conformance.lab import Target, stopping_between_labs
+    from keelstore_conformance.checks import AREAS, all_checks
+    from keelstore_conformance.lab import Target
     from keelstore_conformance.report import Report
+    from keelstore_conformance.watch import GRACE, stopping_cleanly
 
+    for area in areas:
+        if area not in AREAS:
+            raise click.UsageError(f"There is no area `{area}`. {suggest(area, AREAS)}")
+    left_out = [area for area in AREAS if areas and area not in areas]
     try:
-        suite = all_checks()
+        suite = [check for check in all_checks() if check.area not in left_out]
     except ImportError as error:
         raise ConfigError(
             f"{error}. Install the `conformance` extra: keelstore[conformance]."
         ) from error
-    targets = [Target(Config.load(url=url), calls=calls, seed=seed) for url in urls]
-    reports = [Report.begin(target, suite) for target in targets]
-    console = Console(stderr=True, markup=False)
-    with stopping_between_labs():
-        for target, report in zip(targets, reports, strict=True):
-            click.echo(f"Running {len(suite)} checks on {report.url}", err=True)
-            for check in track(
-                suite, "", console=console, transient=True, disable=not console.is_terminal
-            ):
-                report.run(check, target)
-    _print(reports, format_)
-    if not all(report.conforms for report in reports):
+    targets = [Target(Config.load(url=url), (), calls, seed, timeout) for url in urls]
+    try:
+        reports = [Report.begin(target, suite, left_out) for target in targets]
+        with stopping_cleanly(targets):
+            for target, report in zip(targets, reports, strict=True):
+                _run(suite, target, report)
+        _print(reports, format_)
+    finally:
+        if any(target.stopped.is_set() for target in targets):
+            # At exit Python waits for some threads, and a backend's own may be stuck.
+            last_resort = threading.Timer(GRACE, os._exit, [1])
+            last_resort.daemon = True
+            last_resort.start()
+    if any(report.passed != report.totals for report in reports):
         raise SystemExit(1)
+
+
+def _run(suite: "list[Check]", target: "Target", report: "Report") -> None:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True, markup=False)
+    click.echo(f"Running {len(suite)} checks on {report.url}", err=True)
+    for area, total in report.totals.items():
+        checks = [check for check in suite if check.area == area]
+        for check in track(
+            checks, area, console=console, transient=True, disable=not console.is_terminal
+        ):
+            # A stuck check may hold locks, so later ones would prove nothing.
+            if target.stopped.is_set():
+                return
+            report.run(check, target)
+        click.echo(f"{area}: {report.passed[area]}/{total}", err=True)
 
 
 def _print(reports: "list[Report]", format_: str) -> None:

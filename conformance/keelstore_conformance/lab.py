@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -19,6 +19,8 @@ from keelstore import Config, Repository, Schema, Store, Table
 
 R = TypeVar("R")
 
+#: The fewest random calls that a run makes.
+CALLS = 1_500
 #: How long a check waits for another thread or process before it gives up.
 PATIENCE = 120.0
 _short = reprlib.Repr()
@@ -95,30 +97,16 @@ class Target:
     config: Config
     plugins: Sequence[object] = ()
     #: How many random calls to compare with the reference, and their seed.
-    calls: int = 1_500
+    calls: int = CALLS
     seed: int = 0
+    #: How long `Report.run` waits for one check, in seconds.
+    timeout: float = 180
     #: Filled with the names that could not be tried, because the database has such a table.
     taken: set[str] = attrs.Factory(set)
-
-
-_interrupted = threading.Event()
-
-
-@contextmanager
-def stopping_between_labs() -> Iterator[None]:
-    """Put off Ctrl-C until the tables in use are removed. A second one is not put off."""
-
-    def put_off(*_: object) -> None:
-        _interrupted.set()
-        signal.signal(signal.SIGINT, previous)
-
-    previous = signal.signal(signal.SIGINT, put_off)
-    try:
-        with suppress(KeyboardInterrupt):
-            yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-        _interrupted.clear()
+    #: Once this is set, no check opens another store.
+    stopped: threading.Event = attrs.Factory(threading.Event)
+    #: What a check has made and not yet removed, in words, and how to remove it.
+    to_undo: dict[str, Callable[[], None]] = attrs.Factory(dict)
 
 
 class Lab(ExitStack):
@@ -128,8 +116,6 @@ class Lab(ExitStack):
 
     def __init__(self, target: Target) -> None:
         super().__init__()
-        if _interrupted.is_set():
-            raise KeyboardInterrupt
         config = attrs.evolve(target.config, schemas=(), prefix=f"kc{secrets.token_hex(5)}_")
         self.target = attrs.evolve(target, config=config)
         self._made: list[Schema] = []
@@ -137,13 +123,17 @@ class Lab(ExitStack):
 
     def connect(self, clock: Callable[[], datetime] | None = None, **settings: Any) -> Store:
         """Another store on the database, with no schemas."""
+        if self.target.stopped.is_set():
+            raise KeyboardInterrupt
         config, plugins = self.target.config, self.target.plugins
         return self.enter_context(keelstore.open(config, plugins=plugins, clock=clock, **settings))
 
     def open(self, *tables: Table, **settings: Any) -> Store:
         """Create tables, and make their store `self.store`."""
-        self.store = self.connect(**settings)
-        self.callback(self._clean_up, self.store)
+        store = self.store = self.connect(**settings)
+        made = f"the tables whose names start with {store.config.prefix}"
+        self.enter_context(self._owning(made, lambda: store.drop_schemas(*self._made)))
+        self.callback(wait, self._background, PATIENCE)
         return self.reopen(Schema("lab", version=1, tables=tables))
 
     def reopen(self, *schemas: Schema, migrate: bool = False) -> Store:
@@ -173,14 +163,23 @@ class Lab(ExitStack):
                 self.target.taken.update(taken)
                 yield None
                 return
-            try:
+            made = f"the schema {schema.name} ({', '.join(table.name for table in tables)})"
+            with self._owning(made, partial(store.drop_schemas, schema)):
                 yield store.with_schemas(schema)
-            finally:
-                store.drop_schemas(schema)
 
-    def _clean_up(self, store: Store) -> None:
-        wait(self._background, PATIENCE)
-        store.drop_schemas(*self._made)
+    @contextmanager
+    def _owning(self, what: str, remove: Callable[[], None]) -> Iterator[None]:
+        """Remove something on leaving. If the check hangs instead, the target knows how."""
+
+        def undo() -> None:
+            remove()
+            self.target.to_undo.pop(what, None)
+
+        self.target.to_undo[what] = undo
+        try:
+            yield
+        finally:
+            undo()
 
     def start(self, function: Callable[[], R]) -> Background[R]:
         self._background.append(call := Background(function))
@@ -201,8 +200,9 @@ class Lab(ExitStack):
         if not self.store.shared:
             return self.in_threads(count, partial(function, self.store))
         context = multiprocessing.get_context("spawn")
-        with context.Pool(count, _keep_barrier, [context.Barrier(count)]) as pool:
-            calls = [(self.target, function, number) for number in range(count)]
+        pool = context.Pool(count, _keep_barrier, [context.Barrier(count)])
+        with self._owning("worker processes", pool.terminate):
+            calls = [(self.target.config, self.target.plugins, function, n) for n in range(count)]
             return pool.starmap_async(_in_process, calls, chunksize=1).get(PATIENCE)
 
 
@@ -216,7 +216,9 @@ def _keep_barrier(barrier: threading.Barrier) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _in_process(target: Target, function: Callable[[Store, int], R], number: int) -> R:
-    with keelstore.open(target.config, plugins=target.plugins) as store:
+def _in_process(
+    config: Config, plugins: Sequence[object], function: Callable[[Store, int], R], number: int
+) -> R:
+    with keelstore.open(config, plugins=plugins) as store:
         _barrier.wait(PATIENCE)
         return function(store, number)

@@ -9,7 +9,8 @@ import attrs
 
 import keelstore
 from keelstore_conformance.checks import Check
-from keelstore_conformance.lab import Mismatch, Target
+from keelstore_conformance.lab import CALLS, Mismatch, Target
+from keelstore_conformance.watch import watched
 
 
 @attrs.frozen
@@ -31,17 +32,32 @@ class Report:
     declares: list[str]
     totals: dict[str, int]
     passed: dict[str, int]
+    #: The areas that were not asked for.
+    left_out: Sequence[str] = ()
     failures: list[Failure] = attrs.Factory(list)
     #: The names that were not tried, because the database already has them.
     names_taken: list[str] = attrs.Factory(list)
+    #: What the checks made and could not remove.
+    left_behind: list[str] = attrs.Factory(list)
 
     @classmethod
-    def begin(cls, target: Target, suite: Sequence[Check]) -> "Report":
-        with keelstore.open(target.config, plugins=target.plugins) as store:
-            declares = ["not durable"] * (not store.durable)
-            declares += ["not shared between processes"] * (not store.shared)
-        totals = Counter(check.area for check in suite)
-        return cls(str(target.config.url), declares, dict(totals), dict.fromkeys(totals, 0))
+    def begin(
+        cls, target: Target, suite: Sequence[Check], left_out: Sequence[str] = ()
+    ) -> "Report":
+        def declared() -> list[str]:
+            with keelstore.open(target.config, plugins=target.plugins) as store:
+                claims = {
+                    "not durable": store.durable,
+                    "not shared between processes": store.shared,
+                }
+            return [words for words, is_so in claims.items() if not is_so]
+
+        url, totals = str(target.config.url), dict(Counter(check.area for check in suite))
+        try:
+            declares = watched(declared, target, target.timeout)
+        except Mismatch as hung:
+            raise keelstore.Unavailable(f"Opening and closing {url}: {hung}.") from hung
+        return cls(url, declares, totals, dict.fromkeys(totals, 0), left_out)
 
     @property
     def not_run(self) -> int:
@@ -49,11 +65,12 @@ class Report:
 
     @property
     def conforms(self) -> bool:
-        return self.passed == self.totals
+        return self.passed == self.totals and not self.left_out
 
     def run(self, check: Check, target: Target) -> None:
+        scale = target.calls / CALLS if check.area == "random_calls" else 1
         try:
-            check.run(target)
+            watched(lambda: check.run(target), target, target.timeout * scale)
         except Exception as error:
             judged = isinstance(error, Mismatch)
             expected, got = (
@@ -64,7 +81,8 @@ class Report:
             )
         else:
             self.passed[check.area] += 1
-        self.names_taken = sorted(target.taken)
+        finally:
+            self.names_taken, self.left_behind = sorted(target.taken), [*target.to_undo]
 
     def as_data(self) -> dict[str, Any]:
         return {**attrs.asdict(self), "not_run": self.not_run, "conforms": self.conforms}
@@ -88,15 +106,16 @@ def not_tried(names: Iterable[str]) -> str:
 
 def remarks(report: Report) -> list[str]:
     """The verdict on one backend, then three lines for each failure."""
-    verdict = (
-        "conforms"
-        if report.conforms
-        else f"{len(report.failures)} failed, {report.not_run} not run"
-    )
+    verdict = f"{len(report.failures)} failed, {report.not_run} not run"
+    if report.conforms:
+        verdict = "conforms"
+    elif report.left_out:
+        verdict += f", in a partial run that left out {len(report.left_out)} areas"
     declared = f" (declared {' and '.join(report.declares)})" if report.declares else ""
     lines = [f"{report.url}: {verdict}{declared}"]
     if report.names_taken:
         lines.append(f"  {not_tried(report.names_taken)}")
+    lines += [f"  Could not remove {what}" for what in report.left_behind]
     for failure in report.failures:
         lines += [
             f"  rule:     {failure.area}: {failure.rule}",
