@@ -123,10 +123,10 @@ def test_a_report_does_not_import_what_moves_data(long_ago, url):
     program = f"""
 import sys, keelstore.cli
 keelstore.cli.main(["telemetry", "cleanup", "--url", {url!r}], standalone_mode=False)
-print(*[name for name in sys.modules if name.startswith("keelstore.transfer.")])
+print(*[name.split(".")[2] for name in sys.modules if name.startswith("keelstore.transfer.")])
 """
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert output.splitlines()[-1] == "keelstore.transfer.ages"
+    assert sorted(output.splitlines()[-1].split()) == ["ages", "batches"]
 
 
 def test_help_and_opening_import_no_domain():

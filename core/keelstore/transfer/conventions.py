@@ -50,7 +50,7 @@ class Conventions:
         """Whether a value is in doubt that a later one could settle."""
         return not self._doubtful.keys() <= self._proven.keys()
 
-    def weigh(self, lines: str) -> None:
+    def observe(self, lines: str) -> None:
         """Take in some values, one on each line."""
         relied = {family: text for family, text in self.doubts() if self.way(family)}
         lines = unicodedata.normalize("NFKC", f"\n{lines}\n")

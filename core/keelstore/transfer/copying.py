@@ -5,6 +5,8 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from datetime import tzinfo
 from functools import partial
+from itertools import chain
+from typing import Any
 
 import attrs
 
@@ -12,14 +14,13 @@ import keelstore
 from keelstore import Config, Plugins, Schema, Store
 from keelstore.transfer import keys
 from keelstore.transfer.digests import Digest
-from keelstore.transfer.errors import TransferError
+from keelstore.transfer.errors import TransferError, bad_row
 from keelstore.transfer.loading import Row
 from keelstore.transfer.matching import match_tables, recorded_schemas
 from keelstore.transfer.reading import Reading
 from keelstore.transfer.sources import OwnTable, Source, digest_of, place_of
 from keelstore.transfer.tables import Progress
-from keelstore.transfer.trees import ParentsFirst
-from keelstore.transfer.writing import bad_row, write_sound
+from keelstore.transfer.writing import Counts, Writer
 
 #: The seconds that a writer which the snapshot held up gets to try again. SQLite's try every 0.1.
 _WRITERS_TURN = 0.25
@@ -167,37 +168,27 @@ class _Copy:
             )
         return digest
 
-    def _read(
-        self, source: Source, target: Store, digest: Digest
-    ) -> Generator[list[Row], None, None]:
-        for rows in source.batches(target):
-            yield rows
+    def _read(self, source: Source, target: Store, digest: Digest) -> Generator[list[Any]]:
+        for entities in source.batches(target):
+            yield entities
             # After the write, which names a bad row better than the digest could.
-            digest.add([row[0] for row in rows], stored=type(source) is OwnTable)
+            digest.add(entities, stored=type(source) is OwnTable)
             self.progress(source.name, digest.rows)
 
     def _write(self, source: Source, tx: Store) -> Digest:
         table, digest = source.table, Digest(source.table, source.fields)
-        repository, tree = tx.repo(table.entity), ParentsFirst(tx, table)
-
-        def add(rows: Sequence[Row]) -> int:
-            return repository.add_many([row[0] for row in rows])
-
-        def refuse(bad: Iterable[Row]) -> None:
-            for error, key, _ in bad:
-                raise bad_row(source.name, table, error, place_of(table, key))
-
+        add = tx.repo(table.entity).add_many
+        writer = Writer(tx, table, lambda rows: add([row.entity for row in rows]), Counts())
         # After a failure, the source's cursor must close before its snapshot does.
         with closing(self._read(source, tx, digest)) as batches:
-            if type(source) is OwnTable and not tree.links:
+            if type(source) is OwnTable and not writer.links:
                 # These rows have met the same constraints already, so none need be singled out.
-                repository.add_many(row[0] for rows in batches for row in rows)
+                add(chain.from_iterable(batches))
                 return digest
-            for rows in batches:
-                refuse(write_sound(tx, add, tree.ready(rows)))
-        circles = tree.finish(add)
-        refuse(circles.bad)
-        refuse(write_sound(tx, add, circles.rest))
+            refusals = (r for entities in batches for r in writer.write(list(map(Row, entities))))
+            for row, error in chain(refusals, writer.finish()):
+                key = [getattr(row.entity, name) for name in table.key]
+                raise bad_row(source.name, table, error, place_of(table, key))
         return digest
 
     def _read_back(self, source: Source, view: Store) -> Digest:

@@ -9,7 +9,7 @@ from typing import Any
 from keelstore import Table
 from keelstore.transfer.cells import QUOTED_EMPTY, QuotedText, is_marked
 from keelstore.transfer.errors import BadRow, TransferError, Unreadable
-from keelstore.transfer.files import BATCH_CHARACTERS, BATCH_ROWS, Input
+from keelstore.transfer.files import Input, in_batches
 from keelstore.transfer.loading import Batch, Faults, required
 from keelstore.transfer.reading import Reading
 from keelstore.transfer.records import Escaped, Quoted, Record
@@ -30,16 +30,16 @@ class CsvInput:
         self._names = Names(table)
         self._lines = text.lines()
         self._above, self._delimiter = self._find_header(reading.delimiter)
-        if title := sum(bool(line.strip(" ,;\t\r\n")) for line in islice(self._lines, self._above)):
+        *above, first = (line for _, line in islice(self._lines, self._above + 1))
+        if title := sum(bool(line.strip(" ,;\t\r\n")) for line in above):
             notes.add(f"{text.name}: skipped {title} line(s) above the header.")
-        first = next(self._lines)
         padded = first.count(self._delimiter) == first.count(f"{self._delimiter} ") > 0
         self._quoted = quoted = Quoted(self._delimiter, padded, reading.nulls)
         try:
             _, self._header = quoted.read(first, iter(()))
         except Unreadable as problem:
-            raise BadRow(text.name, self._above + 1, None, str(problem)) from None
-        self._fields = self._match_header(reading.ignore_unknown, notes)
+            raise self._bad_header(None, str(problem)) from None
+        self._fields = self._match_header()
         self._unnamed = [n for n, name in enumerate(self._header) if not name.strip()]
         if reading.ignore_unknown:
             self._unnamed = []
@@ -83,30 +83,26 @@ class CsvInput:
             )
         return found
 
-    def _match_header(self, ignore_unknown: bool, notes: set[str]) -> dict[str, int]:
+    def _match_header(self) -> dict[str, int]:
         fields: dict[str, int] = {}
         for position, name in enumerate(self._header):
-            if (field := self._names.get(name)) is None:
-                if name.strip():
-                    self._leave_out(name, ignore_unknown, notes)
-            elif fields.setdefault(field, position) != position:
-                raise self._bad_header(field, f"Two columns name `{field}`. Remove one.")
+            if field := self._names.get(name):
+                if fields.setdefault(field, position) != position:
+                    raise self._bad_header(field, f"Two columns name `{field}`. Remove one.")
+            elif name.strip():
+                if not self._reading.ignore_unknown:
+                    raise self._bad_header(name, self._names.refusal(name))
+                self._notes.add(f"Left out `{name}`.")
         for field in required(self._table):
             if field not in fields:
                 raise self._bad_header(field, f"`{field}` is required, and has no column.")
         return fields
 
-    def _leave_out(self, name: str, ignore_unknown: bool, notes: set[str]) -> None:
-        if not ignore_unknown:
-            raise self._bad_header(name, self._names.refusal(name))
-        notes.add(f"Left out `{name}`.")
-
-    def _bad_header(self, field: str, cause: str) -> BadRow:
+    def _bad_header(self, field: str | None, cause: str) -> BadRow:
         return BadRow(self._text.name, self._above + 1, field, cause)
 
     def batches(self) -> Iterator[Batch]:
-        while lines := self._next_lines():
-            numbers = range(self._text.line - len(lines) + 1, self._text.line + 1)
+        for numbers, lines in in_batches(self._lines):
             columns = None
             if not (self._unnamed or self.medium is Medium.DUMP):
                 columns = self._quoted.columns(lines, self._end or "\n", len(self._header))
@@ -119,18 +115,9 @@ class CsvInput:
             elif rows := list(self._rows(zip(numbers, lines, strict=True))):
                 yield self._batch(*zip(*rows, strict=True))
 
-    def _next_lines(self) -> list[str]:
-        lines, text = [], self._text
-        full = text.consumed + BATCH_CHARACTERS
-        for line in islice(self._lines, BATCH_ROWS):
-            lines.append(line)
-            if text.consumed > full:
-                break
-        return lines
-
     def _rows(self, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, list[str]]]:
         """The rows that start on these lines. The last may run on past them."""
-        more = chain((line for _, line in lines), self._lines)
+        more = (line for _, line in chain(lines, self._lines))
         for number, line in lines:
             try:
                 row, cells = self._read(line, more)

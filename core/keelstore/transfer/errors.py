@@ -1,6 +1,6 @@
 """The errors of moving data."""
 
-from keelstore import StoreError
+from keelstore import ForeignKeyViolation, StoreError, Table, UniqueViolation
 
 
 class TransferError(StoreError):
@@ -19,6 +19,20 @@ class BadRow(TransferError):
         self.place = place
         self.field = field
         self.cause = cause
+
+
+def bad_row(source: str, table: Table, error: StoreError, place: object) -> BadRow:
+    """The store's advice is for programs, so some errors are put in terms of the data."""
+    field, cause = getattr(error, "field", None), str(error)
+    if isinstance(error, UniqueViolation):
+        field = ", ".join(error.fields)
+        cause = f"Another row of `{table.name}` has the same `{field}`."
+    elif isinstance(error, ForeignKeyViolation):
+        field = " or ".join(", ".join(ref.fields) for ref in table.refs)
+        cause = f"`{field}` refers to a row that does not exist."
+    refusal = BadRow(source, place, field, cause)
+    refusal.__cause__ = error
+    return refusal
 
 
 class Unreadable(ValueError):

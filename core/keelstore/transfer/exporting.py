@@ -4,7 +4,6 @@ import csv
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from operator import attrgetter
 from typing import IO, Any
 
@@ -12,6 +11,7 @@ import msgspec
 
 from keelstore import Query, Store, Table
 from keelstore.transfer import files
+from keelstore.transfer.batches import batched
 from keelstore.transfer.cells import to_cell
 from keelstore.transfer.errors import TransferError
 from keelstore.transfer.tables import Names, Progress, find_table
@@ -79,10 +79,6 @@ def as_table(
 def _field_names(table: Table, wanted: Iterable[str]) -> list[str]:
     names = Names(table)
     return list(dict.fromkeys(names[name] for name in wanted)) or list(table.fields)
-
-
-def batched(entities: Iterator[Any], size: int = 1_000) -> Iterator[list[Any]]:
-    return iter(lambda: list(islice(entities, size)), [])
 
 
 def for_json(table: Table, name: str, entities: Iterable[Any]) -> list[Any]:

@@ -3,17 +3,19 @@
 import gzip
 import io
 import os
+import re
 import secrets
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from keelstore import Store
+from keelstore.transfer.batches import BATCH_ROWS
 from keelstore.transfer.errors import BadRow, TransferError
 
 #: A path, or a binary stream that the caller closes.
@@ -25,8 +27,9 @@ TOO_LONG = (
     "This row is far longer than the 7 MB that a row holds. Check its quotes and line ends. "
     'From pandas, write so large a table with `to_json(orient="records")`.'
 )
-#: A batch of rows ends after this many, or after this many characters.
-BATCH_ROWS, BATCH_CHARACTERS = 1_000, 2_000_000
+#: A batch of long rows ends early, after this many.
+BATCH_CHARACTERS = 2_000_000
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _HEAD = 65_536
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".csv": "csv", ".tsv": "csv"}
 
@@ -70,27 +73,30 @@ class Input:
         self.name = name
         self.stream = stream
         self.head = stream.read(_HEAD).removeprefix("\N{BYTE ORDER MARK}")
-        #: How many characters `lines` has given.
-        self.consumed = 0
-        #: The number of the line that it gave last.
-        self.line = 0
 
-    def lines(self) -> Iterator[str]:
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line, after its number."""
         read = partial(self.stream.readline, LONGEST_ROW)
-        start = io.StringIO(self.head, newline="").readlines()
-        if start:
-            start[-1:] = filter(None, _rejoined(start[-1], read()))
-        for self.line, line in enumerate(chain(start, iter(read, "")), 1):
-            if (size := len(line)) >= LONGEST_ROW:
-                raise BadRow(self.name, self.line, None, TOO_LONG)
-            self.consumed += size
-            yield line
+        # The head may end within a line, or within a line end.
+        start = _LINE.findall(self.head + read())
+        for number, line in enumerate(chain(start, iter(read, "")), 1):
+            if len(line) >= LONGEST_ROW:
+                raise BadRow(self.name, number, None, TOO_LONG)
+            yield number, line
 
 
-def _rejoined(last: str, following: str) -> list[str]:
-    """The head's last line and the next read, which are one line if the head ended within it."""
-    is_whole = last.endswith("\n") or (last.endswith("\r") and following != "\n")
-    return [last, following] if is_whole else [last + following]
+def in_batches(placed: Iterator[tuple[Any, str]]) -> Iterator[tuple[list[Any], list[str]]]:
+    """Places and texts, a batch at a time. It reads no further than the batch that it gives."""
+    while True:
+        places, texts, size = [], [], 0
+        for place, text in islice(placed, BATCH_ROWS):
+            places.append(place)
+            texts.append(text)
+            if (size := size + len(text)) > BATCH_CHARACTERS:
+                break
+        if not texts:
+            return
+        yield places, texts
 
 
 @contextmanager

@@ -5,34 +5,32 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
 from keelstore import Store, StoreError, Table
 from keelstore.transfer import files as file_io
-from keelstore.transfer import keys, retrying
+from keelstore.transfer import keys
 from keelstore.transfer.csv_input import CsvInput
-from keelstore.transfer.errors import BadRow, TransferError
+from keelstore.transfer.errors import BadRow, TransferError, bad_row
 from keelstore.transfer.files import File, Input
 from keelstore.transfer.json_input import JsonInput, Reshape, in_array, in_lines
-from keelstore.transfer.loading import Loader, Row
+from keelstore.transfer.loading import Loader, Refusal, Row
 from keelstore.transfer.merging import Merge
 from keelstore.transfer.reading import Reading
+from keelstore.transfer.rejects import Rejects
 from keelstore.transfer.tables import Progress, find_table
-from keelstore.transfer.trees import ParentsFirst
-from keelstore.transfer.writing import bad_row, write_sound
+from keelstore.transfer.writing import Counts, Writer
 
 #: Stores entities in the block that is open, and returns how many were new.
 Write: TypeAlias = Callable[[list[Any]], int]
 
 
 @attrs.define
-class Imported:
-    new: int = 0
-    #: Rows that were stored already, and so were skipped or overwritten.
-    duplicate: int = 0
+class Imported(Counts):
     refused: int = 0
     #: Whatever was left out or assumed.
     notes: set[str] = attrs.Factory(set)
@@ -69,23 +67,23 @@ def import_files(
         merge = Merge(tx, found, upsert, [on] if isinstance(on, str) else on, compares=not reshape)
         job = _Import(tx, found, reading, merge, write, reshape, refused, progress)
         if rejects is not None:
-            job.rejects = stack.enter_context(
-                file_io.created(rejects, reading.encoding, reading.errors)
-            )
+            kept = file_io.created(rejects, reading.encoding, reading.errors)
+            job.rejects = Rejects(stack.enter_context(kept))
         for source in sources:
             with file_io.opened(source, reading.encoding, reading.errors) as text:
                 job.read(text)
-    job.report.differing = merge.differing
-    if rejects is not None and job.report.refused:
-        job.report.notes.update(retrying.advice(reading, job.conventions))
-    if job.report.refused or (on and job.report.duplicate):
+    report = job.report
+    report.differing = merge.differing
+    if job.rejects and report.refused:
+        report.notes.update(job.rejects.advice(reading))
+    if report.refused or (on and report.duplicate):
         # A new row must not take the key of one that is mended and imported later.
         try:
-            keys.skip_keys(store, found, job.last_key, job.report.notes)
+            keys.skip_keys(store, found, job.last_key, report.notes)
         except StoreError as error:
             # The rows are committed, so this is no failure of the import.
-            job.report.notes.add(str(error))
-    return job.report
+            report.notes.add(str(error))
+    return report
 
 
 def _refuse_overwriting(sources: Iterable[File], rejects: File | None) -> None:
@@ -114,13 +112,9 @@ class _Import:
     reshape: Reshape | None
     refused: Callable[[BadRow], object] | None
     progress: Progress | None
-    rejects: IO[str] | None = None
+    rejects: Rejects | None = None
     report: Imported = attrs.Factory(Imported)
-    #: That of the file whose header the rejects have been given.
-    layout: object = None
     last_key: int = 0
-    #: The decimal marks and date formats that were settled in files with refused rows.
-    conventions: set[tuple[str, str]] = attrs.Factory(set)
 
     def read(self, text: Input) -> None:
         table, reading, notes = self.table, self.reading, self.report.notes
@@ -133,56 +127,39 @@ class _Import:
             objects = in_array(text) if format_ == "json" else in_lines(text)
             source = JsonInput(objects, table, reading, notes, self.reshape)
         loader = Loader(table, reading, source.medium, notes, source.may_be_export)
-        tree, refused = ParentsFirst(self.tx, table), self.report.refused
+        writer = Writer(self.tx, table, partial(self._write, source), self.report)
+        refused = self.report.refused
         for batch in loader.settled(source.batches()):
-            rows, bad = loader.load(batch)
-            self._store(text.name, source, tree.ready(rows), bad)
-        circles = tree.finish(partial(self._write, source))
-        self.report.new += circles.new
-        self.report.duplicate += circles.written - circles.new
-        self._store(text.name, source, circles.rest, circles.bad)
+            rows, unfit = loader.load(batch)
+            self._refuse(text.name, source, writer.write(rows), unfit)
+        self._refuse(text.name, source, writer.finish(), [])
         self.last_key = max(self.last_key, loader.last_key)
-        if self.report.refused > refused:
-            self.conventions |= loader.conventions()
+        if self.rejects and self.report.refused > refused:
+            self.rejects.conventions |= loader.conventions()
 
     def _write(self, source: CsvInput | JsonInput, rows: Sequence[Row]) -> int:
         if self.write:
-            return self.write([row[0] for row in rows])
+            return self.write([row.entity for row in rows])
         return self.merge(rows, source.fields_of)
 
-    def _store(
-        self, name: str, source: CsvInput | JsonInput, rows: list[Row], bad: list[Row]
+    def _refuse(
+        self,
+        name: str,
+        source: CsvInput | JsonInput,
+        writing: Iterable[Refusal],
+        bad: list[Refusal],
     ) -> None:
+        """Deal with the rows that are known to be `bad`, and those that `writing` finds."""
         report, carry_on = self.report, self.rejects or self.refused
-
-        def write(rows: Sequence[Row]) -> None:
-            new = self._write(source, rows)
-            report.new += new
-            report.duplicate += len(rows) - new
-
-        for row in write_sound(self.tx, write, rows):
-            bad.append(row)
-            if not carry_on:
-                break
-        for error, line, original in sorted(bad, key=lambda row: (len(str(row[1])), str(row[1]))):
-            refusal = bad_row(name, self.table, error, line)
+        bad += islice(writing, None if carry_on else 1)
+        for row, error in sorted(bad, key=lambda refusal: refusal[0].order()):
+            refusal = bad_row(name, self.table, error, row.place)
             if not carry_on:
                 raise refusal
             report.refused += 1
             if self.rejects:
-                self._keep(self.rejects, name, source, original)
+                self.rejects.keep(name, source, row.text)
             if self.refused:
                 self.refused(refusal)
         if self.progress:
             self.progress(self.table.name, report.new + report.duplicate + report.refused)
-
-    def _keep(self, rejects: IO[str], name: str, source: CsvInput | JsonInput, row: str) -> None:
-        if self.layout is None:
-            self.layout = source.layout
-            rejects.write(source.preamble)
-        if source.layout != self.layout:
-            raise TransferError(
-                f"{name} has another format or header than the files before it, so one file "
-                "cannot hold the rejects of both. Import it by itself."
-            )
-        rejects.write(source.as_text(row))

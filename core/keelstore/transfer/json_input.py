@@ -11,7 +11,7 @@ import msgspec
 from keelstore import InvalidValue, Table
 from keelstore.transfer import documents
 from keelstore.transfer.errors import BadRow, TransferError, Unreadable
-from keelstore.transfer.files import BATCH_CHARACTERS, BATCH_ROWS, LONGEST_ROW, TOO_LONG, Input
+from keelstore.transfer.files import BATCH_CHARACTERS, LONGEST_ROW, TOO_LONG, Input, in_batches
 from keelstore.transfer.loading import ABSENT, Batch, Faults
 from keelstore.transfer.reading import Reading
 from keelstore.transfer.tables import Names, is_row_number
@@ -27,7 +27,7 @@ _BETWEEN_OBJECTS = " \t\r\n,"
 
 
 def in_lines(text: Input) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in enumerate(text.lines(), 1) if not line.isspace())
+    return ((number, line) for number, line in text.lines() if not line.isspace())
 
 
 def in_array(text: Input) -> Iterator[tuple[int, str]]:
@@ -86,15 +86,7 @@ class JsonInput:
         objects = self._objects
         if not self._reshape:
             objects = chain.from_iterable(chain(map(self._as_rows, islice(objects, 1)), [objects]))
-        while True:
-            places, texts, size = [], [], 0
-            for place, text in objects:
-                places.append(place)
-                texts.append(text)
-                if (size := size + len(text)) > BATCH_CHARACTERS or len(texts) == BATCH_ROWS:
-                    break
-            if not texts:
-                return
+        for places, texts in in_batches(objects):
             records = self._records(texts)
             if reshape := self._reshape:
                 records = [reshape(r) if isinstance(r, dict) else r for r in records]

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import attrs
+import msgspec
 
 from keelstore import InvalidValue, StoreError, Table
 from keelstore.transfer.conventions import as_option, settled
@@ -15,18 +16,33 @@ from keelstore.transfer.values import Converter, Medium
 
 #: Stands for a field that a row does not mention. It is still itself after pickling.
 ABSENT: Any = ...
-#: An entity, or the error that takes its place; where its row is; and that row as it was read.
-Row = tuple[Any, Any, Any]
 #: Why rows cannot be used, by their position in a batch.
 Faults = dict[int, StoreError]
 #: No key can be generated after this one.
 _NO_KEY = 2**63 - 1
 
 
+class Row(msgspec.Struct, eq=False):
+    """A struct, since one is made for every row, and those are the quickest to make."""
+
+    entity: Any
+    #: The line on which it starts, or else words that name it.
+    place: Any = 0
+    #: As it was read.
+    text: str = ""
+
+    def order(self) -> tuple[int, str]:
+        """Sorts 9 before 10, as a number or at the end of words."""
+        return len(str(self.place)), str(self.place)
+
+
+Refusal = tuple[Row, StoreError]
+
+
 @attrs.frozen
 class Batch:
     places: Sequence[Any]
-    originals: Sequence[Any]
+    texts: Sequence[Any]
     #: The raw values, by field.
     columns: dict[str, Sequence[Any]]
     faults: Faults = attrs.Factory(dict)
@@ -53,7 +69,7 @@ class Loader:
 
     def settled(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """The batches, each once enough has been read to `load` it."""
-        yield from settled(batches, self._weigh)
+        yield from settled(batches, self._observe)
         for name, converter in self._converters.items():
             for family, text in converter.settled().items():
                 option = as_option(family, converter.ways()[family])
@@ -68,17 +84,17 @@ class Loader:
         families = {family for converter in converters for family in converter.settled()}
         return {way for c in converters for way in c.ways().items() if way[0] in families}
 
-    def _weigh(self, batch: Batch) -> bool:
+    def _observe(self, batch: Batch) -> bool:
         for name, values in batch.columns.items():
             if nulls := self._converters[name].nulls():
                 batch.columns[name] = [None if v in nulls else v for v in values]
         waits = False
         for name, converter in self._converters.items():
             values = batch.columns.get(name, ())
-            waits |= converter.weigh(_sound(values, batch.faults))
+            waits |= converter.observe(_without_faults(values, batch.faults))
         return waits
 
-    def load(self, batch: Batch) -> tuple[list[Row], list[Row]]:
+    def load(self, batch: Batch) -> tuple[list[Row], list[Refusal]]:
         """The rows that became entities, and the others."""
         faults, absent = dict(batch.faults), [ABSENT] * len(batch.places)
         columns = {
@@ -86,16 +102,16 @@ class Loader:
             for name, attribute in self._attributes.items()
             if name in batch.columns or (attribute.init and attribute.default is attrs.NOTHING)
         }
-        keys = _sound(columns.get(self._generated or "", ()), batch.faults)
+        keys = _without_faults(columns.get(self._generated or "", ()), batch.faults)
         self.last_key = max([self.last_key, *(k for k in keys if type(k) is int and k < _NO_KEY)])
         given = [name for name in columns if self._attributes[name].init]
         entities = self._build(given, [range(len(absent)), *map(columns.get, given)], faults)
         for name, column in columns.items():
             if not self._attributes[name].init:
                 _assign(entities, name, column)
-        rows = list(zip(entities, batch.places, batch.originals, strict=True))
-        bad = [(fault, *rows[position][1:]) for position, fault in faults.items()]
-        return [row for row in rows if row[0] is not None] if faults else rows, bad
+        rows = list(map(Row, entities, batch.places, batch.texts))
+        unfit = [(rows[position], fault) for position, fault in faults.items()]
+        return [row for row in rows if row.entity is not None] if faults else rows, unfit
 
     def _build(self, names: list[str], columns: list[Any], faults: Faults) -> list[Any]:
         """The first column numbers the rows. A faulty one gives None."""
@@ -144,7 +160,7 @@ class Loader:
         return attrs.NOTHING if is_factory else attribute.default
 
 
-def _sound(values: Sequence[Any], faults: Faults) -> Sequence[Any]:
+def _without_faults(values: Sequence[Any], faults: Faults) -> Sequence[Any]:
     """Without those of misshapen rows, which may belong to another column."""
     return [value for n, value in enumerate(values) if n not in faults] if faults else values
 

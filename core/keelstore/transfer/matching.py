@@ -36,8 +36,8 @@ def recorded_schemas(source: Store, wanted: Sequence[Schema]) -> list[str]:
 def _refuse_if_recorded(source: Store, live: Sequence[str], table: str) -> None:
     """Stored forms are not plain values: read as another program's, 1.50 could become 150."""
     for ledger in (name for name in live if name.endswith(_LEDGER)):
-        for schema, shape in [*chain.from_iterable(source.read_live(ledger, ["name", "shape"]))]:
-            tables = msgspec.json.decode(shape) if isinstance(shape, str) else shape
+        for schema, stored in [*chain.from_iterable(source.read_live(ledger, ["name", "shape"]))]:
+            tables = msgspec.json.decode(stored) if isinstance(stored, str) else stored
             if any(recorded["name"] == table for recorded in tables):
                 raise TransferError(
                     f"keelstore made the source's `{table}`, for the schema `{schema}` in "

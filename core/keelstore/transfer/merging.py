@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from keelstore import AUTO, InvalidValue, Query, Store, Table
-from keelstore.transfer.exporting import batched
+from keelstore.transfer.batches import batched
 from keelstore.transfer.loading import Row
 from keelstore.transfer.tables import Names, column_of
 
@@ -34,17 +34,17 @@ class Merge:
         self._meets_stored = False
 
     def __call__(self, rows: Sequence[Row], given: Callable[[Any], Collection[str]]) -> int:
-        """`given(original)` names the fields that a row's file has."""
+        """`given(text)` names the fields that a row's file has."""
         new = differing = 0
         runs: Any = [(self._on or self._table.key, rows)]
         if self._auto and not self._on:
             runs = groupby(rows, self._match)
         for on, run in runs:
             if on is None:
-                new += self._rows.add_many([row[0] for row in run])
+                new += self._rows.add_many([row.entity for row in run])
             elif self._upsert:
-                for fields, alike in groupby(run, lambda row: given(row[2])):
-                    new += self._overwrite([row[0] for row in alike], on, fields)
+                for fields, alike in groupby(run, lambda row: given(row.text)):
+                    new += self._overwrite([row.entity for row in alike], on, fields)
             else:
                 added, others = self._add_missing(list(run), on, given)
                 new, differing = new + added, differing + others
@@ -59,19 +59,19 @@ class Merge:
         count = len(rows)
         if self._meets_stored:
             # Duplicates come in runs. They have to be read, and equal ones need not be sent.
-            rows = [row for row, stored in self._with_stored(rows, on) if stored != row[0]]
-        new = self._rows.add_missing([row[0] for row in rows], on)
+            rows = [row for row, stored in self._with_stored(rows, on) if stored != row.entity]
+        new = self._rows.add_missing([row.entity for row in rows], on)
         self._meets_stored = self._compares and new < count
         if new == len(rows) or not self._compares:
             return new, 0
         return new, sum(
-            any(_differs(name, entity, stored) for name in given(original))
-            for (entity, _, original), stored in self._with_stored(rows, on)
-            if stored not in (None, entity)
+            any(_differs(name, row.entity, stored) for name in given(row.text))
+            for row, stored in self._with_stored(rows, on)
+            if stored not in (None, row.entity)
         )
 
     def _with_stored(self, rows: list[Row], on: tuple[str, ...]) -> Iterator[tuple[Row, Any]]:
-        matches = _values([row[0] for row in rows], on)
+        matches = _values([row.entity for row in rows], on)
         found = list(rows_with(self._tx, self._table, on, matches))
         stored = dict(zip(_values(found, on), found, strict=True))
         return zip(rows, map(stored.get, matches), strict=True)
@@ -79,7 +79,7 @@ class Merge:
     def _match(self, row: Row) -> tuple[str, ...] | None:
         """The fields that tell whether a row is stored, if any do."""
         name = self._auto[0]
-        key = getattr(row[0], name)
+        key = getattr(row.entity, name)
         if key is not AUTO:
             # A key that this import has just generated marks a clash, not a duplicate.
             return self._table.key if self._highest is None or key <= self._highest else None
@@ -115,7 +115,7 @@ def rows_with(
     tx: Store, table: Table, fields: Sequence[str], values: Iterable[tuple[Any, ...]]
 ) -> Iterator[Any]:
     """The stored entities whose fields have one of these values, and perhaps others."""
-    for some in batched(iter(values)):
+    for some in batched(values):
         if len(fields) > 1 and fields == table.key:
             # A condition on each field would match every mixture of their values.
             parts = [table.fields[name].operand for name in fields]

@@ -2,22 +2,20 @@
 
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import repeat
 from operator import attrgetter
 from typing import Any, TypeAlias
 
 import attrs
 
 from keelstore import AUTO, Store, Table
+from keelstore.transfer.batches import batched
 from keelstore.transfer.digests import Digest, sum_of_hashes
-from keelstore.transfer.errors import TransferError
-from keelstore.transfer.exporting import batched
-from keelstore.transfer.loading import Batch, Loader, Row, required
+from keelstore.transfer.errors import TransferError, bad_row
+from keelstore.transfer.loading import Batch, Loader, required
 from keelstore.transfer.originals import original_of
 from keelstore.transfer.reading import Reading
 from keelstore.transfer.tables import Names
 from keelstore.transfer.values import Medium
-from keelstore.transfer.writing import bad_row
 
 
 @attrs.frozen
@@ -33,9 +31,8 @@ class OwnTable:
     def fields(self) -> Collection[str]:
         return self.table.fields
 
-    def batches(self, target: Store) -> Iterator[list[Row]]:
-        for entities in batched(self.store.repo(self.table.entity).where().stream()):
-            yield as_rows(self.table, entities)
+    def batches(self, target: Store) -> Iterator[list[Any]]:
+        return batched(self.store.repo(self.table.entity).where().stream())
 
     def has_changed(self, copied: Digest, progress: Callable[[int], object]) -> bool:
         """Whether it now holds other rows than `batches` gave."""
@@ -77,14 +74,14 @@ class ForeignTable:
         if lacking := [field for field in table.fields if field not in self._columns]:
             notes.add(f"`{name}` has no {', '.join(lacking)}, so defaults were used.")
 
-    def batches(self, target: Store) -> Iterator[list[Row]]:
+    def batches(self, target: Store) -> Iterator[list[Any]]:
         with closing(self._read()) as raw:
             for batch in self._loader.settled(self._raw_batches(raw)):
                 entities = self._load(batch)
                 self._settle_times(entities, target)
                 if mend := self._original.mend:
                     entities = mend(target, entities, self._notes)
-                yield as_rows(self.table, entities)
+                yield entities
 
     def has_changed(self, copied: Digest, progress: Callable[[int], object]) -> bool:
         hashes = done = 0
@@ -120,7 +117,7 @@ class ForeignTable:
         table, numbers, columns = self.table, batch.places, batch.columns
         rows, bad = self._loader.load(batch)
         if bad:
-            error, number, _ = min(bad, key=lambda row: row[1])
+            number, error = min((row.place, error) for row, error in bad)
             key = [columns[name][numbers.index(number)] for name in table.key if name in columns]
             place = place_of(table, key) if len(key) == len(table.key) else f"row {number}"
             raise bad_row(self.name, table, error, place)
@@ -128,19 +125,21 @@ class ForeignTable:
             column = table.fields[name].column
             if not (column.nullable or column.auto) and None in values:
                 self._notes.add(f"Nulls in `{self.name}.{name}` became the field's default.")
-        return [row[0] for row in rows]
+        return [row.entity for row in rows]
 
     def _settle_times(self, entities: list[Any], target: Store) -> None:
         """Give a time to each null that is now `AUTO`, because the digest must know it."""
+        key = attrgetter(*self.table.key)
         for name in self.fields:
             if self.table.fields[name].column.auto and (
-                timeless := as_rows(self.table, [e for e in entities if getattr(e, name) is AUTO])
+                timeless := [entity for entity in entities if getattr(entity, name) is AUTO]
             ):
                 self._notes.add(f"Nulls in `{self.name}.{name}` became the time of the copy.")
                 # An earlier try has chosen these times already.
-                stored = target.repo(self.table.entity).get_many(key for _, key, _ in timeless)
-                for entity, key, _ in timeless:
-                    object.__setattr__(entity, name, getattr(stored.get(key), name, target.now()))
+                stored = target.repo(self.table.entity).get_many(map(key, timeless))
+                for entity in timeless:
+                    time = getattr(stored.get(key(entity)), name, target.now())
+                    object.__setattr__(entity, name, time)
 
 
 Source: TypeAlias = OwnTable | ForeignTable
@@ -162,11 +161,5 @@ def digest_of(
     return digest
 
 
-def as_rows(table: Table, entities: list[Any]) -> list[Row]:
-    """Rows whose place is their key."""
-    return list(zip(entities, map(attrgetter(*table.key), entities), repeat(None)))
-
-
-def place_of(table: Table, key: Any) -> str:
-    parts = key if isinstance(key, tuple | list) else [key]
-    return ", ".join(f"{name} {part}" for name, part in zip(table.key, parts, strict=True))
+def place_of(table: Table, key: Sequence[Any]) -> str:
+    return ", ".join(f"{name} {part}" for name, part in zip(table.key, key, strict=True))

@@ -113,14 +113,14 @@ class Converter:
             and (family != NUMBERS or self._likely_mark(text) not in (None, self._usual_mark(text)))
         }
 
-    def weigh(self, values: Sequence[Any]) -> bool:
+    def observe(self, values: Sequence[Any]) -> bool:
         """Learn how the column is written. Returns whether later values are needed for that."""
         if self._is_open:
             try:
                 lines = "\n".join(values)
             except TypeError:
                 lines = "\n".join([value for value in values if type(value) is str])
-            self._conventions.weigh(lines)
+            self._conventions.observe(lines)
         return self._conventions.is_waiting
 
     def one(self, value: Any) -> Any:

@@ -10,6 +10,7 @@ import attrs
 from keelstore import AUTO, Store, col
 from keelstore.domains.telemetry import ids
 from keelstore.domains.telemetry.entities import Commit, Run, RunEvent
+from keelstore.transfer.batches import batched
 
 #: Each id is a range of the index, and SQLite limits how many a statement may have.
 _IDS_AT_ONCE = 100
@@ -59,9 +60,9 @@ def _sharing(
 ) -> Mapping[str | None, list[Run]]:
     """For each of the ids that several runs had, those runs."""
     wanted, runs = {run_id for run_id in run_ids if run_id}, store.repo(Run)
-    prefixes, found = [run_id + ids.DUPLICATE for run_id in wanted], list(unstored)
-    for at in range(0, len(prefixes), _IDS_AT_ONCE):
-        ranges = (_run_id.between(f"{p}0", f"{p}g") for p in prefixes[at : at + _IDS_AT_ONCE])
+    found = list(unstored)
+    for prefixes in batched((run_id + ids.DUPLICATE for run_id in wanted), _IDS_AT_ONCE):
+        ranges = (_run_id.between(f"{prefix}0", f"{prefix}g") for prefix in prefixes)
         found += runs.where(reduce(or_, ranges)).all()
     shared: dict[str | None, list[Run]] = {}
     for run in found:

@@ -1,16 +1,16 @@
 """Storing runs once each, so that one bad run does not stop the rest."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
 from uuid import UUID
 
 import attrs
 
-from keelstore import CheckViolation, InvalidValue, Store, StoreError, UniqueViolation, col
+from keelstore import Store, StoreError, UniqueViolation, col
 from keelstore.domains.telemetry import ids
 from keelstore.domains.telemetry.entities import Run
+from keelstore.transfer.batches import batched, write_or_halve
 
-_CHUNK = 5_000
+_BATCH_RUNS = 5_000
 
 
 @attrs.define
@@ -37,29 +37,20 @@ def record_one(store: Store, run: Run) -> tuple[Run, bool]:
 
 
 def record_all(store: Store, runs: Iterable[Run]) -> BatchReport:
-    report, remaining = BatchReport(), map(_without_empty_documents, runs)
-    with store.transaction():
-        while chunk := list(islice(remaining, _CHUNK)):
-            _record_or_halve(store, chunk, report)
-    return report
+    report = BatchReport()
 
-
-def _record_or_halve(store: Store, runs: Sequence[Run], report: BatchReport) -> None:
-    """Halving a chunk that fails finds its bad runs without a statement for each good one."""
-    try:
-        with store.transaction():
-            offered, renamed = with_free_run_ids(store, runs)
-            inserted = store.repo(Run).add_missing(offered, on="event_id")
-    except (InvalidValue, CheckViolation, UniqueViolation) as error:
-        if len(runs) == 1:
-            report.refused[report.total] = error
-        else:
-            _record_or_halve(store, runs[: len(runs) // 2], report)
-            _record_or_halve(store, runs[len(runs) // 2 :], report)
-    else:
+    def record(some: Sequence[Run]) -> None:
+        offered, renamed = with_free_run_ids(store, some)
+        inserted = store.repo(Run).add_missing(offered, on="event_id")
         report.inserted += inserted
-        report.duplicates += len(runs) - inserted
+        report.duplicates += len(some) - inserted
         report.renamed |= renamed
+
+    with store.transaction():
+        for batch in batched(map(_without_empty_documents, runs), _BATCH_RUNS):
+            for _, error in write_or_halve(store, record, batch):
+                report.refused[report.total] = error
+    return report
 
 
 def with_free_run_ids(store: Store, runs: Sequence[Run]) -> tuple[list[Run], dict[UUID, str]]:
