@@ -13,7 +13,7 @@ from domains.clock import MINUTE
 from domains.queues import add, on_each_engine, states, wait_for
 from keelstore import InvalidValue
 from keelstore.domains.jobs import Jobs, Status, Worker
-from keelstore.domains.jobs.hand import Hand
+from keelstore.domains.jobs.held import HeldJobs
 
 
 def test_a_worker_runs_its_types_and_retries_what_raises(open_store):
@@ -69,24 +69,24 @@ def test_heartbeats_keep_a_long_job_from_other_workers(open_store, clock):
 def test_a_slow_job_lets_go_of_the_rest_of_its_batch(open_store):
     jobs = Jobs(open_store("jobs"))
     add(jobs, "aaaa")
-    hand = Hand(jobs)
-    assert len(hand.refill(["a"], 4)) == 4
-    hand.finish(hand.begin_next(), None)
-    hand.begin_next()
-    hand.interval = -1
-    hand.tend()
+    held = HeldJobs(jobs)
+    assert len(held.claim_next(["a"], 4)) == 4
+    held.finish(held.begin_next(), None)
+    held.begin_next()
+    held.interval = -1
+    held.keep_alive()
     assert states(jobs) == [("completed", 1), ("running", 1), ("pending", 0), ("pending", 0)]
-    assert hand.begin_next() is None
+    assert held.begin_next() is None
 
 
 def test_a_last_attempt_is_held_alone(open_store):
-    jobs, held = Jobs(open_store("jobs")), []
+    jobs, batches = Jobs(open_store("jobs")), []
     for attempts in (2, 2, 1, 2):
         add(jobs, "a", max_attempts=attempts)
-    hand = Hand(jobs)
-    while hand.refill(["a"], 4):
-        held.append([job.max_attempts for job in iter(hand.begin_next, None)])
-    assert (held, states(jobs)) == ([[2, 2], [1], [2]], [("running", 1)] * 4)
+    held = HeldJobs(jobs)
+    while held.claim_next(["a"], 4):
+        batches.append([job.max_attempts for job in iter(held.begin_next, None)])
+    assert (batches, states(jobs)) == ([[2, 2], [1], [2]], [("running", 1)] * 4)
 
 
 def test_stopping_finishes_the_current_job_and_puts_back_the_rest(open_store):

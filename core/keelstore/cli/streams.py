@@ -34,7 +34,7 @@ def progress_line(wanted: bool = True) -> Iterator[Callable[[str, int], None]]:
         yield lambda table, rows: status.update(Text(f"{printable(table)}: {rows:,} rows"))
 
 
-class _Harmless(io.RawIOBase):
+class _EscapedOutput(io.RawIOBase):
     """Passes UTF-8 on, with JSON's escapes for the characters that a terminal would act on."""
 
     def writable(self) -> bool:
@@ -48,4 +48,4 @@ class _Harmless(io.RawIOBase):
 
 def data_output() -> IO[bytes]:
     """Standard output, which takes the data as it is unless it is a terminal."""
-    return _Harmless() if sys.stdout.isatty() else sys.stdout.buffer  # type: ignore[return-value]
+    return _EscapedOutput() if sys.stdout.isatty() else sys.stdout.buffer  # type: ignore[return-value]

@@ -71,21 +71,22 @@ def copy(
         # The source has these already, so opening them writes nothing.
         own = [schema for schema in chosen if schema.full_name in recorded]
         source = source.with_schemas(*own, migrate=False)
-        job = _Copy(progress or (lambda *_: None))
-        tables, left = match_tables(source, chosen, reading, job.notes)
+        notes: set[str] = set()
+        tables, left = match_tables(source, chosen, reading, notes)
         if left and not leave_behind:
             raise TransferError(
                 f"These tables and columns of the source would not be copied: {', '.join(left)}. "
                 "Add a `--schema` that has them, or pass `--leave-behind`."
             )
         if left:
-            job.notes.add(f"Left behind: {', '.join(left)}.")
+            notes.add(f"Left behind: {', '.join(left)}.")
         # Only now, so that a copy that is refused leaves no new database.
         if source.shared and _place(source) == _place(target):
             raise TransferError("The source and the target are one database, with one prefix.")
         if not isinstance(target, Store):
             target = stack.enter_context(keelstore.open(target, schemas=chosen))
-        return Copied(job.run(source, target, tables), job.notes)
+        job = _Copy(source, target, tables, progress or (lambda *_: None), notes)
+        return Copied(job.run(), notes)
 
 
 def _place(database: Store | Config | str) -> object:
@@ -100,24 +101,28 @@ def _schemas_of(database: Store | Config | str) -> Sequence[Schema | str]:
 
 @attrs.frozen
 class _Copy:
+    source: Store
+    target: Store
+    tables: Sequence[Source]
     progress: Progress
-    notes: set[str] = attrs.Factory(set)
+    notes: set[str]
 
-    def run(self, source: Store, target: Store, tables: Sequence[Source]) -> list[CopiedTable]:
-        filled = [t for t in tables if target.repo(t.table.entity).where().exists()]
+    def run(self) -> list[CopiedTable]:
+        target, tables = self.target, self.tables
+        empty = [t for t in tables if not target.repo(t.table.entity).where().exists()]
         # Outside the snapshot, which a backend that has no counters would doom.
-        counters = self._counters(source, tables)
-        with source.snapshot():
+        counters = self._counters()
+        with self.source.snapshot():
             with target.snapshot() as view:
-                digests = {t.name: self._require_same(t, view) for t in filled}
+                digests = {t.name: self._require_same(t, view) for t in tables if t not in empty}
             # Before the rows, so that no interruption leaves them without their counter.
             for table in tables:
                 keys.skip_keys(target, table.table, counters.get(table.name, 0), self.notes)
             with target.transaction() as tx:
-                digests |= {t.name: self._write(t, tx) for t in tables if t not in filled}
+                digests |= {t.name: self._write(t, tx) for t in empty}
         turn_ends = time.monotonic() + _WRITERS_TURN
         with target.snapshot() as view:
-            for table in (t for t in tables if t not in filled):
+            for table in empty:
                 if (found := self._read_back(table, view)) != (sent := digests[table.name]):
                     raise TransferError(
                         f"The copy of `{table.name}` differs: the source has {sent.rows:,} rows "
@@ -125,31 +130,25 @@ class _Copy:
                         "Stop whatever else writes to the target, empty it, and copy again."
                     )
         time.sleep(max(0, turn_ends - time.monotonic()))
-        self._require_unchanged(source, tables, digests, counters)
+        self._require_unchanged(digests, counters)
         return [
-            CopiedTable(t.table.name, digests[t.name].rows, str(digests[t.name]), t not in filled)
+            CopiedTable(t.table.name, digests[t.name].rows, str(digests[t.name]), t in empty)
             for t in tables
         ]
 
-    def _counters(self, source: Store, tables: Sequence[Source]) -> dict[str, int]:
-        counted = [t.name for t in tables if keys.generated_key(t.table) in t.fields]
-        return {name: keys.last_key(source, name, self.notes) for name in counted}
+    def _counters(self) -> dict[str, int]:
+        counted = [t.name for t in self.tables if keys.generated_key(t.table) in t.fields]
+        return {name: keys.last_key(self.source, name, self.notes) for name in counted}
 
-    def _require_unchanged(
-        self,
-        source: Store,
-        tables: Sequence[Source],
-        digests: dict[str, Digest],
-        counters: dict[str, int],
-    ) -> None:
-        with source.snapshot():
+    def _require_unchanged(self, digests: dict[str, Digest], counters: dict[str, int]) -> None:
+        with self.source.snapshot():
             changed = {
                 t.name
-                for t in tables
+                for t in self.tables
                 if t.has_changed(digests[t.name], partial(self.progress, f"{t.name} (rereading)"))
             }
         # These also tell of a row that came and went, or that came during the second reading.
-        changed |= {name for name, _ in self._counters(source, tables).items() - counters.items()}
+        changed |= {name for name, _ in self._counters().items() - counters.items()}
         if changed:
             raise TransferError(
                 f"The source has changed during the copy, in {', '.join(sorted(changed))}. The "

@@ -1,9 +1,7 @@
 """Exporting a table, or part of one."""
 
 import csv
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from operator import attrgetter
 from typing import IO, Any
 
@@ -17,6 +15,7 @@ from keelstore.transfer.errors import TransferError
 from keelstore.transfer.tables import Names, Progress, find_table
 
 _encoder = msgspec.json.Encoder()
+_FORMATS = ("jsonl", "json", "csv")
 
 
 def export(
@@ -38,7 +37,7 @@ def export(
     found = find_table(store.schemas, table)
     names = _field_names(found, fields)
     files.refuse_database(store, file)
-    write = _writer(file, format)
+    format = _format_for(file, format)
     query = store.repo(found.entity).where() if query is None else query
     count = 0
 
@@ -51,21 +50,23 @@ def export(
                 progress(found.name, count)
 
     with store.snapshot(), files.created(file, encoding) as text:
-        write(text, found, names, batches())
+        if format == "csv":
+            delimiter = "\t" if files.suffix(files.name_of(file)) == ".tsv" else ","
+            _write_csv(text, found, names, batches(), delimiter)
+        else:
+            lines = (_json_lines(found, names, batch) for batch in batches())
+            text.writelines(_as_array(lines) if format == "json" else lines)
     return count
 
 
-def _writer(file: files.File, format: str | None) -> Callable[..., None]:
-    name, choices = files.name_of(file), ", ".join(_WRITERS)
-    suffix = files.suffix(name)
+def _format_for(file: files.File, format: str | None) -> str:
+    name, choices = files.name_of(file), ", ".join(_FORMATS)
     format = format or files.format_by_name(name)
-    if format is None and suffix and isinstance(file, str | os.PathLike):
+    if format is None and files.path_of(file) and (suffix := files.suffix(name)):
         raise TransferError(f"`{suffix}` names no format. Pass `--format`, with one of: {choices}.")
-    if (format := format or "jsonl") not in _WRITERS:
+    if (format := format or "jsonl") not in _FORMATS:
         raise TransferError(f"`{format}` is not a format. Choose from: {choices}.")
-    return (
-        partial(_csv, delimiter="\t") if (format, suffix) == ("csv", ".tsv") else _WRITERS[format]
-    )
+    return format
 
 
 def as_table(
@@ -102,29 +103,20 @@ def each(function: Callable[[Any], Any], values: Iterable[Any]) -> list[Any]:
     return [None if value is None else function(value) for value in values]
 
 
-def _lines(table: Table, names: list[str], entities: list[Any]) -> str:
+def _json_lines(table: Table, names: list[str], entities: list[Any]) -> str:
     rows = zip(*(for_json(table, name, entities) for name in names), strict=True)
     return _encoder.encode_lines([dict(zip(names, row, strict=True)) for row in rows]).decode()
 
 
-def _jsonl(text: IO[str], table: Table, names: list[str], batches: Iterable[list[Any]]) -> None:
-    text.writelines(_lines(table, names, batch) for batch in batches)
+def _as_array(batches: Iterable[str]) -> Iterator[str]:
+    yield "["
+    for number, lines in enumerate(batches):
+        yield (",\n" if number else "\n") + lines[:-1].replace("\n", ",\n")
+    yield "\n]\n"
 
 
-def _json(text: IO[str], table: Table, names: list[str], batches: Iterable[list[Any]]) -> None:
-    text.write("[")
-    for number, batch in enumerate(batches):
-        text.write(",\n" if number else "\n")
-        text.write(_lines(table, names, batch)[:-1].replace("\n", ",\n"))
-    text.write("\n]\n")
-
-
-def _csv(
-    text: IO[str],
-    table: Table,
-    names: list[str],
-    batches: Iterable[list[Any]],
-    delimiter: str = ",",
+def _write_csv(
+    text: IO[str], table: Table, names: list[str], batches: Iterable[list[Any]], delimiter: str
 ) -> None:
     writer = csv.writer(text, delimiter=delimiter)
     writer.writerow(names)
@@ -133,6 +125,3 @@ def _csv(
         columns = {name: _as_texts(table, name, batch) for name in names}
         columns |= {name: each(to_cell, columns[name]) for name in free}
         writer.writerows(zip(*columns.values(), strict=True))
-
-
-_WRITERS: dict[str, Callable[..., None]] = {"jsonl": _jsonl, "json": _json, "csv": _csv}

@@ -39,22 +39,25 @@ def listed(files: File | Iterable[File]) -> list[File]:
     return [files] if is_one else list(files)  # type: ignore[list-item, arg-type]
 
 
+def path_of(file: File | None) -> Path | None:
+    return Path(file) if isinstance(file, str | os.PathLike) else None
+
+
 def name_of(file: File) -> str:
-    return (
-        os.fspath(file)
-        if isinstance(file, str | os.PathLike)
-        else str(getattr(file, "name", "<stream>"))
-    )
+    if isinstance(file, str | os.PathLike):
+        return os.fspath(file)
+    return str(getattr(file, "name", "<stream>"))
+
+
+def is_same(file: File | None, other: File) -> bool:
+    path, other_path = path_of(file), path_of(other)
+    return bool(path and other_path and path.resolve() == other_path.resolve())
 
 
 def refuse_database(store: Store, file: File | None) -> None:
     """Writing to the file that the store is in would destroy it."""
     database = store.config.resolve(store.config.url.path)
-    if (
-        isinstance(file, str | os.PathLike)
-        and Path(file).resolve() == database.resolve()
-        and database.is_file()
-    ):
+    if is_same(file, database) and database.is_file():
         raise TransferError(f"{file} is the database itself. Name another file.")
 
 

@@ -1,12 +1,10 @@
 """Importing files into a table."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import attrs
@@ -60,7 +58,8 @@ def import_files(
     """
     found, reading = find_table(store.schemas, table), reading or Reading()
     sources = file_io.listed(files)
-    _refuse_overwriting(sources, rejects)
+    if any(file_io.is_same(rejects, source) for source in sources):
+        raise TransferError("The rejects would overwrite a file being imported. Name another.")
     file_io.refuse_database(store, rejects)
     with store.transaction() as tx, ExitStack() as stack:
         # Comparing would show rows to `reshape` again, and that may be counting them.
@@ -84,12 +83,6 @@ def import_files(
             # The rows are committed, so this is no failure of the import.
             report.notes.add(str(error))
     return report
-
-
-def _refuse_overwriting(sources: Iterable[File], rejects: File | None) -> None:
-    paths = {Path(file).resolve() for file in sources if isinstance(file, str | os.PathLike)}
-    if isinstance(rejects, str | os.PathLike) and Path(rejects).resolve() in paths:
-        raise TransferError("The rejects would overwrite a file being imported. Name another.")
 
 
 def _format_of(text: Input) -> str:

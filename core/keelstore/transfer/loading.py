@@ -167,7 +167,10 @@ def _without_faults(values: Sequence[Any], faults: Faults) -> Sequence[Any]:
 
 @lru_cache(256)
 def _builder(table: Table, fields: tuple[str, ...]) -> Callable[..., Any]:
-    """`build(number, *values)`, which spares each row a dict of keywords."""
+    """`build(number, *values)`. A dict of keywords for each row would slow an import by a tenth.
+
+    It calls the class, because these values have yet to meet its converters and validators.
+    """
     aliases = [attrs.fields_dict(table.entity)[name].alias for name in fields]
     parameters = "".join(f", v{n}" for n in range(len(aliases)))
     keywords = ", ".join(f"{alias}=v{n}" for n, alias in enumerate(aliases))

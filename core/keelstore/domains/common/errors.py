@@ -3,7 +3,7 @@
 from keelstore import CommitUnknown, LockTimeout, StoreError, TransactionConflict, Unavailable
 
 #: The errors that say nothing about the call, which may work a moment later.
-PASSING = (Unavailable, CommitUnknown, LockTimeout, TransactionConflict)
+TRANSIENT = (Unavailable, CommitUnknown, LockTimeout, TransactionConflict)
 _MAX_DESCRIPTION = 10_000
 
 

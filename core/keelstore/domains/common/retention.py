@@ -24,7 +24,7 @@ def before(now: datetime, age: timedelta, least: timedelta = timedelta(0)) -> da
 
 def delete_in_batches(
     store: Store,
-    doomed: Query[Any],
+    rows: Query[Any],
     batch_size: int,
     dry_run: bool,
     compact: bool,
@@ -32,9 +32,9 @@ def delete_in_batches(
     serial: bool = False,
 ) -> int:
     """Delete a query's rows, with a commit for each batch. Returns how many went, or would go."""
-    batch = doomed.limit(bounded("batch_size", batch_size, 1_000_000))
+    batch = rows.limit(bounded("batch_size", batch_size, 1_000_000))
     if dry_run:
-        return doomed.count()
+        return rows.count()
     total = sum(iter(partial(serially, store, batch.delete) if serial else batch.delete, 0))
     if compact:
         store.compact()

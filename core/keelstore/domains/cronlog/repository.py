@@ -13,7 +13,7 @@ from uuid import UUID, uuid4
 import attrs
 
 from keelstore import AUTO, InvalidValue, Store, col, count
-from keelstore.domains.common.errors import PASSING
+from keelstore.domains.common.errors import TRANSIENT
 from keelstore.domains.common.filters import matching, within
 from keelstore.domains.common.retention import ago, delete_in_batches
 from keelstore.domains.common.serial import serially
@@ -80,9 +80,9 @@ class CronLog:
         run_uuid: UUID | None = None,
     ) -> Iterator[Tally]:
         """Log a block as a run. If the database is away, the block runs all the same."""
-        tally = Tally(run_uuid or uuid4())
-        row = self._new(origin, cron_code, language_id, tally.run_uuid)
-        with _carrying_on(cron_code):
+        row = self._new(origin, cron_code, language_id, run_uuid)
+        tally = Tally(row.run_uuid)
+        with _warning_if_away(cron_code):
             row = self._add_in_turn(row)
         try:
             yield tally
@@ -90,7 +90,7 @@ class CronLog:
             tally.crash(error)
             raise
         finally:
-            with _carrying_on(cron_code):
+            with _warning_if_away(cron_code):
                 self._finish_with_or_without_metadata(row, tally)
 
     def _finish_with_or_without_metadata(self, row: CronRun, tally: Tally) -> None:
@@ -110,7 +110,7 @@ class CronLog:
         language_id: int | None = None,
         run_uuid: UUID | None = None,
     ) -> CronRun:
-        return self._add_in_turn(self._new(origin, cron_code, language_id, run_uuid or uuid4()))
+        return self._add_in_turn(self._new(origin, cron_code, language_id, run_uuid))
 
     def _add_in_turn(self, row: CronRun) -> CronRun:
         """Rows of one code become visible in the order of their ids, which `ran_within` needs."""
@@ -123,12 +123,12 @@ class CronLog:
 
         return serially(self.store, add)
 
-    def _new(self, origin: Origin, code: str, language_id: int | None, run_uuid: UUID) -> CronRun:
+    def _new(self, origin: Origin, code: str, language: int | None, uuid: UUID | None) -> CronRun:
         return CronRun(
             origin=origin,
             cron_code=code,
-            run_uuid=run_uuid,
-            language_id=language_id,
+            run_uuid=uuid or uuid4(),
+            language_id=language,
             started_at=self.store.now(),
         )
 
@@ -237,10 +237,10 @@ class CronLog:
 
 
 @contextmanager
-def _carrying_on(cron_code: str) -> Iterator[None]:
+def _warning_if_away(cron_code: str) -> Iterator[None]:
     try:
         yield
-    except PASSING as error:
+    except TRANSIENT as error:
         _log.warning("Could not log a run of `%s`: %s", cron_code, error)
 
 

@@ -11,7 +11,7 @@ from uuid import uuid4
 import attrs
 
 from keelstore import AUTO, Condition, InvalidValue, Query, Store, col, count, when
-from keelstore.domains.common.errors import PASSING
+from keelstore.domains.common.errors import TRANSIENT
 from keelstore.domains.common.filters import bounded, matching
 from keelstore.domains.common.retention import before, delete_in_batches
 from keelstore.domains.jobs import leases
@@ -133,7 +133,7 @@ class Jobs:
         claimed = self.claim_at(self.store.database_time(), job_types, limit)
         if claimed and monotonic() - began > _WAIT_SECONDS:
             # They are claimed by now, whether or not this gets through.
-            with suppress(*PASSING):
+            with suppress(*TRANSIENT):
                 return self._extend_under_lock(claimed)
         return claimed
 

@@ -13,14 +13,14 @@ from typing import TypeVar
 
 import attrs
 
-from keelstore import InvalidValue, StoreError
-from keelstore.domains.common.errors import PASSING, describe
+from keelstore import InvalidValue
+from keelstore.domains.common.errors import TRANSIENT, describe
 from keelstore.domains.common.filters import bounded
 from keelstore.domains.jobs.entities import Job
 from keelstore.domains.jobs.errors import LeaseLost
-from keelstore.domains.jobs.hand import Hand, may_share
+from keelstore.domains.jobs.heartbeats import keeping_alive
+from keelstore.domains.jobs.held import HeldJobs, may_be_batched
 from keelstore.domains.jobs.repository import Jobs
-from keelstore.domains.jobs.standby import Standby
 
 R = TypeVar("R")
 
@@ -52,7 +52,7 @@ class Task:
         call: Callable[..., None] = jobs.report_progress if self._unrecorded else jobs.heartbeat
         extend = partial(call, self.job, **self._unrecorded)
         self._unrecorded.clear()
-        self._worker._patiently(extend)
+        self._worker._retrying(extend)
 
 
 Handler = Callable[[Task], object]
@@ -82,27 +82,27 @@ class Worker:
         self._handlers = dict(handlers)
         self._most = bounded("batch", batch, 1000)
         self._poll = poll
-        self._hand = Hand(jobs)
+        self._held = HeldJobs(jobs)
         self._stopping = False
         # Unlike an Event, it is safe to use from a signal handler.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def run(self, *, until_idle: bool = False) -> None:
         """Work until `stop` or SIGTERM, or if `until_idle`, until no job is due."""
-        hand, size = self._hand, 1
-        with self._stopping_on_sigterm(), self._tending():
+        held, size = self._held, 1
+        with self._stopping_on_sigterm(), keeping_alive(self.jobs.store, held):
             while not self._stopping:
-                if claimed := self._patiently(partial(hand.refill, self._handlers, size)):
+                if claimed := self._retrying(partial(held.claim_next, self._handlers, size)):
                     began = time.monotonic()
-                    while not self._stopping and (job := hand.begin_next()):
+                    while not self._stopping and (job := held.begin_next()):
                         self._perform(job)
                     quick = time.monotonic() - began < _QUICK_SECONDS * len(claimed)
-                    size = min(2 * size, self._most) if quick and may_share(claimed[0]) else 1
+                    size = min(2 * size, self._most) if quick and may_be_batched(claimed[0]) else 1
                 elif until_idle:
                     return
                 else:
                     self._pause(self._poll)
-            self._patiently(hand.settle)
+            self._retrying(held.flush)
 
     def stop(self) -> None:
         """Finish the current job, and then make `run` return. Any thread may call it."""
@@ -126,19 +126,19 @@ class Worker:
                 _log.info("%s", error)
             else:
                 _log.exception("Job %d failed on attempt %d", job.id, job.attempts)
-            self._hand.finish(job, describe(error))
+            self._held.finish(job, describe(error))
         else:
-            self._hand.finish(job, None)
+            self._held.finish(job, None)
 
-    def _patiently(self, call: Callable[[], R]) -> R:
+    def _retrying(self, call: Callable[[], R]) -> R:
         """Repeat a call until the database answers. A worker that is stopping waits one lease."""
-        pause, patience = 0.05, self.jobs.lease.total_seconds()
+        pause, seconds_left = 0.05, self.jobs.lease.total_seconds()
         while True:
             try:
                 return call()
-            except PASSING as error:
-                patience -= pause * self._stopping
-                if patience <= 0:
+            except TRANSIENT as error:
+                seconds_left -= pause * self._stopping
+                if seconds_left <= 0:
                     raise
                 _log.warning("Trying again in %.2f s: %s", pause, error)
             self._pause(pause)
@@ -147,33 +147,6 @@ class Worker:
     def _pause(self, seconds: float) -> None:
         with suppress(queue.Empty):
             self._wake.get(timeout=seconds)
-
-    @contextmanager
-    def _tending(self) -> Iterator[None]:
-        ended, standby = threading.Event(), Standby(self.jobs.store, self._hand)
-
-        def repeat(tend: Callable[[], None]) -> None:
-            while not ended.wait(self._hand.interval):
-                # The main thread meets the same error, when it can act on it.
-                with suppress(StoreError):
-                    tend()
-
-        threads = [
-            threading.Thread(target=repeat, args=[tend], name="keelstore-heartbeat", daemon=True)
-            for tend in (self._hand.tend, standby.tend)
-        ]
-        for thread in threads:
-            thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            for thread in threads:
-                thread.join()
-            standby.close()
-            # Even Ctrl-C should not make the jobs that have finished run again.
-            with suppress(StoreError):
-                self._hand.settle()
 
     @contextmanager
     def _stopping_on_sigterm(self) -> Iterator[None]:

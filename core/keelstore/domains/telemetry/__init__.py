@@ -3,8 +3,7 @@
 from keelstore.domains.common.errors import NotFound
 from keelstore.domains.telemetry.entities import Commit, CommitSource, Run, RunEvent, Status, schema
 from keelstore.domains.telemetry.recording import BatchReport
-from keelstore.domains.telemetry.repository import Telemetry
-from keelstore.domains.telemetry.tracking import TrackedRun
+from keelstore.domains.telemetry.repository import Telemetry, TrackedRun
 
 __all__ = [
     "BatchReport",

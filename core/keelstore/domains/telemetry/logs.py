@@ -14,7 +14,7 @@ import attrs
 import msgspec
 
 from keelstore import ForeignKeyViolation, Store, col
-from keelstore.domains.telemetry import namesakes, original
+from keelstore.domains.telemetry import original, repeated_ids
 from keelstore.domains.telemetry.entities import Run, RunEvent, Status
 from keelstore.domains.telemetry.repository import CLEANED_UP
 from keelstore.transfer import BadRow, Progress, Reading, TransferError, import_files
@@ -104,7 +104,7 @@ def _as_event(
 
 
 def _add_events(store: Store, notes: set[str], events: list[RunEvent]) -> int:
-    linked = namesakes.events_with_their_runs(store, events, notes)
+    linked = repeated_ids.events_with_their_runs(store, events, notes)
     return store.repo(RunEvent).add_missing(linked, on="event_key")
 
 

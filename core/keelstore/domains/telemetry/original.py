@@ -8,7 +8,7 @@ import attrs
 import msgspec
 
 from keelstore import Store, col
-from keelstore.domains.telemetry import ids, namesakes
+from keelstore.domains.telemetry import ids, repeated_ids
 from keelstore.domains.telemetry.entities import Run
 from keelstore.domains.telemetry.recording import with_free_run_ids
 from keelstore.transfer import Original
@@ -42,10 +42,10 @@ def _as_stored(run: Run, run_id: str) -> Run:
 
 
 def _mend_runs(store: Store, runs: list[Run], notes: set[str]) -> list[Run]:
-    return namesakes.runs_with_their_parents(store, rename_repeats(store, runs, notes), notes)
+    return repeated_ids.runs_with_their_parents(store, rename_repeats(store, runs, notes), notes)
 
 
 _REPAIRS = dict.fromkeys(("metrics_json", "context_json", "payload_json"), _as_object)
 runs = Original(timezone=UTC, repairs=_REPAIRS, mend=_mend_runs)
-events = Original(timezone=UTC, repairs=_REPAIRS, mend=namesakes.events_with_their_runs)
-commits = Original(timezone=UTC, mend=namesakes.commits_with_their_runs)
+events = Original(timezone=UTC, repairs=_REPAIRS, mend=repeated_ids.events_with_their_runs)
+commits = Original(timezone=UTC, mend=repeated_ids.commits_with_their_runs)

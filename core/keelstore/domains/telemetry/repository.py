@@ -18,7 +18,6 @@ from keelstore.domains.common.filters import bounded, matching, strictly_within,
 from keelstore.domains.common.retention import ago, delete_in_batches
 from keelstore.domains.telemetry import git, ids, recording
 from keelstore.domains.telemetry.entities import Commit, CommitSource, Run, RunEvent, Status
-from keelstore.domains.telemetry.tracking import TrackedRun
 
 _PATCHABLE = frozenset(
     {"status", "end_time", "duration_ms", "error_summary", "error_details", "output_summary"}
@@ -57,6 +56,31 @@ class Audit:
     runs_per_status: dict[Status, int]
     runs_per_day: dict[date, int]
     events_per_type: dict[str, int]
+
+
+@attrs.define
+class TrackedRun:
+    """What `track` gives its block. Each method writes at once, so a crash loses nothing."""
+
+    _telemetry: "Telemetry"
+    #: The run as it was at the start.
+    run: Run
+    #: How the run ends if the block raises nothing.
+    status: Status = Status.SUCCESS
+
+    @property
+    def run_id(self) -> str:
+        return self.run.run_id
+
+    def event(self, event_type: str, payload: dict[str, Any] | None = None) -> RunEvent:
+        return self._telemetry.log_event(self.run_id, event_type, payload)
+
+    def count(self, **amounts: int) -> None:
+        """Add to the items that were `discovered`, `succeeded`, `failed` or `skipped`."""
+        self._telemetry.count_items(self.run_id, **amounts)
+
+    def update(self, **changes: Any) -> None:
+        self._telemetry.update(self.run_id, **changes)
 
 
 class Telemetry:

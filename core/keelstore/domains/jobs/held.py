@@ -1,12 +1,13 @@
-"""`Hand`: the jobs that one worker holds, and the outcomes that it has yet to record."""
+"""`HeldJobs`: the jobs that one worker holds, and the outcomes that it has yet to record."""
 
 import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from itertools import takewhile
 
 from keelstore import StoreError, col
@@ -18,41 +19,41 @@ from keelstore.domains.jobs.repository import Jobs
 _log = logging.getLogger("keelstore.jobs")
 
 
-def may_share(job: Job) -> bool:
+def may_be_batched(job: Job) -> bool:
     """A last attempt is held alone, so that no job fails for good through another's crash."""
     return job.attempts < job.max_attempts
 
 
-class Hand:
+class HeldJobs:
     """The worker's main thread and its heartbeat threads share it."""
 
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
         self._lease = jobs.lease.total_seconds()
-        #: The seconds between calls of `tend`.
+        #: The seconds between calls of `keep_alive`.
         self.interval = min(leases.ANSWER_SECONDS, self._lease / 6)
         self._lock = threading.RLock()
         #: No later than the start of the present leases.
         self._leased_at = 0.0
-        #: The last claim, until all of it is settled. It is read without the lock.
+        #: The last claim, until all of it is recorded. It is read without the lock.
         self._claimed: list[Job] = []
         self._waiting: deque[Job] = deque()
         self._current: Job | None = None
         self._completed: list[Job] = []
-        self._failed: list[tuple[Job, str]] = []
-        self._unwanted: list[Job] = []
+        #: The calls that fail or put back the others.
+        self._endings: list[Callable[[], None]] = []
 
-    def refill(self, job_types: Collection[str], limit: int) -> list[Job]:
-        """Settle and claim in one commit, which halves the waits for the disk."""
+    def claim_next(self, job_types: Collection[str], limit: int) -> list[Job]:
+        """Flush and claim in one commit, which halves the waits for the disk."""
         with self._lock:
             if self._jobs.needs_sweep:
                 # A sweep may wait for other holders to answer, and they cannot in a transaction.
-                self.settle()
+                self.flush()
                 self._jobs.reclaim_expired()
-            with self._settling() as now:
+            with self._flushing() as now:
                 began = time.monotonic()
                 claimed = self._jobs.claim_at(now, job_types, limit)
-                kept = list(takewhile(may_share, claimed)) or claimed[:1]
+                kept = list(takewhile(may_be_batched, claimed)) or claimed[:1]
                 for job in claimed[len(kept) :]:
                     self._jobs.release(job)
             self._waiting.extend(kept)
@@ -67,7 +68,7 @@ class Hand:
                 try:
                     self._jobs.heartbeat(job)
                 except StoreError:
-                    self._unwanted.append(job)
+                    self._endings.append(partial(self._jobs.release, job))
                     job = None
             self._current = job
             return job
@@ -78,15 +79,15 @@ class Hand:
             if error is None:
                 self._completed.append(job)
             else:
-                self._failed.append((job, error))
+                self._endings.append(partial(self._jobs.fail, job, error))
 
-    def tend(self) -> None:
+    def keep_alive(self) -> None:
         """During a slow job, let go of the others, and keep its own lease alive."""
         with self._lock:
             job = self._current
-            has_begun = job or self._completed or self._failed or self._unwanted
+            has_begun = job or self._completed or self._endings
             if has_begun and time.monotonic() - self._leased_at > self.interval:
-                self.settle()
+                self.flush()
                 began = time.monotonic()
                 if job and (began - self._leased_at > self._lease / 4 or self._is_misjudged(job)):
                     with suppress(LeaseLost):
@@ -104,29 +105,26 @@ class Hand:
         """The jobs that may still be held, if a heartbeat should have got through by now."""
         return self._claimed if time.monotonic() - self._leased_at > self._lease / 2 else []
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Record the outcomes, and put back the jobs that have not begun."""
         with self._lock:
-            if self._waiting or self._completed or self._failed or self._unwanted:
-                with self._settling():
+            if self._waiting or self._completed or self._endings:
+                with self._flushing():
                     pass
 
     @contextmanager
-    def _settling(self) -> Iterator[datetime]:
+    def _flushing(self) -> Iterator[datetime]:
         # Moved first: once a release may have been committed, the job must not begin here.
-        self._unwanted += self._waiting
+        self._endings += [partial(self._jobs.release, job) for job in self._waiting]
         self._waiting.clear()
         jobs, completed = self._jobs, self._completed
         with jobs.store.transaction():
             now = jobs.store.database_time()
             if completed and (lost := len(completed) - jobs.complete_many(completed, now=now)):
                 _log.warning("%d finished jobs had been cancelled or taken back", lost)
-            for job, message in self._failed:
+            for end in self._endings:
                 with suppress(LeaseLost):
-                    jobs.fail(job, message)
-            for job in self._unwanted:
-                with suppress(LeaseLost):
-                    jobs.release(job)
+                    end()
             yield now
-        self._completed, self._failed, self._unwanted = [], [], []
+        self._completed, self._endings = [], []
         self._claimed = [self._current] if self._current else []
