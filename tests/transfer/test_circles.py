@@ -50,6 +50,11 @@ def test_a_bad_row_takes_its_circle_with_it_and_no_other(url, fresh, saved):
     assert partners(store) == {"c": "d", "d": "c"}
 
 
+def test_a_broken_circle_is_blamed_on_its_bad_row(url, fresh, saved):
+    with pytest.raises(BadRow, match=r"line 3.*age"):
+        import_files(fresh(url, club), Player, saved("name,partner,age\na,b,1\nb,a,-1\n"))
+
+
 def test_a_circle_with_a_missing_parent_stops_the_import(store, saved):
     with pytest.raises(BadRow, match="does not exist"):
         import_files(store, Node, saved("id,parent,twin\n1,,2\n2,9,1\n"))

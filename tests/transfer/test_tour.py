@@ -78,3 +78,8 @@ def test_the_schemas_that_a_database_records_are_copied_by_default(cli):
     keelstore.open("sqlite:///a.db?synchronous=off", schemas=["cronlog"]).close()
     result = cli("copy sqlite:///a.db sqlite:///b.db --config /dev/null")
     assert (result.exit_code, "cron_log" in result.stdout) == (0, True)
+
+
+def test_every_public_name_can_be_imported():
+    assert all(hasattr(transfer, name) for name in transfer.__all__)
+    assert not hasattr(transfer, "no_such_name")
