@@ -218,3 +218,12 @@ def test_the_certificates_that_mysql_makes_for_itself_verify(backend, own_server
     monkeypatch.setattr(ssl, "create_default_context", as_from_python_3_13)
     server = own_server(backend)
     assert is_encrypted(f"{server.url}?sslmode=verify-ca&sslrootcert={server.data}/ca.pem")
+
+
+@pytest.mark.backends("mariadb", "mysql")
+@pytest.mark.parametrize("mode", ["require", "disable"])
+def test_a_statement_may_take_longer_than_a_login(backend, secured, mode):
+    store = keelstore.open(f"{secured(backend).url}?sslmode={mode}", connect_timeout=2)
+    with store, store.transaction(), store.connection.cursor() as cursor:
+        cursor.execute("SELECT sleep(2.5)")
+        assert cursor.fetchone() == (0,)

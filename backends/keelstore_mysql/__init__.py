@@ -11,4 +11,4 @@ def keelstore_backends() -> dict[str, str]:
 
 @hookimpl
 def keelstore_definitions() -> dict[str, str]:
-    return {name: f"keelstore_mysql.backend:define_for_{name}" for name in ("mysql", "mariadb")}
+    return {name: f"keelstore_mysql.dialect:define_for_{name}" for name in ("mysql", "mariadb")}

@@ -3,17 +3,15 @@
 from functools import partial
 
 from keelstore.spi import Backend, Config, needs_extra
-from keelstore_sql import SqlBackend, ddl
+from keelstore_mysql.session import MysqlSession
+from keelstore_sql import SqlBackend
 
 with needs_extra("mysql"):
-    from keelstore_mysql.dialect import MariadbDialect, MysqlDialect
-    from keelstore_mysql.session import MysqlSession
-
-define_for_mysql = partial(ddl.create_table, MysqlDialect())
-define_for_mariadb = partial(ddl.create_table, MariadbDialect())
+    from keelstore_mysql.pymysql_driver import PymysqlDriver
 
 
 def open_backend(config: Config) -> Backend:
+    own, adopt = MysqlSession.own, MysqlSession.adopt
     return SqlBackend(
-        config, partial(MysqlSession.own, config), partial(MysqlSession.adopt, config)
+        config, partial(own, PymysqlDriver, config), partial(adopt, PymysqlDriver, config)
     )

@@ -46,6 +46,7 @@ CATALOG = Catalog(
         SELECT table_name FROM information_schema.referential_constraints
         WHERE constraint_schema = database() AND referenced_table_name = {0}
     """,
+    name_taken=f"SELECT 1 FROM information_schema.tables WHERE {_HERE}",
 )
 
 
@@ -91,9 +92,7 @@ def alter_table(
         *(f"DROP COLUMN {quote(column.name)}" for column in change.dropped),
         *(
             f"CHANGE {quote(old.name)} {ddl.column_definition(dialect, change.new, new)}"
-            for old, new in change.kept
-            if (old, new) in difference.changed
-            or (new.name in dialect.host_types and difference.new_refs)
+            for old, new in difference.changed
         ),
         *(
             f"ADD COLUMN {ddl.column_definition(dialect, change.new, column)}"

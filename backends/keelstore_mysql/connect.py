@@ -2,14 +2,11 @@
 
 import re
 import ssl
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from math import ceil
-from typing import Any
-
-import pymysql
-from pymysql.constants import CLIENT, FIELD_TYPE
 
 from keelstore.spi import Config, ConfigError, Unavailable
+from keelstore_mysql.driver import MysqlDriver
 
 _OPTIONS = ("unix_socket", "sslmode", "sslrootcert", "sslcert", "sslkey")
 _SSL_MODES = ("disable", "require", "verify-ca", "verify-full")
@@ -22,74 +19,56 @@ _READ_ONLY = """
         'tx_read_only'
     )
 """
+_IN_A_CLUSTER = "SHOW STATUS WHERE variable_name = 'wsrep_cluster_size' AND value <> '0'"
 _MIN_PACKET = 16 * 2**20
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 #: With shorter keys, MariaDB sorts long text wrongly without a word.
 _SORTING = "max_sort_length = 65536, sort_buffer_size = 2097152"
-#: Everything else stays text, as it is in a packed row, so that one codec reads both.
-CONVERSIONS: dict[Any, Any] = {
-    **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG), int),
-    FIELD_TYPE.DOUBLE: float,
-}
 
 
-def connect(config: Config) -> Any:
+def connect(library: type[MysqlDriver], config: Config) -> MysqlDriver:
     """A connection to the first host that answers and, if there are several, takes writes."""
     *earlier, last = config.url.hosts
+    writable = bool(earlier) and not config.read_only
     for host, port in earlier:
         with suppress(Unavailable):
-            return _connect_to(config, host, port, writable=not config.read_only)
-    return _connect_to(config, *last, writable=bool(earlier) and not config.read_only)
+            return connect_to(library, config, host, port, writable)
+    return connect_to(library, config, *last, writable)
 
 
-def _connect_to(config: Config, host: str | None, port: int | None, writable: bool) -> Any:
+def connect_to(
+    library: type[MysqlDriver],
+    config: Config,
+    host: str | None,
+    port: int | None,
+    writable: bool = False,
+) -> MysqlDriver:
     url = config.url
     url.allow_options(_OPTIONS)
     if not url.path:
         raise ConfigError(f"The URL names no database. Add one: {url.scheme}://user@host/database.")
-    context = _tls(config, host)
+
+    def check_server(driver: MysqlDriver) -> None:
+        # A proxy may greet with a version of its own.
+        ((version, packet),) = driver.query("SELECT version(), @@max_allowed_packet", ())
+        _check_version(version)
+        if writable and driver.query(_READ_ONLY, ()):
+            raise Unavailable(f"No host of {url} takes writes.")
+        if packet < _MIN_PACKET:
+            raise ConfigError(
+                f"The server's `max_allowed_packet` is {packet:,}. Raise it to 16M or more."
+            )
+        if driver.query(_IN_A_CLUSTER, ()):
+            # This read, like every later one, waits until the node has caught up.
+            driver.command("SET wsrep_sync_wait = 7", ())
+            driver.query("SELECT 1", ())
+
+    tls = _tls(config, host)
+    failures: tuple[type[Exception], ...] = (*library.errors, OSError)
     try:
-        connection: Any = pymysql.connect(
-            host=host or "localhost",
-            port=port or 3306,
-            unix_socket=url.options.get("unix_socket"),
-            user=url.user,
-            # As text, PyMySQL would send it in Latin-1.
-            password=(config.read_password() or "").encode(),
-            database=url.path,
-            charset="utf8mb4",
-            autocommit=True,
-            client_flag=CLIENT.FOUND_ROWS,
-            connect_timeout=config.connect_timeout,
-            # `connect_timeout` alone does not cover a server that accepts and then says nothing.
-            read_timeout=config.connect_timeout,
-            ssl=context,
-            ssl_disabled=context is None,
-        )
-        with ExitStack() as unless_usable, connection.cursor() as cursor:
-            unless_usable.callback(connection.close)
-            # A proxy may greet with a version of its own.
-            cursor.execute("SELECT version(), @@max_allowed_packet")
-            version, packet = cursor.fetchone()
-            _check_version(version)
-            if writable and cursor.execute(_READ_ONLY):
-                raise Unavailable(f"No host of {url} takes writes.")
-            if packet < _MIN_PACKET:
-                raise ConfigError(
-                    f"The server's `max_allowed_packet` is {packet:,}. Raise it to 16M or more."
-                )
-            if cursor.execute(
-                "SHOW STATUS WHERE variable_name = 'wsrep_cluster_size' AND value <> '0'"
-            ):
-                # This read, like every later one, waits until the node has caught up.
-                cursor.execute("SET wsrep_sync_wait = 7")
-                cursor.execute("SELECT 1")
-            unless_usable.pop_all()
-    except pymysql.Error as error:
+        return library.connect(config, host or "localhost", port or 3306, tls, check_server)
+    except failures as error:
         raise Unavailable(f"Cannot connect to {url}: {error}") from error
-    # PyMySQL has no public way to bound the login alone.
-    connection._read_timeout = None
-    return connection
 
 
 def _check_version(version: str) -> None:
@@ -149,10 +128,10 @@ LENT_STATE = """
 """
 
 
-def check_lent(connection: Any, config: Config, database: str, is_set_up: int) -> None:
+def check_lent(driver: MysqlDriver, config: Config, database: str, is_set_up: int) -> None:
     if database != config.url.path:
         raise ConfigError("The lent connection is to another database than this store's.")
-    if not (is_set_up and connection.client_flag & CLIENT.FOUND_ROWS):
+    if not (is_set_up and driver.counts_matched_rows()):
         raise ConfigError(
             "The lent connection lacks settings that the rules need. Open it with "
             'charset="utf8mb4", client_flag=CLIENT.FOUND_ROWS and '

@@ -2,17 +2,14 @@
 
 import re
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Sequence
 from math import ceil
-
-import pymysql
-from pymysql.constants import FIELD_TYPE
 
 from keelstore.spi import (
     Config,
-    Kind,
     LiveTable,
     LockTimeout,
+    RefSpec,
     Row,
     StoreError,
     TableChange,
@@ -23,12 +20,8 @@ from keelstore.spi import (
 from keelstore_mysql import catalog, faults, literals
 from keelstore_mysql.dialect import MariadbDialect, MysqlDialect
 from keelstore_sql import InspectingSession, Statement
-from keelstore_sql.catalog import BATCH_ROWS
 
 _QUERY_NOTE = 1003
-_HAS_TABLE = (
-    "SELECT 1 FROM information_schema.tables WHERE table_schema = database() AND table_name = {0}"
-)
 
 
 class MysqlDefinitions(InspectingSession):
@@ -36,35 +29,29 @@ class MysqlDefinitions(InspectingSession):
     dialect: MysqlDialect
     _config: Config
 
-    def has_table(self, name: str) -> bool:
-        return bool(self.about(_HAS_TABLE, name))
-
     def about(self, sql: str, table: str) -> Sequence[Row]:
         if sql == catalog.DEFINITION:
             return catalog.references(self._definition(table))
         return super().about(sql, literals.text(table))
 
-    def dialect_for(self, table: TableSpec) -> MysqlDialect:
-        """A reference must have exactly its target's type, which in a host's table may be any."""
-        dialect = type(self.dialect)()
-        for ref in table.refs:
-            live = {name: type_ for name, type_, _ in self.about(self.catalog.columns, ref.target)}
-            for column, target in zip(ref.columns, ref.target_columns, strict=True):
-                ours, theirs = (
-                    dialect.column_type(column),
-                    live.get(target.name, "").removesuffix(" AUTO_INCREMENT"),
-                )
-                same_collation = ours.partition(" COLLATE")[2] == theirs.partition(" COLLATE")[2]
-                if theirs and not (
-                    same_collation and (column.kind is not Kind.INT or theirs == "bigint")
-                ):
-                    dialect.host_types[column.name] = theirs
-        return dialect
+    def _look_at_targets(self, *refs: RefSpec) -> None:
+        for name in {ref.target for ref in refs}:
+            self.dialect.target_types[name] = {
+                column: type_.removesuffix(" AUTO_INCREMENT")
+                for column, type_, _ in self.about(self.catalog.columns, name)
+            }
+
+    def create_table(self, table: TableSpec) -> None:
+        self._look_at_targets(*table.refs)
+        super().create_table(table)
+
+    def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
+        self._look_at_targets(*table.refs)
+        return super().as_live(table, live)
 
     def alter_table(self, change: TableChange) -> None:
-        if sql := catalog.alter_table(
-            self.dialect_for(change.new), change, self.live_checks(change.old.name)
-        ):
+        self._look_at_targets(*change.old.refs, *change.new.refs)
+        if sql := catalog.alter_table(self.dialect, change, self.live_checks(change.old.name)):
             self.commands([sql])
 
     def live_checks(self, name: str) -> dict[str, str]:
@@ -73,47 +60,29 @@ class MysqlDefinitions(InspectingSession):
     def _definition(self, name: str) -> str:
         return str(super().about(catalog.DEFINITION, self.dialect.quote(name))[0][1])
 
-    def spelled(
-        self, table: TableSpec, conditions: Mapping[str, str], live: LiveTable
-    ) -> Mapping[str, str]:
-        found = live.checks
-        return {
-            name: found[name] if name in found and self._same(table, sql, found[name]) else sql
-            for name, sql in conditions.items()
-        }
-
-    def _same(self, table: TableSpec, one: str, other: str) -> bool:
-        try:
-            first, second = (self._normal_form(table, sql) for sql in (one, other))
-        except (LockTimeout, TransactionConflict, Unavailable):
-            raise
-        except StoreError:
-            # One of them makes no sense for the table as it is.
-            return False
-        return first is not None and first == second
-
-    def _normal_form(self, table: TableSpec, condition: str) -> str | None:
+    def normal_form(self, table: TableSpec, condition: str) -> str | None:
         """A plan leaves a note of its query in the engine's words, and needs no right to write."""
         form = "EXTENDED" if isinstance(self.dialect, MariadbDialect) else "FORMAT=TRADITIONAL"
         query = f"SELECT ({condition}) AS holds FROM {self.dialect.quote(table.name)}"
-        self.commands([f"EXPLAIN {form} {query}"])
+        try:
+            self.commands([f"EXPLAIN {form} {query}"])
+        except (LockTimeout, TransactionConflict, Unavailable):
+            raise
+        except StoreError:
+            return None
         for _, code, text in self.run(self.query, Statement("SHOW WARNINGS")):
             if code == _QUERY_NOTE:
                 # A four-byte character is shown as one question mark here, and as four in a table.
                 return re.sub(r"\?+", "?", catalog.without_character_sets(text))
         return None
 
-    def batches(self, sql: str) -> Generator[Sequence[Row], None, None]:
-        # Unlike a DATETIME, a TIMESTAMP is an instant, given in the session's zone of UTC.
-        theirs = {**pymysql.converters.decoders, FIELD_TYPE.TIMESTAMP: "{}Z".format}
-        ours, self.connection.decoders = self.connection.decoders, theirs
-        try:
-            with self.connection.cursor(pymysql.cursors.SSCursor) as cursor:
-                cursor.execute(sql)
-                while batch := cursor.fetchmany(BATCH_ROWS):
-                    yield batch
-        finally:
-            self.connection.decoders = ours
+    def last_key(self, table: str) -> int:
+        # Not from `information_schema`, where MySQL keeps a copy for a day.
+        following = re.search(r"^\) ENGINE=\w+ AUTO_INCREMENT=(\d+)", self._definition(table), re.M)
+        return int(following[1]) - 1 if following else 0
+
+    def skip_keys(self, table: TableSpec, last: int) -> None:
+        self.commands([f"ALTER TABLE {self.dialect.quote(table.name)} AUTO_INCREMENT = {last + 1}"])
 
     def compact(self, tables: Sequence[TableSpec]) -> None:
         if tables:

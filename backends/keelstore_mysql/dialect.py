@@ -1,6 +1,7 @@
 """MySQL's and MariaDB's SQL."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -20,7 +21,7 @@ from keelstore.spi import (
     plans,
 )
 from keelstore_mysql import literals, packing
-from keelstore_sql import Compiler, Dialect, Total
+from keelstore_sql import Compiler, Dialect, Total, create_table
 
 _TYPES = {
     Kind.INT: "BIGINT",
@@ -34,7 +35,7 @@ _FAIL = "(SELECT 1 UNION ALL SELECT 2)"
 
 
 @attrs.frozen
-class Members:
+class InList:
     """The list in an `IN`, left for the session to write out or to load into a table."""
 
     columns: Sequence[Column]
@@ -52,8 +53,8 @@ class MysqlDialect(Dialect):
     now = "UTC_TIMESTAMP(6)"
 
     def __init__(self) -> None:
-        #: By column name, for one table, the types that its references must copy from a host's.
-        self.host_types: dict[str, str] = {}
+        #: For each table that is referred to, its columns' types when the session last looked.
+        self.target_types: dict[str, dict[str, str]] = {}
         self.table_options = (
             f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARSET=utf8mb4 COLLATE={self.collation}"
         )
@@ -85,7 +86,7 @@ class MysqlDialect(Dialect):
 
     def among(self, compiler: Compiler, values: Sequence[plans.Value], param: plans.Param) -> str:
         columns = [value.column for value in values]
-        number = compiler.number(param.index, lambda items: Members(columns, items))
+        number = compiler.number(param.index, lambda items: InList(columns, items))
         return f"({', '.join(map(compiler.value, values))}) IN ({{{number}}})"
 
     def not_among(self, sql: str, subquery: str) -> str:
@@ -162,9 +163,20 @@ class MysqlDialect(Dialect):
             assignments = compiler.assignments(plan.changes, f"{name}.")
         return f"UPDATE {tables} SET {assignments}{compiler.where(plan.where)}"
 
+    def column_type_in(self, table: TableSpec, column: Column) -> str:
+        """A reference must have exactly its target's type, which in a host's table may be any."""
+        ours = self.column_type(column)
+        for ref in (ref for ref in reversed(table.refs) if column in ref.columns):
+            target = ref.target_columns[ref.columns.index(column)].name
+            theirs = self.target_types.get(ref.target, {}).get(target, "")
+            same_collation = ours.partition(" COLLATE")[2] == theirs.partition(" COLLATE")[2]
+            if theirs and not (
+                same_collation and (column.kind is not Kind.INT or theirs == "bigint")
+            ):
+                return theirs
+        return ours
+
     def column_type(self, column: Column) -> str:
-        if column.name in self.host_types:
-            return self.host_types[column.name]
         match column.kind:
             case Kind.TEXT if not column.is_long:
                 return f"VARCHAR({declared_length(column)}) COLLATE {self.collation}"
@@ -220,3 +232,7 @@ class MariadbDialect(MysqlDialect):
         # Its parser gives up at 32 levels, so a text with that many brackets passes unread.
         brackets = f"char_length({sql}) - char_length(replace(replace({sql}, '[', ''), '{{', ''))"
         return f"(json_valid({sql}) OR {brackets} >= 32)"
+
+
+define_for_mysql = partial(create_table, MysqlDialect())
+define_for_mariadb = partial(create_table, MariadbDialect())

@@ -50,9 +50,7 @@ def from_report(message: str) -> StoreError:
     return to_error(fault, "", None, message)
 
 
-def diagnose(error: Any, connection: Any, table: TableSpec | None) -> tuple[Fault, str]:
-    if not connection.open:
-        return Fault.LOST, ""
+def diagnose(error: Any, table: TableSpec | None) -> tuple[Fault, str]:
     fault = _FAULTS.get(error.args[0], Fault.OTHER)
     found = (_UNIQUE_NAME if fault is Fault.UNIQUE else _CHECK_NAME).search(str(error.args[-1]))
     name = found[1] if found else "unique value" * (fault is Fault.UNIQUE)

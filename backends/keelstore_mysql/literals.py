@@ -1,19 +1,21 @@
-"""Values as SQL literals, which is how PyMySQL sends every one, and back from a result."""
+"""Values as SQL literals, which is how every one is sent, and back from a result."""
 
 from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID
 
 import msgspec
-from pymysql.converters import escape_string
 
 from keelstore.spi import Codec, Kind
 
 _to_text = msgspec.to_builtins
+_SPECIAL = {0: r"\0", 10: r"\n", 13: r"\r", 26: r"\Z", 34: r"\"", 39: r"\'", 92: r"\\"}
+#: A list of all ASCII, in which `translate` finds a character faster than in a dict.
+_ESCAPES = [chr(code).translate(_SPECIAL) for code in range(128)]
 
 
 def text(value: str) -> str:
-    return f"'{escape_string(value)}'" if "'" in value or "\\" in value else f"'{value}'"
+    return f"'{value.translate(_ESCAPES)}'" if "'" in value or "\\" in value else f"'{value}'"
 
 
 def _float(value: float) -> str:

@@ -1,15 +1,12 @@
-"""MySQL and MariaDB through PyMySQL."""
+"""A session on a MySQL or MariaDB server."""
 
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from math import ceil
 from typing import Any, Self
 
 import attrs
-import pymysql
-from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
 
 from keelstore.spi import (
     Column,
@@ -25,11 +22,12 @@ from keelstore.spi import (
     plans,
 )
 from keelstore_mysql import faults, packing
-from keelstore_mysql.connect import CONVERSIONS, LENT_STATE, check_lent, connect, session_settings
+from keelstore_mysql.connect import LENT_STATE, check_lent, connect, connect_to, session_settings
 from keelstore_mysql.definitions import MysqlDefinitions
-from keelstore_mysql.dialect import MariadbDialect, Members, MysqlDialect
+from keelstore_mysql.dialect import InList, MariadbDialect, MysqlDialect
+from keelstore_mysql.driver import MysqlDriver
 from keelstore_mysql.writes import MAX_STATEMENT, MysqlWrites, pieces
-from keelstore_sql import SAVEPOINT, Fault, Frame, Statement, statements
+from keelstore_sql import SAVEPOINT, DriverSession, Fault, Frame, Statement, statements
 
 _SCHEMA_LOCK = "concat('keelstore.', left(sha2(database(), 256), 40))"
 _TRANSACTIONS = {
@@ -54,61 +52,52 @@ _UNDER_THE_SCHEMA_LOCK = Frame(
 )
 
 
-class MysqlSession(MysqlWrites, MysqlDefinitions):
-    errors = (pymysql.Error,)
+class MysqlSession(MysqlWrites, MysqlDefinitions, DriverSession):
+    driver: MysqlDriver
+    dialect: MysqlDialect
 
-    def __init__(self, connection: Any, config: Config) -> None:
-        is_mariadb = "MariaDB" in connection.get_server_info()
-        self.dialect: MysqlDialect
-        super().__init__(MariadbDialect() if is_mariadb else MysqlDialect(), connection)
-        self._cursor = connection.cursor(pymysql.cursors.Cursor)
+    def __init__(self, driver: MysqlDriver, config: Config) -> None:
+        is_mariadb = "MariaDB" in driver.server_version()
+        super().__init__(MariadbDialect() if is_mariadb else MysqlDialect(), driver)
         self._config = config
 
     @classmethod
-    def own(cls, config: Config) -> Self:
-        session = cls(connect(config), config)
-        session.watch(session.connection._sock.fileno())
+    def own(cls, library: type[MysqlDriver], config: Config) -> Self:
+        session = cls(connect(library, config), config)
+        session.watch(session.driver.fileno())
         session.start(*session_settings(config, session.dialect.collation))
         return session
 
     @classmethod
-    def adopt(cls, config: Config, connection: Any) -> Self:
-        if not isinstance(connection, pymysql.Connection) or not connection.open:
-            raise ConfigError(
-                f"This store takes an open PyMySQL connection, got {type(connection).__name__}."
-            )
-        session = cls(connection, config)
-        check_lent(connection, config, *session.run(session.query, Statement(LENT_STATE))[0])
-        is_idle = (
-            connection.get_autocommit()
-            and not session.connection.server_status & SERVER_STATUS_IN_TRANS
-        )
-        session.lent = _TRANSACTIONS[Mode.WRITE] if is_idle else SAVEPOINT
+    def adopt(cls, library: type[MysqlDriver], config: Config, connection: Any) -> Self:
+        session = cls(library.adopt(connection), config)
+        check_lent(session.driver, config, *session.run(session.query, Statement(LENT_STATE))[0])
+        session.lent = _TRANSACTIONS[Mode.WRITE] if session.driver.is_idle() else SAVEPOINT
         return session
 
     def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
-        connection = self.connection
-        hosts, connection.decoders = connection.decoders, CONVERSIONS
-        try:
-            self.execute(sql, params)
-        finally:
-            connection.decoders = hosts
-        return self._cursor.fetchall()  # type: ignore[no-any-return]
+        return self.driver.query(self._filled(sql, params), ())
 
     def execute(self, sql: str, params: Sequence[Any]) -> int:
+        return self.driver.execute(self._filled(sql, params), ())
+
+    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
+        return self.driver.execute_for_key(self._filled(sql, params), ())
+
+    def _filled(self, sql: str, params: Sequence[Any]) -> str:
+        """A statement with its parameters, which are literals already, in their places."""
         values = [
             p if type(p) is str else "NULL" if p is None else _listed(p.items) for p in params
         ]
-        text = sql.format(*values).encode()
-        if len(text) > MAX_STATEMENT and any(type(p) is Members for p in params):
-            values = [
-                self._loaded(p, n) if type(p) is Members else values[n]
-                for n, p in enumerate(params)
-            ]
-            text = sql.format(*values).encode()
-        return self._cursor.execute(text)  # type: ignore[no-any-return]
+        text = sql.format(*values)
+        # A character takes at most four bytes.
+        if len(text) <= MAX_STATEMENT // 4 or len(text.encode()) <= MAX_STATEMENT:
+            return text
+        return sql.format(
+            *(self._loaded(p, n) if type(p) is InList else values[n] for n, p in enumerate(params))
+        )
 
-    def _loaded(self, members: Members, number: int) -> str:
+    def _loaded(self, members: InList, number: int) -> str:
         """Put a list that no statement could hold into a table, and select from that."""
         name = f"_keelstore_list_{number}"
         types = [self.dialect.column_type(_widened(column)) for column in members.columns]
@@ -125,15 +114,8 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
             self.command(f"INSERT INTO {name} ({listed}) VALUES {values}", ())
         return f"SELECT {listed} FROM {name}"
 
-    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
-        self.execute(sql, params)
-        return self._cursor.lastrowid  # type: ignore[no-any-return]
-
-    def command(self, sql: str, params: Sequence[Any]) -> object:
-        return self._cursor.execute(sql)
-
     def diagnose(self, error: Any, table: TableSpec | None) -> tuple[Fault, str]:
-        return faults.diagnose(error, self.connection, table)
+        return faults.diagnose(error, table) if self.driver.is_open() else (Fault.LOST, "")
 
     def transaction(self, mode: Mode) -> Frame:
         if mode is Mode.SCHEMA:
@@ -171,36 +153,18 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
 
     def stop(self) -> None:
         # Only another connection to the same host can ask.
-        url = attrs.evolve(self._config.url, hosts=((self.connection.host, self.connection.port),))
-        other = connect(attrs.evolve(self._config, url=url))
-        with suppress(pymysql.Error), other, other.cursor() as cursor:
-            cursor.execute(f"KILL QUERY {self.connection.thread_id()}")
+        other = connect_to(type(self.driver), self._config, *self.driver.address)
+        with suppress(*self.errors), closing(other):
+            other.command(f"KILL QUERY {self.driver.thread_id()}", ())
 
     def current_time(self) -> datetime:
         text = self.run(self.query, Statement("SELECT UTC_TIMESTAMP(6)"))[0][0]
         return datetime.fromisoformat(text + "Z")
 
-    def last_key(self, table: str) -> int:
-        # Not from `information_schema`, where MySQL keeps a copy for a day.
-        show = Statement("SHOW CREATE TABLE {0}")
-        definition = self.run(self.query, show, [self.dialect.quote(table)])[0][1]
-        following = re.search(r"^\) ENGINE=\w+ AUTO_INCREMENT=(\d+)", definition, re.M)
-        return int(following[1]) - 1 if following else 0
-
-    def skip_keys(self, table: TableSpec, last: int) -> None:
-        self.commands([f"ALTER TABLE {self.dialect.quote(table.name)} AUTO_INCREMENT = {last + 1}"])
-
     def in_transaction(self) -> bool:
         # Only a statement that succeeds reports the status. A lost savepoint reports itself.
         self.commands(["DO 0"])
-        return self.lent is SAVEPOINT or bool(
-            self.connection.server_status & SERVER_STATUS_IN_TRANS
-        )
-
-    def close(self) -> None:
-        super().close()
-        with suppress(pymysql.Error):
-            self.connection.close()
+        return self.lent is SAVEPOINT or self.driver.in_transaction()
 
     def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
         if len(plan.columns) > 1:

@@ -27,12 +27,11 @@ _PIECE_CHARACTERS = 1_000_000
 
 def pieces(parts: Sequence[str], separator: str) -> Iterator[tuple[int, str]]:
     """The parts, joined into texts that each fit a statement, with how many each holds."""
-    if sum(map(len, parts)) + len(parts) * len(separator) > _PIECE_CHARACTERS and len(parts) > 1:
-        middle = len(parts) // 2
-        yield from pieces(parts[:middle], separator)
-        yield from pieces(parts[middle:], separator)
-    elif parts:
-        yield len(parts), separator.join(parts)
+
+    def fits(some: Sequence[str]) -> bool:
+        return sum(map(len, some)) + len(some) * len(separator) <= _PIECE_CHARACTERS
+
+    return ((len(some), separator.join(some)) for some in batches.halved(parts, fits))
 
 
 class MysqlWrites(SetSession, GuardedSession):

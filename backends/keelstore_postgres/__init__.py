@@ -11,4 +11,4 @@ def keelstore_backends() -> dict[str, str]:
 
 @hookimpl
 def keelstore_definitions() -> dict[str, str]:
-    return dict.fromkeys(("postgresql", "postgres"), "keelstore_postgres.backend:define")
+    return dict.fromkeys(("postgresql", "postgres"), "keelstore_postgres.dialect:define")

@@ -3,16 +3,15 @@
 from functools import partial
 
 from keelstore.spi import Backend, Config, needs_extra
-from keelstore_sql import SqlBackend, ddl
+from keelstore_postgres.session import PostgresSession
+from keelstore_sql import SqlBackend
 
 with needs_extra("postgres"):
-    from keelstore_postgres.dialect import PostgresDialect
-    from keelstore_postgres.session import PostgresSession
-
-define = partial(ddl.create_table, PostgresDialect())
+    from keelstore_postgres.psycopg_driver import PsycopgDriver
 
 
 def open_backend(config: Config) -> Backend:
+    own, adopt = PostgresSession.own, PostgresSession.adopt
     return SqlBackend(
-        config, partial(PostgresSession.own, config), partial(PostgresSession.adopt, config)
+        config, partial(own, PsycopgDriver, config), partial(adopt, PsycopgDriver, config)
     )

@@ -42,12 +42,12 @@ CATALOG = Catalog(
         SELECT relname::text FROM pg_constraint JOIN pg_class AS c ON c.oid = conrelid
         WHERE confrelid = {_TABLE}
     """,
+    checks=f"""
+        SELECT conname || CASE WHEN convalidated THEN '' ELSE ' (not validated)' END,
+            pg_get_expr(conbin, conrelid)
+        FROM pg_constraint WHERE conrelid = {_TABLE} AND contype = 'c'
+    """,
 )
-CHECKS = f"""
-    SELECT conname || CASE WHEN convalidated THEN '' ELSE ' (not validated)' END,
-        pg_get_expr(conbin, conrelid)
-    FROM pg_constraint WHERE conrelid = {_TABLE} AND contype = 'c'
-"""
 #: The sequences that the key's columns own, or draw their defaults from.
 KEY_SEQUENCES = f"""
     SELECT s.oid::regclass::text FROM pg_index AS i, pg_class AS s

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from psycopg import sql as psycopg_sql
-
 from keelstore.spi import SPI_VERSION, Codec, Column, IndexTerm, Kind, TableSpec, plans
-from keelstore_sql import Compiler, Dialect
+from keelstore_postgres import literals
+from keelstore_sql import Compiler, Dialect, create_table
 
 TYPES = {
     Kind.TEXT: "text",
@@ -55,7 +54,7 @@ class PostgresDialect(Dialect):
         return cast(f"${number + 1}", column)
 
     def literal(self, value: Any, column: Column) -> str:
-        return cast(f"({psycopg_sql.quote(value).strip()})", column)
+        return cast(f"({literals.constant(value)})", column)
 
     def null(self, column: Column) -> str:
         return cast("NULL", column)
@@ -152,8 +151,7 @@ class PostgresDialect(Dialect):
 
     def is_a_choice(self, sql: str, column: Column) -> str:
         # Postgres parses its checks again for each write, and an array is a single constant.
-        choices = psycopg_sql.quote(list(column.choices)).strip()
-        return f"{sql} = ANY({choices}::{TYPES[column.kind]}[])"
+        return f"{sql} = ANY({literals.choices(column.choices)}::{TYPES[column.kind]}[])"
 
     def indexed(self, term: IndexTerm) -> str:
         name = super().indexed(term)
@@ -176,4 +174,8 @@ class PostgresDialect(Dialect):
     def comments(self, table: TableSpec, columns: Sequence[Column]) -> Iterator[str]:
         for column in columns:
             name = f"{self.quote(table.name)}.{self.quote(column.name)}"
-            yield f"COMMENT ON COLUMN {name} IS {psycopg_sql.quote(column.doc)}"
+            text = "NULL" if column.doc is None else literals.text(column.doc)
+            yield f"COMMENT ON COLUMN {name} IS {text}"
+
+
+define = partial(create_table, PostgresDialect())

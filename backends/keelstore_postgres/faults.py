@@ -1,9 +1,5 @@
 """What PostgreSQL's errors mean."""
 
-from typing import Any
-
-import psycopg
-
 from keelstore_sql import Fault
 
 #: By SQLSTATE, and then by its class.
@@ -28,12 +24,9 @@ _FAULTS = {
 }
 
 
-def diagnose(error: psycopg.Error, connection: psycopg.Connection[Any]) -> tuple[Fault, str]:
-    if connection.closed:
-        return Fault.LOST, ""
-    if error.diag.source_function == "RevalidateCachedQuery":
+def from_report(sqlstate: str, function: str | None) -> Fault:
+    """`function` is the one in the server's source that raised the error."""
+    if function == "RevalidateCachedQuery":
         # An upgrade has changed what a prepared statement returns.
-        return Fault.OUTDATED, ""
-    code = error.sqlstate or ""
-    fault = _FAULTS.get(code) or _FAULTS.get(code[:2], Fault.OTHER)
-    return fault, error.diag.constraint_name or ""
+        return Fault.OUTDATED
+    return _FAULTS.get(sqlstate) or _FAULTS.get(sqlstate[:2], Fault.OTHER)

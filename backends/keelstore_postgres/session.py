@@ -1,32 +1,27 @@
-"""PostgreSQL through psycopg."""
+"""A session on a PostgreSQL server."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 
 import attrs
-import psycopg
-from psycopg.types.array import ListBinaryDumper
-from psycopg.types.string import TextLoader
 
 from keelstore.spi import (
     Config,
     ConfigError,
     InvalidValue,
-    LiveTable,
     LockTimeout,
     Mode,
     Params,
     Row,
     SchemaError,
     TableSpec,
-    atomic,
     plans,
 )
-from keelstore_postgres import catalog, faults
-from keelstore_postgres.connect import UtcLoader, check_lent, connect, is_pooled
+from keelstore_postgres import catalog
+from keelstore_postgres.connect import check_lent, connect, is_pooled
 from keelstore_postgres.dialect import PostgresDialect
+from keelstore_postgres.driver import PostgresDriver
 from keelstore_postgres.writes import PostgresWrites
 from keelstore_sql import (
     SAVEPOINT,
@@ -37,7 +32,6 @@ from keelstore_sql import (
     Statement,
     statements,
 )
-from keelstore_sql.catalog import BATCH_ROWS
 
 R = TypeVar("R")
 
@@ -80,30 +74,23 @@ _REPLAN_ROWS = 200
 
 class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
     catalog = catalog.CATALOG
-    errors = (psycopg.Error,)
 
-    connection: psycopg.Connection[Any]
-
-    def __init__(self, connection: psycopg.Connection[Any], config: Config) -> None:
-        super().__init__(PostgresDialect(), connection)
-        self._cursor = psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row)
-        self._cursor.format = psycopg.pq.Format.BINARY
-        # As text, an array's every quote and backslash is escaped in Python.
-        self._cursor.adapters.register_dumper(list, ListBinaryDumper)
-        self._connect_timeout = config.connect_timeout
+    def __init__(self, driver: PostgresDriver, config: Config) -> None:
+        super().__init__(PostgresDialect(), driver)
         self._schema = config.url.options.get("schema")
         #: Behind a pooler, settings last only as long as a transaction.
         self._local_settings = ""
 
     @classmethod
-    def own(cls, config: Config) -> Self:
-        session = cls(connect(config), config)
-        session.watch(session.connection.fileno())
+    def own(cls, library: type[PostgresDriver], config: Config) -> Self:
+        session = cls(connect(library, config), config)
+        session.watch(session.driver.fileno())
         # A pooler carries these two from one transaction to the next.
         session.start("SET TIME ZONE 'UTC'; SET standard_conforming_strings = on")
         settings = [f"lock_timeout = {max(1, round(config.lock_timeout * 1000))}", _WALK_INDEXES]
         if is_pooled(config):
             session._local_settings = "".join(f"; SET LOCAL {each}" for each in settings)
+            session.writes_need_transaction = True
             return session
         settings.append("default_transaction_isolation = 'read committed'")
         session.start("; ".join(f"SET {each}" for each in settings), _COMPRESS_QUICKLY)
@@ -118,30 +105,23 @@ class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
         return session
 
     @classmethod
-    def adopt(cls, config: Config, connection: Any) -> Self:
-        check_lent(connection, config)
-        session = cls(connection, config)
-        session._cursor.adapters.register_loader("timestamptz", UtcLoader)
+    def adopt(cls, library: type[PostgresDriver], config: Config, connection: Any) -> Self:
+        session = cls(library.adopt(config, connection), config)
+        check_lent(session.driver)
         if session._schema and session.run(
             session.query, Statement("SELECT current_schema()::text")
         ) != [(session._schema,)]:
             raise ConfigError(
                 f"The lent connection needs `{session._schema}` first in its `search_path`."
             )
-        is_idle = (
-            connection.autocommit
-            and connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
-        )
-        session.lent = Frame(["BEGIN"]) if is_idle else SAVEPOINT
+        session.lent = Frame(["BEGIN"]) if session.driver.is_idle() else SAVEPOINT
         return session
 
     def write(self, send: Callable[[str, Any], R], statement: Statement, params: Params) -> R:
         if self.frames:
             return self.run(send, statement, params)
-        if self._local_settings:
-            with atomic(self):
-                return self.run(send, statement, params)
-        if self.lone_guard and statement.sql.startswith("INSERT"):
+        is_alone = self.lone_guard and not self.writes_need_transaction
+        if is_alone and statement.sql.startswith("INSERT"):
             joint = "," if send == self.execute_for_key else " RETURNING"
             statement = attrs.evolve(statement, sql=f"{statement.sql}{joint} {self.lone_guard}")
         return super().write(send, statement, params)
@@ -156,31 +136,12 @@ class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
             raise
         self.commit()
 
-    def stop(self) -> None:
-        with suppress(psycopg.Error):
-            self.connection.cancel_safe(timeout=self._connect_timeout)
-
-    def query(self, sql: Any, params: Sequence[Any]) -> Sequence[Row]:
-        return self._cursor.execute(sql, params).fetchall()
-
-    def execute(self, sql: Any, params: Sequence[Any]) -> int:
-        return self._cursor.execute(sql, params).rowcount
-
-    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
-        return int(self.query(sql, params)[0][0])
-
-    def command(self, sql: Any, params: Sequence[Any]) -> object:
-        return self._cursor.execute(sql, prepare=False, binary=False)
-
-    def diagnose(self, error: psycopg.Error, table: TableSpec | None) -> tuple[Fault, str]:
-        return faults.diagnose(error, self.connection)
+    def diagnose(self, error: Any, table: TableSpec | None) -> tuple[Fault, str]:
+        return self.driver.diagnose(error)
 
     def transaction(self, mode: Mode) -> Frame:
         widened = _REACH_THE_HOSTS_TABLES if self._schema and mode is Mode.SCHEMA else ""
         return Frame([_BEGIN[mode].format(self._local_settings + widened)])
-
-    def in_transaction(self) -> bool:
-        return self.connection.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS
 
     def has_table(self, name: str) -> bool:
         return bool(self.run(self.query, _HAS_TABLE, [name, self._schema]))
@@ -197,56 +158,19 @@ class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
         ]
         return max((value - (not is_taken) for value, is_taken in states), default=0)
 
-    def skip_keys(self, table: TableSpec, last: int) -> None:
-        self.advance_sequence(table, last)
-
-    def live_checks(self, name: str) -> dict[str, str]:
-        return {row[0]: row[1] for row in self.about(catalog.CHECKS, name)}
-
-    def spelled(
-        self, table: TableSpec, conditions: Mapping[str, str], live: LiveTable
-    ) -> Mapping[str, str]:
-        def same(one: str, other: str) -> bool:
-            # A plan prints both in one normal form, and needs no right to write.
-            sql = (
-                f"EXPLAIN (VERBOSE, FORMAT JSON) SELECT {one}, "
-                f"{other} FROM {self.dialect.quote(table.name)}"
-            )
-            try:
-                first, second = self.run(self.query, Statement(sql))[0][0][0]["Plan"]["Output"]
-            except (InvalidValue, SchemaError):
-                # One of them makes no sense for the table as it is.
-                return False
-            return bool(first == second)
-
-        found = live.checks
-        return {
-            n: found[n] if n in found and same(sql, found[n]) else sql
-            for n, sql in conditions.items()
-        }
-
-    def batches(self, sql: Any) -> Generator[Sequence[Row], None, None]:
-        # These rows come as text, which the server's settings would garble or round.
-        self.command("SET LOCAL datestyle = ISO; SET LOCAL extra_float_digits = 3", ())
-        with psycopg.RawServerCursor(self.connection, "keelstore_live") as cursor:
-            # As on other engines. Once decoded, a JSON string would pass for a document's text.
-            for name in ("json", "jsonb"):
-                cursor.adapters.register_loader(name, TextLoader)
-            cursor.execute(sql)
-            while batch := cursor.fetchmany(BATCH_ROWS):
-                yield batch
+    def normal_form(self, table: TableSpec, condition: str) -> object:
+        # A plan prints it in the engine's words, and needs no right to write.
+        query = f"SELECT {condition} FROM {self.dialect.quote(table.name)}"
+        try:
+            found = self.run(self.query, Statement(f"EXPLAIN (VERBOSE, FORMAT JSON) {query}"))
+        except (InvalidValue, SchemaError):
+            return None
+        return found[0][0][0]["Plan"]["Output"]
 
     def compact(self, tables: Sequence[TableSpec]) -> None:
         self.commands(f"VACUUM (ANALYZE) {self.dialect.quote(table.name)}" for table in tables)
 
-    def close(self) -> None:
-        super().close()
-        self.connection.close()
-
     def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
         statement = self.statement(statements.select, plan, self.locking)
         is_large = plan.limit and plan.limit >= _REPLAN_ROWS
-        return self.run(self._query_anew if is_large else self.query, statement, params)
-
-    def _query_anew(self, sql: Any, params: Sequence[Any]) -> Sequence[Row]:
-        return self._cursor.execute(sql, params, prepare=False).fetchall()
+        return self.run(self.driver.query_unprepared if is_large else self.query, statement, params)

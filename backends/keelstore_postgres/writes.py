@@ -1,11 +1,11 @@
 """Inserting and updating rows."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import attrs
-import psycopg
 
 from keelstore.spi import (
     VIOLATIONS,
@@ -18,11 +18,12 @@ from keelstore.spi import (
     plans,
 )
 from keelstore_postgres import bulk, sequences
-from keelstore_sql import Dialect, SetSession, Statement, batches, statements
+from keelstore_postgres.driver import PostgresDriver
+from keelstore_sql import Dialect, DriverSession, SetSession, Statement, batches, statements
 
 
-class PostgresWrites(SetSession):
-    _cursor: psycopg.RawCursor[Any]
+class PostgresWrites(SetSession, DriverSession):
+    driver: PostgresDriver
     #: Whether there can be a temporary table for COPY to fill.
     _may_copy = False
 
@@ -54,7 +55,7 @@ class PostgresWrites(SetSession):
                     return self.write(self.execute, *self._bound(plan, ordered, extra))
                 with atomic(self):
                     return self.insert_set(plan, ordered, extra)
-        with nullcontext() if self.frames else atomic(self):
+        with self.ensure_transaction():
             self.lock_in_order(table, on, wanted)
             return super().insert_many(plan, rows, extra)
 
@@ -124,13 +125,9 @@ class PostgresWrites(SetSession):
         return self.run(self.execute, statement, params)
 
     def _copy(self, staging: str, columns: Sequence[Column], rows: Sequence[Params]) -> None:
-        def send(sql: Any, _: object) -> None:
-            with self._cursor.copy(sql) as copy:
-                copy.set_types([bulk.wire_type(column) for column in columns])
-                for row in rows if len(columns) == len(rows[0]) else bulk.narrowed(rows, columns):
-                    copy.write_row(row)
-
-        self.run(send, Statement(f"COPY {staging} FROM STDIN (FORMAT BINARY)"))
+        send = partial(self.driver.copy, [bulk.wire_type(column) for column in columns])
+        copy = Statement(f"COPY {staging} FROM STDIN (FORMAT BINARY)", arrange=iter)
+        self.run(send, copy, rows if len(columns) == len(rows[0]) else bulk.narrowed(rows, columns))
 
     def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
         # The planner may visit the rows in any order.
@@ -142,9 +139,9 @@ class PostgresWrites(SetSession):
         """Other engines carry on after a key that was given. A sequence must be told."""
         if plan.table.key[0].generated and not plan.generate:
             position = plan.table.key[0].position
-            self.advance_sequence(plan.table, max(row[position] for row in rows))
+            self.skip_keys(plan.table, max(row[position] for row in rows))
 
-    def advance_sequence(self, table: TableSpec, last: int) -> None:
+    def skip_keys(self, table: TableSpec, last: int) -> None:
         sequences.advance(self, table, last)
 
 

@@ -1,22 +1,28 @@
-"""The SQL toolkit. A SQL backend is a `Dialect` and a `SqlSession` on top of it."""
+"""The SQL toolkit. A SQL backend is a `Dialect`, a `Driver` and a session on top of it."""
 
-from keelstore_sql.alter import Difference
+from keelstore_sql import statements
+from keelstore_sql.alter import Difference, rebuild_table
 from keelstore_sql.backend import SqlBackend
 from keelstore_sql.batches import SetSession
 from keelstore_sql.catalog import Catalog, InspectingSession
 from keelstore_sql.compiler import Compiler, Total
+from keelstore_sql.ddl import create_table
 from keelstore_sql.dialect import Dialect
+from keelstore_sql.driver import DbApiDriver, Driver
 from keelstore_sql.faults import Fault
 from keelstore_sql.guards import GuardedSession
-from keelstore_sql.session import SAVEPOINT, Frame, SqlSession
+from keelstore_sql.session import SAVEPOINT, DriverSession, Frame, SqlSession
 from keelstore_sql.statements import Statement
 
 __all__ = [
     "SAVEPOINT",
     "Catalog",
     "Compiler",
+    "DbApiDriver",
     "Dialect",
     "Difference",
+    "Driver",
+    "DriverSession",
     "Fault",
     "Frame",
     "GuardedSession",
@@ -26,4 +32,7 @@ __all__ = [
     "SqlSession",
     "Statement",
     "Total",
+    "create_table",
+    "rebuild_table",
+    "statements",
 ]

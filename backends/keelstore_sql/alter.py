@@ -1,10 +1,12 @@
 """What a change of a table comes to in SQL."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from keelstore.spi import Column, TableChange, TableSpec
 from keelstore_sql import ddl
 from keelstore_sql.dialect import Dialect
+
+_REBUILT = "_keelstore_rebuilt"
 
 
 class Difference:
@@ -14,11 +16,9 @@ class Difference:
         self.dialect = dialect
         self.change = change
         old, new = change.old, change.new
-        self.old_indexes, self.new_indexes = self._compare(*map(self._indexes, (old, new)))
-        self.old_refs, self.new_refs = self._compare(*map(self._refs, (old, new)))
-        self.old_checks, self.new_checks = self._compare(
-            *(ddl.checks(dialect, t) for t in (old, new))
-        )
+        self.old_indexes, self.new_indexes = self._compare(ddl.indexes)
+        self.old_refs, self.new_refs = self._compare(ddl.references)
+        self.old_checks, self.new_checks = self._compare(ddl.checks)
         #: The kept columns whose definitions differ.
         self.changed = [
             (before, after)
@@ -27,20 +27,11 @@ class Difference:
             != ddl.column_definition(dialect, new, after)
         ]
 
-    def _indexes(self, table: TableSpec) -> Iterator[ddl.Part]:
-        for index in self.dialect.index_order(table):
-            sql = ddl.index(self.dialect, table, index)
-            yield ddl.Part(index.name, sql, index.columns + table.key)
-
-    def _refs(self, table: TableSpec) -> Iterator[ddl.Part]:
-        return (
-            ddl.Part(ref.name, ddl.reference(self.dialect, ref), ref.columns) for ref in table.refs
-        )
-
     def _compare(
-        self, old: Iterable[ddl.Part], new: Iterable[ddl.Part]
+        self, parts: Callable[[Dialect, TableSpec], Iterable[ddl.Part]]
     ) -> tuple[dict[str, str], dict[str, str]]:
-        before, after = {part.name: part for part in old}, {part.name: part for part in new}
+        tables = self.change.old, self.change.new
+        before, after = ({part.name: part for part in parts(self.dialect, t)} for t in tables)
         same = {
             name
             for name, part in after.items()
@@ -77,7 +68,7 @@ def alter_step_by_step(dialect: Dialect, change: TableChange) -> Iterator[str]:
     for before, after in difference.changed:
         yield from (
             f"{alter} ALTER COLUMN {quote(after.name)} {how}"
-            for how in _redefine(dialect, before, after)
+            for how in _redefine(dialect, change, before, after)
         )
     yield from (
         f"{alter} ADD COLUMN {ddl.column_definition(dialect, new, column)}"
@@ -93,10 +84,24 @@ def alter_step_by_step(dialect: Dialect, change: TableChange) -> Iterator[str]:
     )
 
 
-def _redefine(dialect: Dialect, before: Column, after: Column) -> Iterator[str]:
-    if dialect.column_type(before) != dialect.column_type(after):
-        yield f"SET DATA TYPE {dialect.column_type(after)}"
+def _redefine(
+    dialect: Dialect, change: TableChange, before: Column, after: Column
+) -> Iterator[str]:
+    type_ = dialect.column_type_in(change.new, after)
+    if type_ != dialect.column_type_in(change.old, before):
+        yield f"SET DATA TYPE {type_}"
     if before.nullable != after.nullable:
         yield f"{'DROP' if after.nullable else 'SET'} NOT NULL"
     if (default := ddl.default(dialect, after)) != ddl.default(dialect, before):
         yield f"SET{default}" if default else "DROP DEFAULT"
+
+
+def rebuild_table(dialect: Dialect, change: TableChange) -> Iterator[str]:
+    """Statements that copy the rows to a new table, which then takes the old one's place."""
+    old, new = dialect.quote(change.old.name), dialect.quote(change.new.name)
+    before, after = map(dialect.names, zip(*change.kept, strict=True))
+    yield f"CREATE TABLE {_REBUILT} {ddl.body(dialect, change.new)}"
+    yield f"INSERT INTO {_REBUILT} ({after}) SELECT {before} FROM {old}"
+    yield f"DROP TABLE {old}"
+    yield f"ALTER TABLE {_REBUILT} RENAME TO {new}"
+    yield from ddl.after_creating(dialect, change.new)

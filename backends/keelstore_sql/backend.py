@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from keelstore.spi import Config, StoreError, Unavailable
+from keelstore.spi import Config, ConfigError, StoreError, Unavailable
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.pool import Pool
 from keelstore_sql.session import SqlSession
@@ -12,12 +12,19 @@ from keelstore_sql.session import SqlSession
 _CACHED_STATEMENTS = 2_048
 
 
+def _refuse(connection: object) -> SqlSession:
+    raise ConfigError("This backend cannot use a host's connection. Use `store.transaction()`.")
+
+
 class SqlBackend:
     durable = True
     shared = True
 
     def __init__(
-        self, config: Config, connect: Callable[[], SqlSession], adopt: Callable[[Any], SqlSession]
+        self,
+        config: Config,
+        connect: Callable[[], SqlSession],
+        adopt: Callable[[Any], SqlSession] = _refuse,
     ) -> None:
         """`adopt` makes a session of a host's connection, or raises `ConfigError`."""
         self._adopt = adopt
@@ -31,7 +38,7 @@ class SqlBackend:
         # Connecting now reports a bad URL at once, and a server may decide the dialect.
         first = self.session()
         self.dialect: Dialect = first.dialect
-        self.codec = self.dialect.codec
+        self.codec, self.cascades = self.dialect.codec, self.dialect.cascades
         self.spi_version, self.supports = self.dialect.spi_version, self.dialect.supports
         first.release()
 

@@ -10,10 +10,10 @@ import selectors
 import socket
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 from keelstore.spi import (
@@ -29,6 +29,8 @@ from keelstore.spi import (
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.session import SqlSession
 from keelstore_sql.statements import Statement
+
+T = TypeVar("T")
 
 #: Below this many rows, round trips are most of the cost, so a batch is best sent in one.
 FEW_ROWS = 100
@@ -69,6 +71,7 @@ class SetSession(SqlSession):
         return bool(self._selector and self._selector.select(0))
 
     def close(self) -> None:
+        super().close()
         if self._selector:
             self._selector.close()
 
@@ -87,14 +90,13 @@ class SetSession(SqlSession):
     def _insert_in_transaction(
         self, plan: plans.Insert, rows: Sequence[Params], extra: Params
     ) -> int:
+        def can_go_in_rounds(rows: Sequence[Params]) -> bool:
+            may_pass_values_on = changes_unique(plan) and _rounds(plan, rows)[1:]
+            return not (may_pass_values_on or _refer_forwards(plan, rows))
+
         def apply(rows: Sequence[Params]) -> int:
-            rounds = _rounds(plan, rows)
-            if len(rows) > 1 and (
-                _refer_forwards(plan, rows) or (rounds[1:] and changes_unique(plan))
-            ):
-                middle = len(rows) // 2
-                return apply(rows[:middle]) + apply(rows[middle:])
-            return sum(self.insert_set(plan, _arranged(plan, each), extra) for each in rounds)
+            sets = (each for part in halved(rows, can_go_in_rounds) for each in _rounds(plan, part))
+            return sum(self.insert_set(plan, _arranged(plan, each), extra) for each in sets)
 
         table = plan.table
         fails_one_way = len(table.uniques) == 1 and not table.refs and not plan.changes
@@ -133,6 +135,15 @@ def _bound_silence(link: socket.socket) -> None:
         if all(link.getsockopt(tcp, option) == fresh.getsockopt(tcp, option) for option in wanted):
             for option, value in wanted.items():
                 link.setsockopt(tcp, option, value)
+
+
+def halved(items: Sequence[T], will_do: Callable[[Sequence[T]], bool]) -> Iterator[Sequence[T]]:
+    """The items in order, cut in halves until each part will do or is a single item."""
+    if len(items) > 1 and not will_do(items):
+        yield from halved(items[: len(items) // 2], will_do)
+        yield from halved(items[len(items) // 2 :], will_do)
+    elif items:
+        yield items
 
 
 def values_of(columns: Sequence[Column]) -> Callable[[Params], Any]:

@@ -1,18 +1,17 @@
 """Live tables, from an engine's catalogue."""
 
 import re
-from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
+import attrs
+
 from keelstore.spi import LiveColumn, LiveIndex, LiveRef, LiveTable, Row, TableSpec
 from keelstore_sql import ddl
 from keelstore_sql.session import SqlSession
 from keelstore_sql.statements import Statement
-
-BATCH_ROWS = 2_000
 
 
 class Catalog(NamedTuple):
@@ -28,6 +27,10 @@ class Catalog(NamedTuple):
     refs: str
     #: The name of each table that refers to this one.
     referrers: str
+    #: Name, and condition in the engine's words. Not needed if you override `live_checks`.
+    checks: str = ""
+    #: Any row, if something has this name. Not needed if you override `has_table`.
+    name_taken: str = ""
 
 
 class InspectingSession(SqlSession):
@@ -35,19 +38,26 @@ class InspectingSession(SqlSession):
 
     catalog: Catalog
 
-    @abstractmethod
-    def live_checks(self, name: str) -> dict[str, str]:
-        """The condition of each of a table's checks, in the engine's words."""
+    def has_table(self, name: str) -> bool:
+        return bool(self.about(self.catalog.name_taken, name))
 
-    @abstractmethod
-    def batches(self, sql: str) -> Generator[Sequence[Row], None, None]:
-        """A query's rows, without holding them all."""
+    def live_checks(self, name: str) -> dict[str, str]:
+        return {row[0]: row[1] for row in self.about(self.catalog.checks, name)}
+
+    def normal_form(self, table: TableSpec, condition: str) -> object:
+        """What all spellings of a condition share, or None if it makes no sense for the table."""
+        return condition
 
     def spelled(
         self, table: TableSpec, conditions: Mapping[str, str], live: LiveTable
     ) -> Mapping[str, str]:
         """Declared conditions as `live_checks` would give them."""
-        return conditions
+        return dict(conditions) | {
+            name: found
+            for name, found in live.checks.items()
+            if name in conditions and (form := self.normal_form(table, conditions[name]))
+            if form == self.normal_form(table, found)
+        }
 
     def about(self, sql: str, table: str) -> Sequence[Row]:
         return self.run(self.query, Statement(sql), [table])
@@ -85,10 +95,13 @@ class InspectingSession(SqlSession):
         )
 
     def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
-        dialect = self.dialect_for(table)
+        dialect = self.dialect
+        if not dialect.cascades:
+            refs = tuple(attrs.evolve(ref, on_delete="restrict") for ref in table.refs)
+            table = attrs.evolve(table, refs=refs)
         return LiveTable.of(
             table,
-            lambda column: _tidy(dialect.column_type(column)),
+            lambda column: _tidy(dialect.column_type_in(table, column)),
             lambda i: [
                 _term(dialect.indexed(t), t.descending) for t in dialect.index_terms(table, i)
             ],

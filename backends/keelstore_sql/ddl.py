@@ -1,14 +1,13 @@
 """Tables as SQL definitions."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import attrs
 
-from keelstore.spi import Column, IndexSpec, Kind, RefSpec, TableSpec, plans
+from keelstore.spi import Column, Kind, TableSpec, plans
 from keelstore_sql.compiler import Compiler
 from keelstore_sql.dialect import Dialect
-
-_ON_DELETE = {"restrict": "", "cascade": " ON DELETE CASCADE", "set_null": " ON DELETE SET NULL"}
 
 
 class Part(NamedTuple):
@@ -20,31 +19,41 @@ class Part(NamedTuple):
 
 
 def create_table(dialect: Dialect, table: TableSpec) -> list[str]:
-    indexes = [index(dialect, table, each) for each in dialect.index_order(table)]
-    inline, separate = (indexes, []) if dialect.inline_indexes else ([], indexes)
-    late = table.self_refs if dialect.self_refs_follow_indexes else ()
-    parts = [
-        *(column_definition(dialect, table, column) for column in table.columns),
-        *filter(None, [dialect.primary_key(table)]),
-        *inline,
-        *(reference(dialect, ref) for ref in table.refs if ref not in late),
-        *(check.sql for check in checks(dialect, table)),
-    ]
-    body = ",\n    ".join(parts)
+    """The statements that make a table."""
     names = [table.name, *(each.name for each in table.indexes)]
     return [
         *(sql for name in names for sql in dialect.make_room(name)),
-        f"CREATE TABLE {dialect.quote(table.name)} (\n    {body}\n){dialect.table_options}",
-        *separate,
-        *(f"ALTER TABLE {dialect.quote(table.name)} ADD {reference(dialect, ref)}" for ref in late),
-        *dialect.comments(table, [column for column in table.columns if column.doc]),
+        f"CREATE TABLE {dialect.quote(table.name)} {body(dialect, table)}",
+        *after_creating(dialect, table),
     ]
+
+
+def body(dialect: Dialect, table: TableSpec) -> str:
+    """What follows the name in CREATE TABLE."""
+    late = table.self_refs if dialect.self_refs_follow_indexes else ()
+    parts = [
+        *(column_definition(dialect, table, column) for column in table.columns),
+        dialect.primary_key(table),
+        *(index.sql for index in indexes(dialect, table) if dialect.inline_indexes),
+        *(dialect.foreign_key(ref) for ref in table.refs if ref not in late),
+        *(check.sql for check in checks(dialect, table)),
+    ]
+    lines = ",\n    ".join(filter(None, parts))
+    return f"(\n    {lines}\n){dialect.table_options}"
+
+
+def after_creating(dialect: Dialect, table: TableSpec) -> Iterator[str]:
+    if not dialect.inline_indexes:
+        yield from (index.sql for index in indexes(dialect, table))
+    for ref in table.self_refs if dialect.self_refs_follow_indexes else ():
+        yield f"ALTER TABLE {dialect.quote(table.name)} ADD {dialect.foreign_key(ref)}"
+    yield from dialect.comments(table, [column for column in table.columns if column.doc])
 
 
 def column_definition(dialect: Dialect, table: TableSpec, column: Column) -> str:
     tests = dialect.inline_type_checks and _type_check(dialect, table, column)
     return (
-        f"{dialect.quote(column.name)} {dialect.column_type(column)}"
+        f"{dialect.quote(column.name)} {dialect.column_type_in(table, column)}"
         + " NOT NULL" * (not column.nullable)
         + default(dialect, column)
         + (dialect.inline_comment(column.doc) if column.doc else "")
@@ -58,27 +67,21 @@ def default(dialect: Dialect, column: Column) -> str:
     return f" DEFAULT ({dialect.now})" if column.auto and column.kind is Kind.DATETIME else ""
 
 
-def index(dialect: Dialect, table: TableSpec, spec: IndexSpec) -> str:
-    """A statement or, if the dialect's indexes are inline, a clause."""
-    terms = ", ".join(
-        dialect.order(dialect.indexed(term), term.descending, term.column.nullable)
-        for term in dialect.index_terms(table, spec)
-    )
-    head = f"{'UNIQUE ' * spec.unique}INDEX {dialect.quote(spec.name)}"
-    return (
-        f"{head} ({terms})"
-        if dialect.inline_indexes
-        else f"CREATE {head} ON {dialect.quote(table.name)} ({terms})"
-    )
+def indexes(dialect: Dialect, table: TableSpec) -> Iterator[Part]:
+    """Each is a statement or, if the dialect's indexes are inline, a clause."""
+    for index in dialect.index_order(table):
+        terms = ", ".join(
+            dialect.order(dialect.indexed(term), term.descending, term.column.nullable)
+            for term in dialect.index_terms(table, index)
+        )
+        head = f"{'UNIQUE ' * index.unique}INDEX {dialect.quote(index.name)}"
+        if not dialect.inline_indexes:
+            head = f"CREATE {head} ON {dialect.quote(table.name)}"
+        yield Part(index.name, f"{head} ({terms})", index.columns + table.key)
 
 
-def reference(dialect: Dialect, ref: RefSpec) -> str:
-    return (
-        f"CONSTRAINT {dialect.quote(ref.name)} FOREIGN KEY ({dialect.names(ref.columns)}) "
-        f"REFERENCES {dialect.quote(ref.target)} ({dialect.names(ref.target_columns)})"
-        + _ON_DELETE[ref.on_delete]
-        + dialect.on_update
-    )
+def references(dialect: Dialect, table: TableSpec) -> list[Part]:
+    return [Part(r.name, sql, r.columns) for r in table.refs if (sql := dialect.foreign_key(r))]
 
 
 def checks(dialect: Dialect, table: TableSpec) -> list[Part]:
@@ -89,7 +92,7 @@ def checks(dialect: Dialect, table: TableSpec) -> list[Part]:
         if dialect.inline_type_checks
     }
     return [
-        Part(name, f"CONSTRAINT {dialect.quote(name)} CHECK ({condition})", columns)
+        Part(name, dialect.check_constraint(name, condition), columns)
         for name, condition, columns in conditions(dialect, table)
         if name not in inline
     ]

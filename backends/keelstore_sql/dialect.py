@@ -3,8 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
-from keelstore.spi import Column, IndexSpec, IndexTerm, Kind, TableSpec, plans
+from keelstore.spi import Column, IndexSpec, IndexTerm, Kind, RefSpec, TableSpec, plans
 from keelstore_sql.compiler import Compiler, ValueDialect
+
+_ON_DELETE = {"restrict": "", "cascade": " ON DELETE CASCADE", "set_null": " ON DELETE SET NULL"}
 
 
 class Dialect(ValueDialect):
@@ -17,6 +19,8 @@ class Dialect(ValueDialect):
     skip_locked = " FOR UPDATE SKIP LOCKED"
     #: What follows the closing bracket of CREATE TABLE.
     table_options = ""
+    #: Whether the engine has ON DELETE. If not, references only restrict, and the core cascades.
+    cascades = True
     #: What ends a foreign key, so that a value in use cannot pass from one row to another.
     on_update = ""
     #: Whether a table's reference to itself needs the unique index to exist already.
@@ -69,6 +73,10 @@ class Dialect(ValueDialect):
     def column_type(self, column: Column) -> str:
         """A column's type, and for a generated key, what generates it."""
 
+    def column_type_in(self, table: TableSpec, column: Column) -> str:
+        """The same, where it depends on the table. Every definition asks this one."""
+        return self.column_type(column)
+
     def type_checks(self, sql: str, column: Column) -> Iterator[str]:
         """Conditions that hold other writers to the column's kind, where its type does not."""
         return iter(())
@@ -84,6 +92,18 @@ class Dialect(ValueDialect):
 
     def primary_key(self, table: TableSpec) -> str | None:
         return f"CONSTRAINT {self.quote(table.primary.name)} PRIMARY KEY ({self.names(table.key)})"
+
+    def foreign_key(self, ref: RefSpec) -> str | None:
+        """None if the session holds references by itself."""
+        return (
+            f"CONSTRAINT {self.quote(ref.name)} FOREIGN KEY ({self.names(ref.columns)}) "
+            f"REFERENCES {self.quote(ref.target)} ({self.names(ref.target_columns)})"
+            + _ON_DELETE[ref.on_delete] * self.cascades
+            + self.on_update
+        )
+
+    def check_constraint(self, name: str, condition: str) -> str:
+        return f"CONSTRAINT {self.quote(name)} CHECK ({condition})"
 
     def index_terms(self, table: TableSpec, index: IndexSpec) -> Sequence[IndexTerm]:
         """The key ends a plain index only if it is one integer: a longer one slows each insert."""

@@ -1,10 +1,12 @@
-"""A `Session` over one connection. A driver adapter fills in the abstract methods."""
+"""A `Session` over one connection. It runs plans and transactions, and translates errors."""
 
 import logging
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import attrs
 
@@ -24,6 +26,7 @@ from keelstore.spi import (
 )
 from keelstore_sql import aggregates, alter, ddl, statements
 from keelstore_sql.dialect import Dialect
+from keelstore_sql.driver import Driver
 from keelstore_sql.faults import Fault, to_error
 from keelstore_sql.pool import Place
 from keelstore_sql.statements import Statement
@@ -55,14 +58,16 @@ class Frame(NamedTuple):
 SAVEPOINT = Frame.savepoint(0)
 
 
-class SqlSession(ABC):
-    #: The classes of the driver's errors.
-    errors: tuple[type[Exception], ...]
+class SqlSession(Driver):
+    """Is its own driver. A `DriverSession` is given one."""
+
     #: `statement(compile, *arguments)` is `compile(dialect, *arguments)`, remembered.
     statement: Compiled
     give_back: Callable[["SqlSession"], None]
     #: Whether `stop` undoes the whole transaction, and not only the statement.
     stop_undoes_transaction = False
+    #: Whether even a write of one statement needs what `transaction` begins with.
+    writes_need_transaction = False
 
     def __init__(self, dialect: Dialect, connection: Any) -> None:
         self.connection = connection
@@ -81,26 +86,7 @@ class SqlSession(ABC):
             self.broken = True
             self.give_back(self)
 
-    # The driver. Its connection must commit each statement unless a transaction has begun.
-
-    @abstractmethod
-    def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
-        """Run a statement, and return all its rows."""
-
-    @abstractmethod
-    def execute(self, sql: str, params: Sequence[Any]) -> int:
-        """Run a statement, and return how many rows it matched."""
-
-    @abstractmethod
-    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
-        """Run an insert of one row, and return the key that it generated."""
-
-    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
-        return sum(self.execute(sql, params) for params in rows)
-
-    def command(self, sql: str, params: Sequence[Any]) -> object:
-        """Run a statement that has no placeholders, and is not worth preparing."""
-        return self.execute(sql, params)
+    # The engine
 
     @abstractmethod
     def diagnose(self, error: Any, table: TableSpec | None) -> tuple[Fault, str]:
@@ -113,14 +99,6 @@ class SqlSession(ABC):
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
 
-    @abstractmethod
-    def close(self) -> None:
-        """Close the connection. Never raises."""
-
-    def in_transaction(self) -> bool:
-        """Whether the connection has a transaction that can still commit."""
-        return True
-
     def hung_up(self) -> bool:
         """Whether the server has closed this idle connection. Must not wait."""
         return False
@@ -128,9 +106,6 @@ class SqlSession(ABC):
     def interrupted(self) -> None:
         """Something other than the driver raised during a statement, perhaps in mid-reply."""
         self.broken = True
-
-    def stop(self) -> None:  # noqa: B027
-        """End the statement under way, because its caller has gone. Another thread calls this."""
 
     # Running statements
 
@@ -175,11 +150,12 @@ class SqlSession(ABC):
             raise
 
     def write(self, send: Send[R], statement: Statement, params: Params) -> R:
-        return (
-            self.run(send, statement, params)
-            if self.frames
-            else self._commit(send, statement, params)
-        )
+        if self.frames:
+            return self.run(send, statement, params)
+        if not self.writes_need_transaction:
+            return self._commit(send, statement, params)
+        with atomic(self):
+            return self.run(send, statement, params)
 
     def _commit(self, send: Send[R], statement: Statement, params: Params = ()) -> R:
         # Asking first tells a connection that idled out from one that broke while it committed.
@@ -203,6 +179,10 @@ class SqlSession(ABC):
         # Recorded first, so that `release` undoes a begin that gets only part of the way.
         self.frames.append(frame)
         self.commands(frame.begin)
+
+    def ensure_transaction(self) -> AbstractContextManager[None]:
+        """A transaction, unless one is open. Unlike `atomic`, it spends no savepoint."""
+        return nullcontext() if self.frames else atomic(self)
 
     def nested(self) -> Frame:
         return Frame.savepoint(len(self.frames))
@@ -273,11 +253,9 @@ class SqlSession(ABC):
         return self.write(send, self.statement(statements.insert, plan), params)
 
     def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        if not self.frames:
-            with atomic(self):
-                return self.insert_many(plan, rows, extra)
         each = [row + extra for row in rows] if extra else rows
-        return self.run_each(self.statement(statements.insert, plan), each)
+        with self.ensure_transaction():
+            return self.run_each(self.statement(statements.insert, plan), each)
 
     def update(self, plan: plans.Update, params: Params) -> int:
         return self.write(self.execute, self.statement(statements.update, plan), params)
@@ -296,14 +274,36 @@ class SqlSession(ABC):
         return self.write(self.execute, self.statement(statements.delete, plan), params)
 
     def create_table(self, table: TableSpec) -> None:
-        self.commands(ddl.create_table(self.dialect_for(table), table))
-
-    def dialect_for(self, table: TableSpec) -> Dialect:
-        """The dialect that defines a table, if that can depend on what the database holds."""
-        return self.dialect
+        self.commands(ddl.create_table(self.dialect, table))
 
     def alter_table(self, change: TableChange) -> None:
         self.commands(alter.alter_step_by_step(self.dialect, change))
 
     def drop_table(self, name: str) -> None:
         self.commands([f"DROP TABLE {self.dialect.quote(name)}"])
+
+
+def _delegated(method: R) -> R:
+    # Both are written in C, so a statement passes through no further Python call.
+    return cast(R, property(attrgetter(f"driver.{cast(Any, method).__name__}")))
+
+
+class DriverSession(SqlSession):
+    """A session that sends its statements through a `Driver`."""
+
+    query = _delegated(Driver.query)
+    execute = _delegated(Driver.execute)
+    execute_for_key = _delegated(Driver.execute_for_key)
+    execute_many = _delegated(Driver.execute_many)
+    command = _delegated(Driver.command)
+    batches = _delegated(Driver.batches)
+    in_transaction = _delegated(Driver.in_transaction)
+    stop = _delegated(Driver.stop)
+
+    def __init__(self, dialect: Dialect, driver: Driver) -> None:
+        super().__init__(dialect, driver.connection)
+        self.driver, self.errors = driver, driver.errors
+
+    def close(self) -> None:
+        super().close()
+        self.driver.close()

@@ -1,11 +1,7 @@
 """Changing a table, on an engine that can add a column but must rebuild for nearly all else."""
 
-from collections.abc import Iterator, Sequence
-
 from keelstore.spi import Column, Kind, TableChange
 from keelstore_sql import Dialect, Difference, ddl
-
-_REBUILT = "_keelstore_rebuilt"
 
 
 def in_place(dialect: Dialect, change: TableChange) -> list[str] | None:
@@ -47,22 +43,3 @@ def in_place(dialect: Dialect, change: TableChange) -> list[str] | None:
         ),
         *difference.new_indexes.values(),
     ]
-
-
-def rebuild(dialect: Dialect, change: TableChange, extras: Sequence[str]) -> Iterator[str]:
-    """With foreign keys on, the drop would cascade. `extras` are others' indexes and triggers."""
-    new, name = change.new, dialect.quote(change.new.name)
-    create, *indexes = ddl.create_table(dialect, new)
-    before, after = zip(*change.kept, strict=True)
-    yield create.replace(name, _REBUILT, 1)
-    yield (
-        f"INSERT INTO {_REBUILT} ({dialect.names(after)}) SELECT "
-        f"{dialect.names(before)} FROM {name}"
-    )
-    if new.key[0].generated:
-        # The copy's mark is only its highest key, and a higher one may have been deleted.
-        yield f"DELETE FROM sqlite_sequence WHERE name = '{_REBUILT}'"
-        yield f"UPDATE sqlite_sequence SET name = '{_REBUILT}' WHERE name = '{new.name}'"
-    yield f"DROP TABLE {name}"
-    yield f"ALTER TABLE {_REBUILT} RENAME TO {name}"
-    yield from (*indexes, *extras)

@@ -1,16 +1,19 @@
 """SQLite through apsw."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import apsw
 
-from keelstore.spi import Backend, Config
+from keelstore.spi import Backend, Config, Row
+from keelstore_sql.driver import BATCH_ROWS
 from keelstore_sqlite.backend import SqliteBackend
-from keelstore_sqlite.session import SqliteSession
+from keelstore_sqlite.driver import SqliteDriver
 
 
-class ApswSession(SqliteSession):
+class ApswDriver(SqliteDriver):
     errors = (apsw.Error,)
     connection: apsw.Connection
     connection_type = apsw.Connection
@@ -51,10 +54,15 @@ class ApswSession(SqliteSession):
         self.cursor.executemany(sql, counted())
         return count
 
-    def interrupted(self) -> None:
+    def batches(self, sql: str) -> Generator[Sequence[Row], None, None]:
+        with closing(self.connection.execute(sql)) as cursor:
+            while batch := list(islice(cursor, BATCH_ROWS)):
+                yield batch
+
+    def reset(self) -> None:
         self.cursor.close(force=True)
         self.cursor = self.connection.cursor()
 
 
 def open_backend(config: Config) -> Backend:
-    return SqliteBackend(config, ApswSession)
+    return SqliteBackend(config, ApswDriver)

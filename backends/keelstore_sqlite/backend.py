@@ -7,6 +7,7 @@ import attrs
 
 from keelstore.spi import Config, ConfigError, LockTimeout, StoreError, Unavailable
 from keelstore_sql import SqlBackend, SqlSession
+from keelstore_sqlite.driver import SqliteDriver
 from keelstore_sqlite.files import Claim
 from keelstore_sqlite.session import SqliteSession
 
@@ -15,7 +16,7 @@ _SYNCHRONOUS = ("extra", "full", "normal", "off")
 
 
 class SqliteBackend(SqlBackend):
-    def __init__(self, config: Config, driver: type[SqliteSession]) -> None:
+    def __init__(self, config: Config, driver: type[SqliteDriver]) -> None:
         url = config.url
         if url.host or url.user or url.port or not url.path:
             raise ConfigError(
@@ -46,10 +47,10 @@ class SqliteBackend(SqlBackend):
             if self._claim:
                 self._claim.pool = self.pool
                 self._claim.before_connecting()
-            return driver.own(self.file, config, synchronous, mode)
+            return SqliteSession.own(driver, self.file, config, synchronous, mode)
 
         try:
-            super().__init__(config, connect, partial(driver.adopt, self.file))
+            super().__init__(config, connect, partial(SqliteSession.adopt, driver, self.file))
         except BaseException:
             self.close()
             raise

@@ -39,6 +39,7 @@ CATALOG = Catalog(
         SELECT t.name FROM sqlite_master AS t, temp.pragma_foreign_key_list(t.name) AS r
         WHERE r."table" = ?1 COLLATE NOCASE
     """,
+    name_taken="SELECT 1 FROM sqlite_master WHERE name = ?1 COLLATE NOCASE",
 )
 
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|/\*.*?\*/|--[^\n]*|\w+|\S""", re.S)

@@ -10,7 +10,7 @@ from uuid import UUID
 import msgspec
 
 from keelstore.spi import EXACT, SPI_VERSION, Codec, Column, IndexSpec, Kind, TableSpec, plans
-from keelstore_sql import Compiler, Dialect, Total, ddl
+from keelstore_sql import Compiler, Dialect, Total, create_table
 
 #: Kinds that go into a JSON list as hexadecimal text, and the functions that bring them out.
 HEX_KINDS: dict[Kind, Any] = {Kind.FLOAT: float, Kind.BYTES: bytes}
@@ -190,4 +190,4 @@ class SqliteDialect(Dialect):
         return f" /* {text.replace('*/', '* /')} */"
 
 
-define = partial(ddl.create_table, SqliteDialect())
+define = partial(create_table, SqliteDialect())

@@ -1,12 +1,11 @@
-"""What the two SQLite drivers share."""
+"""A session on a SQLite database."""
 
 import re
-from abc import abstractmethod
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
+
+import attrs
 
 from keelstore.spi import (
     WAIT_STEP,
@@ -22,20 +21,24 @@ from keelstore.spi import (
     Unavailable,
     atomic,
     plans,
-    wait_for_lock,
 )
-from keelstore_sql import SAVEPOINT, Fault, Frame, InspectingSession, Statement
-from keelstore_sql.catalog import BATCH_ROWS
+from keelstore_sql import (
+    SAVEPOINT,
+    DriverSession,
+    Fault,
+    Frame,
+    InspectingSession,
+    Statement,
+    rebuild_table,
+)
 from keelstore_sqlite import alter, catalog
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
-
-R = TypeVar("R")
+from keelstore_sqlite.driver import BUSY, SqliteDriver
 
 #: In pages of 4 KiB. A big write may hold 64 MiB of them, while a stream keeps to 6.
 _SMALL_CACHE, _LARGE_CACHE = 1_500, 16_383
 #: What NULL in an integer key gives.
 _MISMATCH = 20
-_BUSY = 5
 #: By extended result code, and then by primary one.
 _FAULTS = {
     275: Fault.CHECK,
@@ -46,7 +49,7 @@ _FAULTS = {
     2067: Fault.UNIQUE,
     3091: Fault.VALUE,
     _MISMATCH: Fault.VALUE,
-    _BUSY: Fault.LOCK_TIMEOUT,
+    BUSY: Fault.LOCK_TIMEOUT,
     # Read-only, I/O error, corrupt, full, cannot open, not a database.
     **dict.fromkeys((8, 10, 11, 13, 14, 26), Fault.UNAVAILABLE),
 }
@@ -85,24 +88,27 @@ def is_safe_in_wal_mode(version: str) -> bool:
     return number >= (3, 51, 3) or any(number[:2] == b[:2] and number >= b for b in backports)
 
 
-class SqliteSession(InspectingSession):
+class SqliteSession(DriverSession, InspectingSession):
     catalog = catalog.CATALOG
-    connection_type: type
+    driver: SqliteDriver
     stop_undoes_transaction = True
-
-    def __init__(self, connection: Any) -> None:
-        super().__init__(SqliteDialect(), connection)
-        self.cursor = connection.cursor()
-        #: A lent connection keeps its own way of waiting.
-        self._lock_timeout: float | None = None
+    # Only beginning and committing know how to wait.
+    writes_need_transaction = True
 
     @classmethod
-    def own(cls, file: Path | None, config: Config, synchronous: str, journal: str | None) -> Self:
+    def own(
+        cls,
+        driver: type[SqliteDriver],
+        file: Path | None,
+        config: Config,
+        synchronous: str,
+        journal: str | None,
+    ) -> Self:
         uri = f"{file.as_uri()}?mode={'ro' if config.read_only else 'rwc'}" if file else ":memory:"
-        failures: tuple[type[Exception], ...] = (*cls.errors, Unavailable)
+        failures: tuple[type[Exception], ...] = (*driver.errors, Unavailable)
         try:
-            session = cls(cls.connect(uri))
-            session._lock_timeout = config.lock_timeout
+            session = cls(SqliteDialect(), driver(driver.connect(uri)))
+            session.driver.lock_timeout = config.lock_timeout
             session.start(
                 f"PRAGMA busy_timeout = {round(min(config.lock_timeout, WAIT_STEP) * 1000)}",
                 f"PRAGMA synchronous = {synchronous}",
@@ -132,15 +138,16 @@ class SqliteSession(InspectingSession):
             raise
 
     @classmethod
-    def adopt(cls, file: Path | None, connection: Any) -> Self:
-        if not isinstance(connection, cls.connection_type):
+    def adopt(cls, driver: type[SqliteDriver], file: Path | None, connection: Any) -> Self:
+        if not isinstance(connection, driver.connection_type):
             raise ConfigError(
-                f"This store takes a `{cls.connection_type.__module__}` connection. "
+                f"This store takes a `{driver.connection_type.__module__}` connection. "
                 "Open it with `sqlite+stdlib://` for sqlite3, or `sqlite://` for apsw."
             )
         try:
-            (session := cls(connection)).read_plain_rows()
-        except cls.errors as error:
+            session = cls(SqliteDialect(), driver(connection))
+            session.driver.read_plain_rows()
+        except driver.errors as error:
             raise ConfigError(f"The lent connection cannot be used: {error}") from error
         ((path, enforces, has_functions),) = session.run(session.query, _LENT_STATE)
         if not file or Path(path).resolve() != file:
@@ -152,79 +159,22 @@ class SqliteSession(InspectingSession):
             )
         if not has_functions:
             session.define_functions()
-        if not session.connection.in_transaction and session.begins_by_itself():
+        if not session.in_transaction() and session.driver.begins_by_itself():
             # Its transaction would begin only with the host's first write, too late for ours.
             session.commands(["BEGIN IMMEDIATE"])
-        session.lent = SAVEPOINT if session.connection.in_transaction else _TRANSACTIONS[Mode.WRITE]
+        session.lent = SAVEPOINT if session.in_transaction() else _TRANSACTIONS[Mode.WRITE]
         return session
 
     def define_functions(self) -> None:
-        self.define("keelstore_collation", catalog.collation)
+        self.driver.define("keelstore_collation", catalog.collation)
         for kind, cls in HEX_KINDS.items():
-            self.define(f"keelstore_{kind}", cls.fromhex)
+            self.driver.define(f"keelstore_{kind}", cls.fromhex)
 
-    @abstractmethod
-    def read_plain_rows(self) -> None:
-        """Make this session's cursor give tuples, whatever the host's others give."""
-
-    def begins_by_itself(self) -> bool:
-        """Whether the driver opens transactions for the host to commit."""
-        return False
-
-    def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
-        try:
-            return self.cursor.execute(sql, params).fetchall()  # type: ignore[no-any-return]
-        except self.errors as error:
-            if self.code(error) & 0xFF != _BUSY or self._lock_timeout is None:
-                raise
-        return self._query_once_unlocked(sql, params, self._lock_timeout)
-
-    def _query_once_unlocked(self, sql: str, params: Sequence[Any], seconds: float) -> list[Row]:
-        """SQLite's own wait cannot be cancelled, and a change of journal mode does not use it."""
-        rows: list[Row] = []
-
-        def attempt(_: float) -> bool:
-            try:
-                rows.extend(self.cursor.execute(sql, params).fetchall())
-            except self.errors as error:
-                if self.code(error) & 0xFF != _BUSY:
-                    raise
-                return False
-            return True
-
-        wait_for_lock(attempt, max(0, seconds - WAIT_STEP))
-        return rows
-
-    def write(self, send: Callable[[str, Any], R], statement: Statement, params: Params) -> R:
-        if self.frames:
-            return self.run(send, statement, params)
-        # Only beginning and committing know how to wait.
-        with atomic(self):
-            return self.run(send, statement, params)
-
-    def stop(self) -> None:
-        self.connection.interrupt()
-
-    @staticmethod
-    @abstractmethod
-    def connect(uri: str) -> Any: ...
-
-    @abstractmethod
-    def define(self, name: str, function: Any) -> None:
-        """Offer SQL a deterministic function of one argument."""
-
-    @abstractmethod
-    def code(self, error: Any) -> int:
-        """An error's extended result code."""
-
-    def command(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
-        # SQLite rolls back by itself after some errors.
-        if sql == "ROLLBACK" and not self.connection.in_transaction:
-            return []
-        return self.query(sql, params)
+    def interrupted(self) -> None:
+        self.driver.reset()
 
     def diagnose(self, error: Any, table: TableSpec | None) -> tuple[Fault, str]:
-        code, message = self.code(error), str(error)
+        code, message = self.driver.code(error), str(error)
         fault = _FAULTS.get(code) or _FAULTS.get(code & 0xFF)
         named = message.rpartition("failed: ")[2]
         if table and fault in (Fault.UNIQUE, Fault.VALUE):
@@ -240,13 +190,6 @@ class SqliteSession(InspectingSession):
 
     def transaction(self, mode: Mode) -> Frame:
         return _TRANSACTIONS[mode]
-
-    def in_transaction(self) -> bool:
-        return bool(self.connection.in_transaction)
-
-    def has_table(self, name: str) -> bool:
-        lookup = Statement("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE")
-        return bool(self.run(self.query, lookup, [name]))
 
     def last_key(self, table: str) -> int:
         if not self.has_table("sqlite_sequence"):
@@ -277,22 +220,28 @@ class SqliteSession(InspectingSession):
         if old.name != change.new.name:
             self.commands([f"ALTER TABLE {self.dialect.quote(old.name)} RENAME TO {name}"])
         ours = {change.new.name, *(index.name for index in old.indexes)}
-        extras = [
+        others = [
             sql for each, sql in self.about(_DEFINITIONS, change.new.name) if each not in ours
         ]
         for column in old.columns:
             if change.sources.get(column.name) != column.name and re.search(
-                rf"\b{column.name}\b", " ".join(extras)
+                rf"\b{column.name}\b", " ".join(others)
             ):
                 raise SchemaError(
                     f"A trigger on `{old.name}` uses `{column.name}`, which changes. Drop it first."
                 )
+        # The copy's mark would be only its highest key, and a higher one may have been deleted.
+        last = self.last_key(change.new.name)
+        renamed = attrs.evolve(change, old=attrs.evolve(old, name=change.new.name))
         # In legacy mode a rename does not look at views, which miss their table for a moment.
         self.commands(["PRAGMA legacy_alter_table = ON"])
         try:
-            self.commands(alter.rebuild(self.dialect, change, extras))
+            # Foreign keys are off, or the drop would cascade.
+            self.commands([*rebuild_table(self.dialect, renamed), *others])
         finally:
             self.commands(["PRAGMA legacy_alter_table = OFF"])
+        if change.new.key[0].generated:
+            self.skip_keys(change.new, last)
         if self.run(self.query, Statement(f"PRAGMA foreign_key_check({name})")):
             raise ForeignKeyViolation(change.new.label)
 
@@ -301,14 +250,5 @@ class SqliteSession(InspectingSession):
             next(sql for each, sql in self.about(_DEFINITIONS, name) if each == name)
         )
 
-    def batches(self, sql: str) -> Generator[Sequence[Row], None, None]:
-        with closing(self.connection.cursor()) as cursor:
-            cursor.execute(sql)
-            while batch := list(islice(cursor, BATCH_ROWS)):
-                yield batch
-
     def compact(self, tables: Sequence[TableSpec]) -> None:
         self.commands(["VACUUM"])
-
-    def close(self) -> None:
-        self.connection.close()

@@ -6,10 +6,10 @@ from typing import Any
 
 from keelstore.spi import Backend, Config, ConfigError
 from keelstore_sqlite.backend import SqliteBackend
-from keelstore_sqlite.session import SqliteSession
+from keelstore_sqlite.driver import SqliteDriver
 
 
-class StdlibSession(SqliteSession):
+class StdlibDriver(SqliteDriver):
     errors = (sqlite3.Error,)
     connection: sqlite3.Connection
     cursor: sqlite3.Cursor
@@ -39,18 +39,9 @@ class StdlibSession(SqliteSession):
     def code(self, error: Any) -> int:
         return getattr(error, "sqlite_errorcode", 0)
 
-    def execute(self, sql: str, params: Sequence[Any]) -> int:
-        return self.cursor.execute(sql, params).rowcount
-
-    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
-        return self.cursor.execute(sql, params).lastrowid or 0
-
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
         return self.cursor.executemany(sql, rows).rowcount
 
-    def interrupted(self) -> None:
-        """The driver has already reset the statement."""
-
 
 def open_backend(config: Config) -> Backend:
-    return SqliteBackend(config, StdlibSession)
+    return SqliteBackend(config, StdlibDriver)

@@ -40,12 +40,18 @@ def needs_steps(root: Model) -> bool:
     Where doomed rows refer to each other, each engine meets them in its own order. And no
     engine updates a `touch` field when it clears a reference.
     """
+    if not _engine_cascades(root):
+        return any(ref.on_delete != "restrict" or child is root for child, ref in root.referrers)
     reached = _reached(root)
     return any(
         ref.on_delete != "cascade" and (child in reached or _is_touched(child, ref))
         for model in reached
         for child, ref in model.referrers
     )
+
+
+def _engine_cascades(model: Model) -> bool:
+    return getattr(model.backend, "cascades", True)
 
 
 def _is_touched(child: Model, ref: RefSpec) -> bool:
@@ -70,7 +76,7 @@ def steps(root: Model) -> tuple[list[plans.Update], list[plans.Delete]]:
                 touch = child.fields[child.table.touch or ""].column
                 touched = plans.Change(touch, plans.Param(touch, 1))
                 clears.append(plans.Update(child.spec, (*cleared, touched), referring))
-            elif child is model:
+            elif child is model or (ref.on_delete == "set_null" and not _engine_cascades(root)):
                 where = doomed[model] if ref.on_delete == "restrict" else referring
                 clears.append(plans.Update(child.spec, cleared, where))
     return clears, [plans.Delete(model.spec, doomed[model]) for model in reversed(reached)]

@@ -1,0 +1,164 @@
+"""MySQL and MariaDB through PyMySQL."""
+
+import socket
+import ssl
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any, Self
+
+import pymysql
+from pymysql.constants import CLIENT, FIELD_TYPE
+from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
+
+from keelstore.spi import Config, ConfigError, Row
+from keelstore_mysql.driver import MysqlDriver
+from keelstore_sql import DbApiDriver
+
+_NUMBERS = {
+    **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG), int),
+    FIELD_TYPE.DOUBLE: float,
+}
+
+
+class PymysqlDriver(DbApiDriver, MysqlDriver):
+    errors = (pymysql.Error,)
+    _socket: socket.socket
+
+    @classmethod
+    def connect(
+        cls,
+        config: Config,
+        host: str,
+        port: int,
+        tls: ssl.SSLContext | None,
+        first: Callable[[Self], None],
+    ) -> Self:
+        path, seconds = config.url.options.get("unix_socket"), config.connect_timeout
+        login: Callable[..., Any] = partial(
+            pymysql.connect,
+            host=host,
+            port=port,
+            unix_socket=path,
+            user=config.url.user,
+            # As text, PyMySQL would send it in Latin-1.
+            password=(password := config.read_password() or "").encode(),
+            database=config.url.path,
+            charset="utf8mb4",
+            autocommit=True,
+            client_flag=CLIENT.FOUND_ROWS,
+            ssl=tls,
+            ssl_disabled=tls is None,
+        )
+        driver = cls(login(defer_connect=True))
+        driver.address = host, port
+        # The socket is made here, since PyMySQL cannot bound the login alone, nor show its own.
+        with ExitStack() as unless_usable:
+            sockets = [unless_usable.enter_context(_open_socket(path or (host, port), seconds))]
+            unless_usable.callback(driver.close)
+            if path and password and not tls:
+                # PyMySQL takes a socket that it is given for a network's, and so would encrypt a
+                # password that MySQL wants plain. After one login, MySQL no longer asks for it.
+                login(connect_timeout=seconds, read_timeout=seconds).close()
+            if tls:
+                tls.sslsocket_class = _joining(sockets)
+            driver.connection.connect(sockets[0])
+            first(driver)
+            driver._socket = sockets.pop()
+            socket.socket.settimeout(driver._socket, None)
+            unless_usable.pop_all()
+        return driver
+
+    @classmethod
+    def adopt(cls, connection: Any) -> Self:
+        if not isinstance(connection, pymysql.Connection) or not connection.open:
+            raise ConfigError(
+                f"This store takes an open PyMySQL connection, got {type(connection).__name__}."
+            )
+        return cls(connection, connection.cursor(pymysql.cursors.Cursor))
+
+    def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
+        connection = self.connection
+        hosts, connection.decoders = connection.decoders, _NUMBERS
+        try:
+            self.cursor.execute(sql)
+        finally:
+            connection.decoders = hosts
+        return self.cursor.fetchall()  # type: ignore[no-any-return]
+
+    def execute(self, sql: str, params: Sequence[Any]) -> int:
+        return self.cursor.execute(sql)  # type: ignore[no-any-return]
+
+    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
+        self.cursor.execute(sql)
+        return self.cursor.lastrowid  # type: ignore[no-any-return]
+
+    @contextmanager
+    def streaming_cursor(self) -> Iterator[Any]:
+        # Unlike a DATETIME, a TIMESTAMP is an instant, given in the session's zone of UTC.
+        theirs = {**pymysql.converters.decoders, FIELD_TYPE.TIMESTAMP: "{}Z".format}
+        ours, self.connection.decoders = self.connection.decoders, theirs
+        try:
+            with self.connection.cursor(pymysql.cursors.SSCursor) as cursor:
+                yield cursor
+        finally:
+            self.connection.decoders = ours
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def is_open(self) -> bool:
+        return bool(self.connection.open)
+
+    def is_idle(self) -> bool:
+        return self.connection.get_autocommit() and not self.in_transaction()
+
+    def in_transaction(self) -> bool:
+        return bool(self.connection.server_status & SERVER_STATUS_IN_TRANS)
+
+    def counts_matched_rows(self) -> bool:
+        return bool(self.connection.client_flag & CLIENT.FOUND_ROWS)
+
+    def server_version(self) -> str:
+        return str(self.connection.get_server_info())
+
+    def thread_id(self) -> int:
+        return int(self.connection.thread_id())
+
+    def close(self) -> None:
+        with suppress(pymysql.Error):
+            self.connection.close()
+
+
+class _BoundedSocket(socket.socket):
+    def settimeout(self, value: float | None) -> None:
+        """PyMySQL would lift the timeout before it logs in."""
+
+
+def _open_socket(address: str | tuple[str, int], seconds: float) -> socket.socket:
+    is_path = isinstance(address, str)
+    with (
+        socket.socket(socket.AF_UNIX)
+        if isinstance(address, str)
+        else socket.create_connection(address, seconds) as plain
+    ):
+        if is_path:
+            plain.settimeout(seconds)
+            plain.connect(address)
+        else:
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        bounded = _BoundedSocket(fileno=plain.detach())
+    socket.socket.settimeout(bounded, seconds)
+    return bounded
+
+
+def _joining(sockets: list[socket.socket]) -> type[ssl.SSLSocket]:
+    """TLS replaces a socket with a new one, which has the same timeout. This lists it."""
+
+    class Listed(ssl.SSLSocket):
+        def do_handshake(self, block: bool = False) -> None:
+            sockets.append(self)
+            super().do_handshake(block)
+
+    return Listed

@@ -1,0 +1,117 @@
+"""PostgreSQL through psycopg."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+import psycopg
+from psycopg.adapt import Loader
+from psycopg.conninfo import make_conninfo
+from psycopg.pq import Format, TransactionStatus
+from psycopg.types.array import ListBinaryDumper
+from psycopg.types.string import TextLoader
+
+from keelstore.spi import Config, ConfigError, Params, Row, Unavailable
+from keelstore_postgres import faults, libpq
+from keelstore_postgres.driver import PostgresDriver
+from keelstore_sql import DbApiDriver, Fault
+
+_EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+class PsycopgDriver(DbApiDriver, PostgresDriver):
+    errors = (psycopg.Error,)
+    connection: psycopg.Connection[Any]
+    cursor: psycopg.RawCursor[Any]
+
+    def __init__(self, connection: psycopg.Connection[Any], config: Config) -> None:
+        super().__init__(
+            connection, psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row)
+        )
+        self.cursor.format = Format.BINARY
+        # As text, an array's every quote and backslash is escaped in Python.
+        self.cursor.adapters.register_dumper(list, ListBinaryDumper)
+        self._connect_timeout = config.connect_timeout
+
+    @classmethod
+    def connect(cls, config: Config, prepares: bool) -> Self:
+        try:
+            connection = psycopg.connect(
+                make_conninfo("", **libpq.arguments(config)),
+                autocommit=True,
+                # A statement that runs only once is not worth the round trip that prepares it.
+                prepare_threshold=1 if prepares else None,
+            )
+        except psycopg.Error as error:
+            raise Unavailable(f"Cannot connect to {config.url}: {error}") from error
+        connection.prepared_max = 256
+        return cls(connection, config)
+
+    @classmethod
+    def adopt(cls, config: Config, connection: Any) -> Self:
+        if not isinstance(connection, psycopg.Connection) or connection.closed:
+            raise ConfigError(
+                f"This store takes an open psycopg 3 connection, got {type(connection).__name__}."
+            )
+        if connection.info.dbname != libpq.database(config):
+            raise ConfigError("The lent connection is to another database than this store's.")
+        driver = cls(connection, config)
+        driver.cursor.adapters.register_loader("timestamptz", _UtcLoader)
+        return driver
+
+    def fileno(self) -> int:
+        return self.connection.fileno()
+
+    def setting(self, name: str) -> str:
+        return self.connection.info.parameter_status(name) or ""
+
+    def is_idle(self) -> bool:
+        status = self.connection.info.transaction_status
+        return self.connection.autocommit and status == TransactionStatus.IDLE
+
+    def in_transaction(self) -> bool:
+        return self.connection.info.transaction_status == TransactionStatus.INTRANS
+
+    def query_unprepared(self, sql: Any, params: Sequence[Any]) -> Sequence[Row]:
+        return self.cursor.execute(sql, params, prepare=False).fetchall()
+
+    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
+        return int(self.query(sql, params)[0][0])
+
+    def command(self, sql: Any, params: Sequence[Any]) -> object:
+        return self.cursor.execute(sql, prepare=False, binary=False)
+
+    def copy(self, types: Sequence[str], sql: Any, rows: Iterable[Params]) -> None:
+        with self.cursor.copy(sql) as copy:
+            copy.set_types(types)
+            for row in rows:
+                copy.write_row(row)
+
+    def streaming_cursor(self) -> psycopg.RawServerCursor[Any]:
+        # These rows come as text, which the server's settings would garble or round.
+        self.command("SET LOCAL datestyle = ISO; SET LOCAL extra_float_digits = 3", ())
+        cursor = psycopg.RawServerCursor(self.connection, "keelstore_live")
+        # As on other engines. Once decoded, a JSON string would pass for a document's text.
+        for name in ("json", "jsonb"):
+            cursor.adapters.register_loader(name, TextLoader)
+        return cursor
+
+    def diagnose(self, error: psycopg.Error) -> tuple[Fault, str]:
+        if self.connection.closed:
+            return Fault.LOST, ""
+        fault = faults.from_report(error.sqlstate or "", error.diag.source_function)
+        return fault, error.diag.constraint_name or ""
+
+    def stop(self) -> None:
+        with suppress(psycopg.Error):
+            self.connection.cancel_safe(timeout=self._connect_timeout)
+
+
+class _UtcLoader(Loader):
+    """Reads times in UTC, whatever the zone of the host's session."""
+
+    format = Format.BINARY
+
+    def load(self, data: Any) -> datetime:
+        return _EPOCH + timedelta(microseconds=int.from_bytes(data, signed=True))

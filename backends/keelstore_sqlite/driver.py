@@ -1,0 +1,75 @@
+"""What a SQLite session needs of a library, and what the libraries share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from keelstore.spi import WAIT_STEP, Row, wait_for_lock
+from keelstore_sql import DbApiDriver
+
+BUSY = 5
+
+
+class SqliteDriver(DbApiDriver):
+    connection_type: type
+    #: None for a lent connection, which keeps its own way of waiting.
+    lock_timeout: float | None = None
+
+    @staticmethod
+    @abstractmethod
+    def connect(uri: str) -> Any: ...
+
+    @abstractmethod
+    def define(self, name: str, function: Any) -> None:
+        """Offer SQL a deterministic function of one argument."""
+
+    @abstractmethod
+    def code(self, error: Any) -> int:
+        """An error's extended result code."""
+
+    @abstractmethod
+    def read_plain_rows(self) -> None:
+        """Make this cursor give tuples, whatever the host's others give."""
+
+    def begins_by_itself(self) -> bool:
+        """Whether the library opens transactions for the host to commit."""
+        return False
+
+    def reset(self) -> None:
+        """Give up a statement that an exception has cut short, if the library has not."""
+
+    def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
+        try:
+            return self.cursor.execute(sql, params).fetchall()  # type: ignore[no-any-return]
+        except self.errors as error:
+            if self.code(error) & 0xFF != BUSY or self.lock_timeout is None:
+                raise
+        return self._query_once_unlocked(sql, params, self.lock_timeout)
+
+    def _query_once_unlocked(self, sql: str, params: Sequence[Any], seconds: float) -> list[Row]:
+        """SQLite's own wait cannot be cancelled, and a change of journal mode does not use it."""
+        rows: list[Row] = []
+
+        def attempt(_: float) -> bool:
+            try:
+                rows.extend(self.cursor.execute(sql, params).fetchall())
+            except self.errors as error:
+                if self.code(error) & 0xFF != BUSY:
+                    raise
+                return False
+            return True
+
+        wait_for_lock(attempt, max(0, seconds - WAIT_STEP))
+        return rows
+
+    def command(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
+        # SQLite rolls back by itself after some errors.
+        if sql == "ROLLBACK" and not self.connection.in_transaction:
+            return []
+        return self.query(sql, params)
+
+    def in_transaction(self) -> bool:
+        return bool(self.connection.in_transaction)
+
+    def stop(self) -> None:
+        self.connection.interrupt()
