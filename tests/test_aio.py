@@ -8,6 +8,7 @@ import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
+from unittest.mock import Mock
 
 import pytest
 
@@ -16,6 +17,7 @@ import raw
 from keelstore import (
     Schema,
     TransactionAborted,
+    TransactionConflict,
     Unavailable,
     UniqueViolation,
     UsageError,
@@ -47,13 +49,55 @@ def with_store(test):
 
 
 @pytest.mark.parametrize("name", ["Repository", "Query", "Groups"])
-def test_the_async_protocols_have_every_method_and_parameter(name):
+def test_the_async_classes_have_every_method_and_parameter(name):
     def methods(cls):
         return {
-            n: list(inspect.signature(m).parameters) for n, m in vars(cls).items() if n[0] != "_"
+            n: [(p.name, p.kind, p.default) for p in inspect.signature(m).parameters.values()]
+            for n, m in vars(cls).items()
+            if n[0] != "_"
         }
 
     assert methods(getattr(aio, f"Async{name}")) == methods(getattr(keelstore, name))
+
+
+@pytest.mark.parametrize("name", ["Repository", "Query", "Groups"])
+def test_each_async_method_passes_on_all_its_arguments(name):
+    async def at_once(function, /, *args, **kwargs):
+        return function(*args, **kwargs)
+
+    cls = getattr(aio, f"Async{name}")
+    for method in vars(cls).keys() - {"stream"}:
+        if method[0] == "_":
+            continue
+        args, kwargs = [], {}
+        for each in list(inspect.signature(getattr(cls, method)).parameters.values())[1:]:
+            if each.kind is each.VAR_KEYWORD:
+                kwargs["function"] = object()
+            else:
+                args.append(object())
+        sync = Mock()
+        if inspect.iscoroutine(result := getattr(cls(sync, at_once), method)(*args, **kwargs)):
+            asyncio.run(result)
+        assert sync.method_calls == [(method, tuple(args), kwargs)]
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+@pytest.mark.parametrize(
+    ("error", "tries"), [(TransactionConflict(), 5), (Unavailable(""), 3), (UsageError(""), 1)]
+)
+def test_run_repeats_by_one_rule_whether_or_not_it_is_awaited(awaited, error, tries):
+    def work(_):
+        seen.append(error)
+        raise error if len(seen) < 5 else KeyError
+
+    async def main(store):
+        async with aio.AsyncStore(store) as wrapped:
+            await wrapped.run(work)
+
+    seen = []
+    with keelstore.open("memory://") as store, pytest.raises((KeyError, type(error))):
+        asyncio.run(main(store)) if awaited else store.run(work)
+    assert len(seen) == tries
 
 
 @with_store

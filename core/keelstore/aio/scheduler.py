@@ -11,7 +11,7 @@ import weakref
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from keelstore.aio.threads import Threads
 from keelstore.config.settings import Config
@@ -41,12 +41,14 @@ class Scheduler:
         self._turns = weakref.WeakKeyDictionary[Block, asyncio.Semaphore]()
         self._endings: set[asyncio.Task[None]] = set()
 
-    async def call(self, runner: Runner, function: Callable[[], R]) -> R:
+    async def call(
+        self, runner: Runner, function: Callable[..., R], /, *args: Any, **kwargs: Any
+    ) -> R:
         block, turn = await self._take_turn(runner)
         call = Cancellation(is_nested=bool(block and block.parent))
         try:
             # The turn lasts until the thread is done.
-            return await self._threads.run(function, turn.release, call)
+            return await self._threads.run(partial(function, *args, **kwargs), turn.release, call)
         except asyncio.CancelledError:
             self._threads.cancel(call)
             if block:

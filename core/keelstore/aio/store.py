@@ -9,11 +9,9 @@ from functools import partial
 from typing import ParamSpec, Self, TypeVar, Unpack
 
 from keelstore import store as sync
-from keelstore.aio.protocols import AsyncRepository
-from keelstore.aio.proxies import PROXIES
+from keelstore.aio.repository import AsyncRepository, Call
 from keelstore.aio.scheduler import Scheduler
 from keelstore.config.settings import Config, Settings
-from keelstore.errors import StoreError
 from keelstore.runtime.retries import Retries
 from keelstore.spi.backend import Mode
 
@@ -53,17 +51,18 @@ class AsyncStore:
         #: The same store, for building a domain on. Call that through `call`.
         self.sync = store
         self._scheduler = _scheduler or Scheduler(store.config)
-        self._call = partial(self._scheduler.call, store._runner)
+        self._runner = store._runner
+        self._call: Call = partial(self._scheduler.call, self._runner)
 
     def __repr__(self) -> str:
         return f"<AsyncStore {self.sync.config.url}>"
 
     def repo(self, entity: type[E]) -> AsyncRepository[E]:
-        return PROXIES["AsyncRepository"](self.sync.repo(entity), self._call)  # type: ignore[return-value]
+        return AsyncRepository(self.sync.repo(entity), self._call)
 
     async def call(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call a function that uses `sync`, such as a domain's method. It joins the open block."""
-        return await self._call(partial(function, *args, **kwargs))
+        return await self._call(function, *args, **kwargs)
 
     def transaction(self) -> AbstractAsyncContextManager["AsyncStore"]:
         """As `Store.transaction`. Tasks that start inside it take turns on it."""
@@ -74,7 +73,7 @@ class AsyncStore:
 
     @asynccontextmanager
     async def _block(self, mode: Mode) -> AsyncIterator["AsyncStore"]:
-        async with self._scheduler.block(self.sync._runner, mode) as block:
+        async with self._scheduler.block(self._runner, mode) as block:
             yield AsyncStore(self.sync._bound_to(block), self._scheduler)
 
     async def run(self, function: Callable[["AsyncStore"], Awaitable[R]]) -> R:
@@ -82,15 +81,11 @@ class AsyncStore:
         self.sync._refuse_in_a_block("run")
         retries = Retries()
         while True:
-            tx = None
-            try:
+            with retries:
                 async with self._block(Mode.SERIAL) as tx:
+                    retries.may_replay = True
                     return await function(tx)
-            except StoreError as error:
-                # Beginning has had its own retries.
-                if tx is None or (seconds := retries.pause(error)) is None:
-                    raise
-            await asyncio.sleep(seconds)
+            await asyncio.sleep(retries.seconds)
 
     async def close(self) -> None:
         """Wait for what is under way, then close every connection and end every thread."""

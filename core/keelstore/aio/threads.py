@@ -1,4 +1,8 @@
-"""Threads that run functions for a loop. An executor would double the cost of each call."""
+"""Threads that run functions for a loop.
+
+A `ThreadPoolExecutor` makes a quick call about a third slower, even without `run_in_executor`. It
+also refuses work once the main thread has ended, which a loop in another thread may outlive.
+"""
 
 import asyncio
 import contextvars

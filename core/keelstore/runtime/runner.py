@@ -13,7 +13,6 @@ import pluggy
 from keelstore.config.settings import Config
 from keelstore.errors import (
     SchemaVersionMismatch,
-    StoreError,
     TransactionAborted,
     TransactionConflict,
     Unavailable,
@@ -24,6 +23,7 @@ from keelstore.runtime.blocks import Block, Ended
 from keelstore.runtime.fence import Fence
 from keelstore.runtime.retries import Retries
 from keelstore.spi.backend import Mode, Session
+from keelstore.spi.waiting import pause
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -172,16 +172,12 @@ class Runner:
 
     def repeat(self, mode: Mode, work: Callable[[Block], R], replayable: bool = True) -> R:
         """Run work in a new block, and again after a conflict or a lost connection."""
-        retries, begun = Retries(), False
+        retries = Retries()
         while True:
-            try:
-                with self.block(mode) as block:
-                    begun = True
-                    return work(block)
-            except StoreError as error:
-                if not (begun and replayable and retries.allow(error)):
-                    raise
-                begun = False
+            with retries, self.block(mode) as block:
+                retries.may_replay = replayable
+                return work(block)
+            pause(retries.seconds)
 
     @contextmanager
     def block(self, mode: Mode, lent: Session | None = None) -> Iterator[Block]:
@@ -252,9 +248,10 @@ class Runner:
         """Wait, or raise the error if there is to be none."""
         if self._fence and isinstance(error, TransactionConflict):
             self._fence.wait()
-        if (retries := retries or Retries()).allow(error):
-            return retries
-        raise error
+        if not (retries := retries or Retries()).allow(error):
+            raise error
+        pause(retries.seconds)
+        return retries
 
 
 def _leave(current: ContextVar[Block | None], block: Block) -> bool:
