@@ -6,7 +6,7 @@ from typing import assert_type
 from lab import Run, Status
 
 from keelstore import Query, Repository, Store, coalesce, col, when
-from keelstore.aio import AsyncStore
+from keelstore.aio import AsyncRepository, AsyncStore
 
 
 def use(store: Store, now: datetime) -> None:
@@ -36,6 +36,9 @@ def use(store: Store, now: datetime) -> None:
 
 async def use_async(store: AsyncStore) -> None:
     runs = store.repo(Run)
+    assert_type(runs, AsyncRepository[Run])
+    assert_type(await runs.get_many([1]), dict[int, Run])
+    assert_type((await runs.where().page(5)).items, list[Run])
     assert_type(await runs.where().limit(1).all(), list[Run])
     assert_type([run async for run in runs.where().stream()], list[Run])
     assert_type(await store.call(store.sync.repo(Run).get, 1), Run | None)
