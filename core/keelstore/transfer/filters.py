@@ -13,7 +13,7 @@ from keelstore.transfer.cells import from_cell
 from keelstore.transfer.errors import TransferError
 from keelstore.transfer.reading import Reading
 from keelstore.transfer.tables import Names, column_of, find_table
-from keelstore.transfer.values import Converter, Medium
+from keelstore.transfer.values import Context, Converter, Medium
 
 _TESTS: dict[str, Callable[[Any, Any], Condition]] = {
     "==": operator.eq,
@@ -46,14 +46,14 @@ def select(
     `since`, which is inclusive, and `until`, which is not, take an age such as `2d` or a time.
     """
     found = find_table(store.schemas, table)
-    names, reading = Names(found), Reading(timezone=timezone)
+    names, context = Names(found), Context(Reading(timezone=timezone), Medium.FILTER, set())
 
     def value_of(field: str, text: str) -> Any:
         if found.fields[field].column.kind == "datetime" and (age := parse_age(text)) is not None:
             # One that reaches back past the year 1 is refused below, as no time.
             with suppress(OverflowError):
                 return store.now() - age
-        return Converter(found, field, reading, Medium.FILTER, set()).one(text)
+        return Converter(found, field, context).one(text)
 
     query = store.repo(found.entity).where()
     for text in where:

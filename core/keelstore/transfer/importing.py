@@ -21,6 +21,7 @@ from keelstore.transfer.merging import Merge
 from keelstore.transfer.reading import Reading
 from keelstore.transfer.rejects import Rejects
 from keelstore.transfer.tables import Progress, find_table
+from keelstore.transfer.values import Context
 from keelstore.transfer.writing import Counts, Writer
 
 #: Stores entities in the block that is open, and returns how many were new.
@@ -119,7 +120,7 @@ class _Import:
         else:
             objects = in_array(text) if format_ == "json" else in_lines(text)
             source = JsonInput(objects, table, reading, notes, self.reshape)
-        loader = Loader(table, reading, source.medium, notes, source.may_be_export)
+        loader = Loader(table, Context(reading, source.medium, notes, source.may_be_export))
         writer = Writer(self.tx, table, partial(self._write, source), self.report)
         refused = self.report.refused
         for batch in loader.settled(source.batches()):

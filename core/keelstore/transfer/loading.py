@@ -11,8 +11,7 @@ import msgspec
 from keelstore import InvalidValue, StoreError, Table
 from keelstore.transfer.conventions import as_option, settled
 from keelstore.transfer.keys import generated_key
-from keelstore.transfer.reading import Reading
-from keelstore.transfer.values import Converter, Medium
+from keelstore.transfer.values import Context, Converter
 
 #: Stands for a field that a row does not mention. It is still itself after pickling.
 ABSENT: Any = ...
@@ -49,20 +48,11 @@ class Batch:
 
 
 class Loader:
-    def __init__(
-        self,
-        table: Table,
-        reading: Reading,
-        medium: Medium,
-        notes: set[str],
-        may_be_export: bool = True,
-    ) -> None:
+    def __init__(self, table: Table, context: Context) -> None:
         self._table = table
         self._attributes = attrs.fields_dict(table.entity)
-        self._converters = {
-            n: Converter(table, n, reading, medium, notes, may_be_export) for n in table.fields
-        }
-        self._notes = notes
+        self._converters = {name: Converter(table, name, context) for name in table.fields}
+        self._notes = context.notes
         self._generated = generated_key(table)
         #: The highest value that a row gave for a generated key, even if that row was bad.
         self.last_key = 0

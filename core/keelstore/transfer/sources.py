@@ -15,7 +15,7 @@ from keelstore.transfer.loading import Batch, Loader, required
 from keelstore.transfer.originals import original_of
 from keelstore.transfer.reading import Reading
 from keelstore.transfer.tables import Names
-from keelstore.transfer.values import Medium
+from keelstore.transfer.values import Context, Medium
 
 
 @attrs.frozen
@@ -56,7 +56,7 @@ class ForeignTable:
         reading = attrs.evolve(reading, timezone=self._original.timezone or timezone)
         if timezone not in (None, reading.timezone):
             notes.add(f"Times without a zone in `{name}` are known to be in {reading.timezone}.")
-        self._loader = Loader(table, reading, Medium.DATABASE, notes)
+        self._loader = Loader(table, Context(reading, Medium.DATABASE, notes))
         live, names = store.live_tables()[name], Names(table)
         #: The source's columns, by field. Of two for one field, the one spelt exactly wins.
         self._columns = {

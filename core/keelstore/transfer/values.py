@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -61,22 +61,22 @@ _WORD = re.compile(r"\s*[^\W\d].{0,400}", re.DOTALL).fullmatch
 _AwareDatetime = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
+class Context(NamedTuple):
+    """What decides how the values of one file or table are read, and the notes on that."""
+
+    reading: Reading
+    medium: Medium
+    notes: set[str]
+    may_be_export: bool = True
+
+
 class Converter:
-    def __init__(
-        self,
-        table: Table,
-        name: str,
-        reading: Reading,
-        medium: Medium,
-        notes: set[str],
-        may_be_export: bool = True,
-    ) -> None:
-        self._may_be_export = may_be_export
+    def __init__(self, table: Table, name: str, context: Context) -> None:
+        reading, medium, self._notes, self._may_be_export = context
         self._field = field = table.fields[name]
         self._kind = kind = field.column.kind
         self._reading = reading
         self._medium = medium
-        self._notes = notes
         #: Whether a text is a document's value, rather than its JSON.
         self._is_parsed = field.hint is Any and medium in (Medium.JSON, Medium.LOG)
         self._conventions = Conventions(name, is_date=kind in _TIMES)
