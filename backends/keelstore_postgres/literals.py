@@ -6,9 +6,11 @@ from datetime import date, datetime
 from typing import Any
 from uuid import UUID
 
+from keelstore_sql import quote_text
+
 
 def text(value: str) -> str:
-    quoted = "'" + value.replace("'", "''") + "'"
+    quoted = quote_text(value)
     return " E" + quoted.replace("\\", "\\\\") if "\\" in value else quoted
 
 

@@ -7,10 +7,11 @@ from keelstore_sql.batches import SetSession
 from keelstore_sql.catalog import Catalog, InspectingSession
 from keelstore_sql.compiler import Compiler, Total
 from keelstore_sql.ddl import create_table
-from keelstore_sql.dialect import Dialect
+from keelstore_sql.dialect import Dialect, quote_text
 from keelstore_sql.driver import DbApiDriver, Driver
 from keelstore_sql.faults import Fault
 from keelstore_sql.guards import GuardedSession
+from keelstore_sql.references import ReferenceSession
 from keelstore_sql.session import SAVEPOINT, DriverSession, Frame, SqlSession
 from keelstore_sql.statements import Statement
 
@@ -27,12 +28,14 @@ __all__ = [
     "Frame",
     "GuardedSession",
     "InspectingSession",
+    "ReferenceSession",
     "SetSession",
     "SqlBackend",
     "SqlSession",
     "Statement",
     "Total",
     "create_table",
+    "quote_text",
     "rebuild_table",
     "statements",
 ]

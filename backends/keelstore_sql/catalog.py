@@ -69,6 +69,14 @@ class InspectingSession(SqlSession):
     def referrers(self, name: str) -> list[str]:
         return [other for (other,) in self.about(self.catalog.referrers, name)]
 
+    def live_refs(self, name: str) -> list[LiveRef]:
+        return [
+            LiveRef(
+                tuple(r[0] for r in rows), rows[0][1], tuple(r[2] for r in rows), _rule(rows[0][3])
+            )
+            for rows in _grouped(self.about(self.catalog.refs, name)).values()
+        ]
+
     def _live_table(self, name: str) -> LiveTable:
         columns = [
             LiveColumn(n, _tidy(type_), bool(null))
@@ -76,12 +84,6 @@ class InspectingSession(SqlSession):
         ]
         indexes = _grouped(self.about(self.catalog.indexes, name))
         key = tuple(column for _, column, _ in indexes.pop(None, []))
-        refs = [
-            LiveRef(
-                tuple(r[0] for r in rows), rows[0][1], tuple(r[2] for r in rows), _rule(rows[0][3])
-            )
-            for rows in _grouped(self.about(self.catalog.refs, name)).values()
-        ]
         return LiveTable(
             name,
             tuple(columns),
@@ -91,7 +93,7 @@ class InspectingSession(SqlSession):
                 for n, rows in sorted(indexes.items())
             },
             dict(sorted(self.live_checks(name).items())),
-            tuple(sorted(refs, key=repr)),
+            tuple(sorted(self.live_refs(name), key=repr)),
         )
 
     def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:

@@ -9,6 +9,11 @@ from keelstore_sql.compiler import Compiler, ValueDialect
 _ON_DELETE = {"restrict": "", "cascade": " ON DELETE CASCADE", "set_null": " ON DELETE SET NULL"}
 
 
+def quote_text(value: str) -> str:
+    """A text as a constant in standard SQL."""
+    return "'" + value.replace("'", "''") + "'"
+
+
 class Dialect(ValueDialect):
     """Methods take and return SQL text. A dialect holds no state about any one statement."""
 

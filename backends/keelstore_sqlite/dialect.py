@@ -10,7 +10,7 @@ from uuid import UUID
 import msgspec
 
 from keelstore.spi import EXACT, SPI_VERSION, Codec, Column, IndexSpec, Kind, TableSpec, plans
-from keelstore_sql import Compiler, Dialect, Total, create_table
+from keelstore_sql import Compiler, Dialect, Total, create_table, quote_text
 
 #: Kinds that go into a JSON list as hexadecimal text, and the functions that bring them out.
 HEX_KINDS: dict[Kind, Any] = {Kind.FLOAT: float, Kind.BYTES: bytes}
@@ -62,7 +62,7 @@ class SqliteDialect(Dialect):
         encode = self.codec(column).encode
         match encode(value) if encode else value:
             case str(text):
-                return "'" + text.replace("'", "''") + "'"
+                return quote_text(text)
             case bytes(data):
                 return f"X'{data.hex()}'"
             case number:
