@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -52,13 +52,14 @@ def expect(got: object, expected: object) -> None:
 
 
 @contextmanager
-def refused(error: type[BaseException], **fields: object) -> Iterator[None]:
-    """The block must raise exactly this class of error, with these fields."""
-    wanted = f"{error.__name__} {fields or ''}".strip()
+def refused(error: type[BaseException], words: str = "", **fields: object) -> Iterator[None]:
+    """The block must raise exactly this class of error, with these words and these fields."""
+    wanted = f"{error.__name__} {fields or words}".strip()
     try:
         yield
     except BaseException as raised:
-        if type(raised) is error and all(getattr(raised, k) == v for k, v in fields.items()):
+        is_alike = type(raised) is error and words in str(raised)
+        if is_alike and all(getattr(raised, k) == v for k, v in fields.items()):
             return
         if isinstance(raised, Mismatch) or not isinstance(raised, Exception):
             raise
@@ -66,6 +67,24 @@ def refused(error: type[BaseException], **fields: object) -> Iterator[None]:
             wanted, f"{type(raised).__name__} {vars(raised) or ''}: {raised}"
         ) from raised
     raise Mismatch(wanted, "no error")
+
+
+class Undo(Exception):
+    """Raised in a block to roll it back."""
+
+
+@contextmanager
+def undone(store: Store) -> Iterator[Store]:
+    """A block that ends in a rollback."""
+    with suppress(Undo), store.transaction() as tx:
+        yield tx
+        raise Undo
+
+
+def schema_of(*tables: Table, version: int = 1, steps: Sequence[Any] = ()) -> Schema:
+    """A version of the schema that `Lab.open` makes, and the steps that lead to it."""
+    upgrades = {version: steps} if version > 1 else {}
+    return Schema("lab", version=version, tables=tables, upgrades=upgrades)
 
 
 class Background(Future[R]):
@@ -134,7 +153,7 @@ class Lab(ExitStack):
         made = f"the tables whose names start with {store.config.prefix}"
         self.enter_context(self._owning(made, lambda: store.drop_schemas(*self._made)))
         self.callback(wait, self._background, PATIENCE)
-        return self.reopen(Schema("lab", version=1, tables=tables))
+        return self.reopen(schema_of(*tables))
 
     def reopen(self, *schemas: Schema, migrate: bool = False) -> Store:
         """Open schemas on the database that `open` began, as a later program would."""
@@ -142,9 +161,16 @@ class Lab(ExitStack):
         self.store = self.store.with_schemas(*schemas, migrate=migrate)
         return self.store
 
+    def upgrade(self, *tables: Table, steps: Sequence[Any] = (), version: int = 2) -> Store:
+        return self.reopen(schema_of(*tables, version=version, steps=steps), migrate=True)
+
+    def repos(self, *tables: Table, **settings: Any) -> list[Repository[Any]]:
+        store = self.open(*tables, **settings)
+        return [store.repo(table.entity) for table in tables]
+
     def repo(self, table: Table, *entities: object, **settings: Any) -> Repository[Any]:
         """Create one table, holding some entities."""
-        repo = self.open(table, **settings).repo(table.entity)
+        (repo,) = self.repos(table, **settings)
         repo.add_many(entities)
         return repo
 

@@ -20,6 +20,20 @@ def at(seconds: float) -> datetime:
     return NOON + timedelta(seconds=seconds)
 
 
+def table_of(name: str, /, **fields: Any) -> Table:
+    """A table whose key is `id`, an int unless given. A field is a type, or a type and default."""
+    made = {}
+    for each, given in {"id": int, **fields}.items():
+        hint, default = given if isinstance(given, tuple) else (given, attrs.NOTHING)
+        made[each] = attrs.field(type=hint, default=default)
+    return Table(attrs.make_class("Thing", made, slots=True, frozen=True), name, key="id")
+
+
+def varied(table: Table, **options: Any) -> Table:
+    """A table with the same entity, name and key, and these options in place of its own."""
+    return Table(table.entity, table.name, **{"key": table.key, **options})
+
+
 class Level(enum.Enum):
     """Declared in another order than its values have."""
 
@@ -143,6 +157,9 @@ ORDERED: dict[str, list[Any]] = {
     "rank": [Rank.BELOW, Rank.SECOND, Rank.TENTH],
     "mode": ["B", "a", "b"],
 }
+#: Their types, without the None.
+HINTS: dict[str, Any] = {name: SAMPLES.fields[name].hint for name in ORDERED}
+HINTS["price"] = Annotated[Decimal, Digits(18, 2)]
 
 
 def field(name: str, entity: type = Sample) -> Col[Any]:

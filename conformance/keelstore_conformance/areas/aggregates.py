@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
-from keelstore import Groups, InvalidValue, UsageError, col, count
+from keelstore import Groups, InvalidValue, Query, UsageError, col, count
 from keelstore_conformance.lab import Lab, expect, refused
 from keelstore_conformance.tables import (
     MAX_INT,
@@ -18,8 +18,12 @@ from keelstore_conformance.tables import (
 )
 
 
-def _rows(groups: Groups) -> list[tuple[Any, ...]]:
-    return [tuple(row) for row in groups.all()]
+def _measured(query: Query[Any], *measures: Any) -> tuple[Any, ...]:
+    return tuple(query.aggregate(**{f"m{n}": measure for n, measure in enumerate(measures)}))
+
+
+def _counted(groups: Groups) -> list[tuple[Any, ...]]:
+    return [tuple(row) for row in groups.aggregate(n=count()).all()]
 
 
 def aggregates_pass_over_none(lab: Lab) -> None:
@@ -36,15 +40,9 @@ def aggregates_pass_over_none(lab: Lab) -> None:
 
 def of_no_rows_a_count_or_sum_is_zero_and_the_rest_are_none(lab: Lab) -> None:
     query, number = lab.repo(SAMPLES).where(), col(Sample.number)
-    row = query.aggregate(
-        a=count(),
-        b=number.sum(),
-        c=col(Sample.real).sum(),
-        d=col(Sample.price).sum(),
-        e=number.min(),
-        f=number.avg(),
-    )
-    expect(tuple(row), (0, 0, 0.0, Decimal("0.00"), None, None))
+    sums = number.sum(), col(Sample.real).sum(), col(Sample.price).sum()
+    row = _measured(query, count(), *sums, number.min(), number.avg())
+    expect(row, (0, 0, 0.0, Decimal("0.00"), None, None))
     expect(query.group_by(number).aggregate(n=count()).all(), [])
 
 
@@ -54,25 +52,19 @@ def sums_of_ints_and_decimals_are_exact_beyond_64_bits(lab: Lab) -> None:
         SAMPLES, *(Sample(n, number=MAX_INT, other=-MAX_INT, price=most) for n in range(20))
     )
     repo.add(Sample(20, number=-1, price=Decimal("0.30")))
-    row = repo.where().aggregate(
-        a=col(Sample.number).sum(), b=col(Sample.other).sum(), c=col(Sample.price).sum()
-    )
-    expect(tuple(row), (20 * MAX_INT - 1, -20 * MAX_INT, Decimal("200000000000000000.10")))
+    row = _measured(repo.where(), *(field(name).sum() for name in ("number", "other", "price")))
+    expect(row, (20 * MAX_INT - 1, -20 * MAX_INT, Decimal("200000000000000000.10")))
 
 
 def an_average_is_a_float(lab: Lab) -> None:
     repo = lab.repo(SAMPLES, *(Sample(n, real=n / 4, price=Decimal(n).scaleb(-2)) for n in (1, 2)))
-    row = repo.where().aggregate(
-        a=col(Sample.id).avg(), b=col(Sample.real).avg(), c=col(Sample.price).avg()
-    )
-    expect(tuple(row), (1.5, 0.375, 0.015))
+    row = _measured(repo.where(), *(field(name).avg() for name in ("id", "real", "price")))
+    expect(row, (1.5, 0.375, 0.015))
 
 
 def a_float_sum_that_overflows_is_refused(lab: Lab) -> None:
     with refused(InvalidValue, field="real"):
-        lab.repo(SAMPLES, *samples("real", 1e308, 1e308)).where().aggregate(
-            total=col(Sample.real).sum()
-        )
+        _measured(lab.repo(SAMPLES, *samples("real", 1e308, 1e308)).where(), col(Sample.real).sum())
 
 
 def every_type_has_a_min_a_max_and_groups(lab: Lab) -> None:
@@ -80,14 +72,9 @@ def every_type_has_a_min_a_max_and_groups(lab: Lab) -> None:
     for name, values in ORDERED.items():
         repo.add_many(samples(name, *values, None, *reversed(values)))
         column = field(name)
-        row = repo.where().aggregate(
-            low=column.min(), high=column.max(), n=column.count(distinct=True)
-        )
-        expect(tuple(row), (values[0], values[-1], len(values)))
-        expect(
-            _rows(repo.where().group_by(column).aggregate(n=count())),
-            [(None, 1), *((v, 2) for v in values)],
-        )
+        row = _measured(repo.where(), column.min(), column.max(), column.count(distinct=True))
+        expect(row, (values[0], values[-1], len(values)))
+        expect(_counted(repo.where().group_by(column)), [(None, 1), *((v, 2) for v in values)])
         repo.where().delete()
 
 
@@ -109,39 +96,20 @@ def aggregates_honour_the_querys_limit(lab: Lab) -> None:
 
 def times_group_by_utc_hour_and_day(lab: Lab) -> None:
     first, last = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
-    query = lab.repo(
-        SAMPLES,
-        *samples("time", at(0), at(3599.999999), at(3600), at(12 * 3600), first, last, None),
-    ).where()
+    times = (at(0), at(3599.999999), at(3600), at(12 * 3600), first, last, None)
+    query, time = lab.repo(SAMPLES, *samples("time", *times)).where(), col(Sample.time)
     hours = [None, first, at(0), at(3600), at(12 * 3600), datetime(9999, 12, 31, 23, tzinfo=UTC)]
-    expect(
-        _rows(query.group_by(hour=col(Sample.time).hour()).aggregate(n=count())),
-        [(h, 1 + (h == NOON)) for h in hours],
-    )
+    expect(_counted(query.group_by(hour=time.hour())), [(h, 1 + (h == NOON)) for h in hours])
     days = [(None, 1), (date.min, 1), (date(2031, 3, 4), 3), (date(2031, 3, 5), 1), (date.max, 1)]
-    expect(_rows(query.group_by(day=col(Sample.time).day()).aggregate(n=count())), days)
+    expect(_counted(query.group_by(day=time.day())), days)
 
 
 def groups_take_an_order_and_a_limit_and_break_ties(lab: Lab) -> None:
-    pairs = [
-        ("a", MAX_INT),
-        ("a", MAX_INT),
-        ("b", 9),
-        ("c", 4),
-        ("c", 5),
-        ("d", None),
-        ("e", -1),
-        ("f", 10),
-    ]
-    repo, number = (
-        lab.repo(SAMPLES, *(Sample(n, short=s, number=v) for n, (s, v) in enumerate(pairs))),
-        col(Sample.number),
-    )
-    groups = (
-        repo.where()
-        .group_by(col(Sample.short))
-        .aggregate(total=number.sum(), mean=number.avg(), n=count())
-    )
+    numbers = [MAX_INT, MAX_INT, 9, 4, 5, None, -1, 10]
+    rows = [Sample(n, short=short, number=numbers[n]) for n, short in enumerate("aabccdef")]
+    query, number = lab.repo(SAMPLES, *rows).where(), col(Sample.number)
+    groups = query.group_by(col(Sample.short))
+    groups = groups.aggregate(total=number.sum(), mean=number.avg(), n=count())
     for order, expected in (
         ("-total", "afcbde"),
         ("total", "edbcfa"),
@@ -155,17 +123,11 @@ def groups_take_an_order_and_a_limit_and_break_ties(lab: Lab) -> None:
 
 
 def long_texts_group_by_their_whole_value(lab: Lab) -> None:
-    start = "x" * 70_000
-    query, text = (
-        lab.repo(SAMPLES, *samples("text", start + "b", start + "a", start + "b")).where(),
-        col(Sample.text),
-    )
-    expect(
-        [(row.text[-1], row.n) for row in query.group_by(text).aggregate(n=count())],
-        [("a", 1), ("b", 2)],
-    )
-    row = query.aggregate(high=text.max(), n=text.count(distinct=True))
-    expect((row.high == start + "b", row.n), (True, 2))
+    start, text = "x" * 70_000, col(Sample.text)
+    query = lab.repo(SAMPLES, *samples("text", *(start + last for last in "bab"))).where()
+    expect([(value[-1], n) for value, n in _counted(query.group_by(text))], [("a", 1), ("b", 2)])
+    highest, different = _measured(query, text.max(), text.count(distinct=True))
+    expect((highest == start + "b", different), (True, 2))
 
 
 def only_numbers_are_summed(lab: Lab) -> None:

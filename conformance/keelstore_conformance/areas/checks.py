@@ -12,12 +12,14 @@ from keelstore_conformance.lab import Lab, expect, refused
 from keelstore_conformance.tables import (
     COUNTERS,
     NOON,
+    SAMPLES,
     Counter,
     Level,
     Sample,
     at,
     field,
     samples,
+    varied,
 )
 
 
@@ -63,7 +65,7 @@ def _judges(
     lab: Lab, condition: Condition, passes: list[dict[str, Any]], fails: list[dict[str, Any]]
 ) -> None:
     """A row gets the same verdict when it is added as when an update produces it."""
-    repo = lab.repo(Table(Sample, "samples", key="id", checks={"rule": condition}))
+    repo = lab.repo(varied(SAMPLES, checks={"rule": condition}))
     for n, values in enumerate(passes):
         repo.add(Sample(n, **values))
     names = {name for values in passes + fails for name in values}
@@ -107,7 +109,7 @@ def a_check_can_calculate(lab: Lab) -> None:
 
 def of_several_failed_checks_the_first_by_name_is_reported(lab: Lab) -> None:
     rules = {name: col(Sample.number) > 0 for name in ("b", "a_z", "aa", "a1", "z")}
-    repo = lab.repo(Table(Sample, "samples", key="id", checks=rules), Sample(1))
+    repo = lab.repo(varied(SAMPLES, checks=rules), Sample(1))
     with refused(CheckViolation, constraint="a1"):
         repo.add(Sample(2, number=0))
     with refused(CheckViolation, constraint="a1"):
@@ -116,9 +118,7 @@ def of_several_failed_checks_the_first_by_name_is_reported(lab: Lab) -> None:
 
 def of_several_failing_rows_the_first_in_order_is_reported(lab: Lab) -> None:
     rules = {"low": col(Sample.number) >= 0, "high": col(Sample.number) <= 9}
-    repo = lab.repo(
-        Table(Sample, "samples", key="id", checks=rules), *samples("other", 5, 99, 5, -1)
-    )
+    repo = lab.repo(varied(SAMPLES, checks=rules), *samples("other", 5, 99, 5, -1))
     with refused(CheckViolation, constraint="high"):
         repo.where().update(number=col(Sample.other))
     with refused(CheckViolation, constraint="low"):
@@ -129,7 +129,7 @@ def of_several_failing_rows_the_first_in_order_is_reported(lab: Lab) -> None:
 
 def a_check_with_a_long_name_is_reported_by_that_name(lab: Lab) -> None:
     rules = {"x" * 62 + last: col(Sample.number) != n for n, last in enumerate("ab")}
-    repo = lab.repo(Table(Sample, "samples", key="id", checks=rules), Sample(1))
+    repo = lab.repo(varied(SAMPLES, checks=rules), Sample(1))
     for n, name in enumerate(rules):
         with refused(CheckViolation, constraint=name):
             repo.update(1, number=n)

@@ -1,23 +1,12 @@
 """`claim` hands each row to one taker, in order."""
 
-from contextlib import suppress
 from datetime import datetime
 from typing import Literal
 
 import attrs
 
-from keelstore import (
-    CheckViolation,
-    Index,
-    Query,
-    Repository,
-    Schema,
-    Store,
-    Table,
-    UsageError,
-    col,
-)
-from keelstore_conformance.lab import Lab, expect, refused
+from keelstore import CheckViolation, Index, Query, Repository, Store, Table, UsageError, col
+from keelstore_conformance.lab import Lab, expect, refused, schema_of, undone
 from keelstore_conformance.tables import NOON, at, ids
 
 
@@ -80,9 +69,8 @@ def a_claim_that_fails_or_is_rolled_back_takes_nothing(lab: Lab) -> None:
     repo = lab.repo(_JOBS, _Job(1), _Job(2, attempts=8))
     with refused(CheckViolation):
         _waiting(repo).limit(2).claim(state="taken", attempts=col(_Job.attempts) + 1)
-    with suppress(KeyError), lab.store.transaction():
+    with undone(lab.store):
         _waiting(repo).limit(2).claim(state="taken")
-        raise KeyError
     expect(ids(_waiting(repo)), [1, 2])
 
 
@@ -95,7 +83,7 @@ def a_claim_in_an_open_block_leaves_the_next_row_to_a_rival(lab: Lab) -> None:
 
 
 def _drain(store: Store, number: int) -> list[int]:
-    repo, taken = store.with_schemas(Schema("lab", version=1, tables=[_JOBS])).repo(_Job), []
+    repo, taken = store.with_schemas(schema_of(_JOBS)).repo(_Job), []
     while jobs := _waiting(repo).limit(1 + number % 3).claim(state="taken"):
         taken += [job.id for job in jobs]
     return taken

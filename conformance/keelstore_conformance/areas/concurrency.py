@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from keelstore import Schema, Store, TransactionConflict, UniqueViolation, col
-from keelstore_conformance.lab import Lab, expect
+from keelstore import Store, TransactionConflict, UniqueViolation, col
+from keelstore_conformance.lab import Lab, expect, schema_of, undone
 from keelstore_conformance.tables import (
     COUNTERS,
     ITEMS,
@@ -18,7 +18,7 @@ from keelstore_conformance.tables import (
     Run,
 )
 
-_SCHEMA = Schema("lab", version=1, tables=[COUNTERS, RUNS])
+_SCHEMA = schema_of(COUNTERS, RUNS)
 
 
 def _increment(store: Store, pause: float, times: int = 1) -> None:
@@ -105,10 +105,6 @@ def racing_upserts_on_a_unique_field_lose_no_increment(lab: Lab) -> None:
     expect(repo.where().values(col(Run.items)), [4] * 120)
 
 
-class _Undo(Exception):
-    pass
-
-
 def _cross(lab: Lab, write: Callable[[list[int]], object]) -> list[object]:
     """Two batches start from opposite ends, and both reach the middle before either may pass it."""
 
@@ -120,16 +116,14 @@ def _cross(lab: Lab, write: Callable[[list[int]], object]) -> list[object]:
         except UniqueViolation:
             return "taken"
 
-    with suppress(_Undo), lab.store.transaction():
+    with undone(lab.store):
         write([2])
         rivals = [lab.start(partial(in_a_block, ns)).settle() for ns in ([1, 2, 3], [3, 2, 1])]
-        raise _Undo
     return sorted((rival.outcome() for rival in rivals), key=str)
 
 
 def batches_that_add_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
-    store = lab.open(COUNTERS, ITEMS)
-    counters, items = store.repo(Counter), store.repo(Item)
+    counters, items = lab.repos(COUNTERS, ITEMS)
     expect(_cross(lab, lambda ns: counters.add_many(Counter(f"a{n}") for n in ns)), [3, "taken"])
     expect(_cross(lab, lambda ns: counters.add_missing(Counter(f"b{n}") for n in ns)), [0, 3])
     expect(_cross(lab, lambda ns: items.add_missing([Item(n, str(n)) for n in ns], "code")), [0, 3])
@@ -138,8 +132,7 @@ def batches_that_add_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> 
 
 
 def upserts_of_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
-    store = lab.open(COUNTERS, ITEMS, RUNS)
-    counters, items, runs = store.repo(Counter), store.repo(Item), store.repo(Run)
+    counters, items, runs = lab.repos(COUNTERS, ITEMS, RUNS)
 
     def with_a_key(ns: list[int]) -> None:
         counters.upsert([Counter(str(n), 1) for n in ns], increment="n")
@@ -169,13 +162,12 @@ def updates_of_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
 
 def a_generated_key_never_meets_one_that_a_batch_is_still_writing(lab: Lab) -> None:
     runs = lab.repo(RUNS)
-    with suppress(_Undo), lab.store.transaction():
+    with undone(lab.store):
         runs.add(Run("last", id=-1))
         # It writes its first rows, and then waits to learn whether the last name is free.
         batch = [*(Run(str(n), id=n) for n in range(1, 6)), Run("last", id=6)]
         given = lab.start(partial(runs.add_many, batch)).settle()
         generated = lab.start(partial(runs.add, Run("generated"))).settle()
-        raise _Undo
     # With one writer at a time, the second may go first and take a key that the batch wants.
     key = generated.outcome().id
     with suppress(UniqueViolation):

@@ -19,14 +19,13 @@ from keelstore_conformance.tables import (
 
 
 def an_error_pickles_with_its_fields_and_message(lab: Lab) -> None:
-    store = lab.open(RUNS, STEPS)
-    runs = store.repo(Run)
+    runs, steps = lab.repos(RUNS, STEPS)
     key = runs.add(Run("a", 1)).id
     for write, name in (
         (lambda: runs.add(Run("a")), "UniqueViolation"),
         (lambda: runs.update(key, items=-1), "CheckViolation"),
         (lambda: runs.update(key, items=col(Run.items) + MAX_INT), "InvalidValue"),
-        (lambda: store.repo(Step).add(Step(404, 0)), "ForeignKeyViolation"),
+        (lambda: steps.add(Step(404, 0)), "ForeignKeyViolation"),
     ):
         try:
             write()

@@ -59,13 +59,10 @@ def a_unique_field_can_be_the_idempotency_key(lab: Lab) -> None:
 
 
 def a_composite_key_matches_on_all_its_parts(lab: Lab) -> None:
-    store = lab.open(RUNS, STEPS)
-    store.repo(Run).add_many([Run("a", id=1), Run("b", id=2)])
-    expect(store.repo(Step).add_missing([Step(1, 1), Step(2, 2)]), 2)
-    expect(
-        store.repo(Step).add_missing([Step(1, 2), Step(2, 2), Step(2, 1)], on=("number", "run_id")),
-        2,
-    )
+    runs, steps = lab.repos(RUNS, STEPS)
+    runs.add_many([Run("a", id=1), Run("b", id=2)])
+    expect(steps.add_missing([Step(1, 1), Step(2, 2)]), 2)
+    expect(steps.add_missing([Step(1, 2), Step(2, 2), Step(2, 1)], on=("number", "run_id")), 2)
 
 
 def a_clash_on_another_unique_field_is_not_skipped(lab: Lab) -> None:

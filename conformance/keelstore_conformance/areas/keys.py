@@ -7,7 +7,7 @@ and a copy must say what it could not carry.
 import attrs
 
 import keelstore
-from keelstore import AUTO, ConvertField, RenameTable, Schema, Store, Table, UsageError, transfer
+from keelstore import AUTO, ConvertField, RenameTable, Store, Table, UsageError, transfer
 from keelstore_conformance.lab import Lab, Mismatch, expect
 
 
@@ -66,8 +66,7 @@ def deleted_keys_stay_used_after_compacting(lab: Lab) -> None:
 
 def _upgrade(lab: Lab, kept: int, table: Table, step: ConvertField | RenameTable) -> None:
     last = _use_keys(lab.open(_TICKETS), kept)
-    newer = Schema("lab", version=2, tables=[table], upgrades={2: [step]})
-    _expect_above(lab, last, lab.reopen(newer, migrate=True))
+    _expect_above(lab, last, lab.upgrade(table, steps=[step]))
 
 
 def deleted_keys_stay_used_after_a_table_is_rebuilt(lab: Lab) -> None:

@@ -28,7 +28,8 @@ from keelstore import (
     Table,
     col,
 )
-from keelstore_conformance.lab import PATIENCE, Lab, expect, refused
+from keelstore_conformance.lab import PATIENCE, Lab, expect, refused, schema_of
+from keelstore_conformance.tables import table_of
 
 
 @attrs.frozen
@@ -48,17 +49,12 @@ class Grown:
     added_at: datetime = AUTO
 
 
-@attrs.frozen
-class Note:
-    id: int = AUTO
-
-
 _TASKS = Table(Task, "tasks", key="id", indexes=[Index("waited")])
-_NOTES = Table(Note, "notes", key="id")
+_NOTES = table_of("notes", id=(int, AUTO))
 
 
 def _second(*steps: Any, table: Table = _TASKS) -> Schema:
-    return Schema("lab", version=2, tables=[table, _NOTES], upgrades={2: steps})
+    return schema_of(table, _NOTES, version=2, steps=steps)
 
 
 _IN_MILLIS = _second(ConvertField("tasks", "took", lambda seconds: seconds * 1000))
@@ -95,7 +91,7 @@ def _calls(store: Store) -> list[Callable[[], object]]:
         lambda: tasks.add_missing([Task(0, 5)]),
         lambda: tasks.upsert([Task(0, 5)], where=col(Task.took) < 0),
         lambda: tasks.add(Task(1, 5)),
-        lambda: store.repo(Note).add(Note()),
+        lambda: store.repo(_NOTES.entity).add(_NOTES.entity()),
         lambda: tasks.add_many([Task(2, 5), Task(3, 5)]),
         lambda: tasks.add_many([Task(n, 5) for n in range(100, 400)]),
         lambda: tasks.add_many(iter([Task(4, 5)])),
@@ -124,7 +120,7 @@ def after_a_conversion_every_call_of_the_old_program_is_refused(lab: Lab) -> Non
     for call in _calls(old):
         with refused(SchemaVersionMismatch, found=2, expected=1):
             call()
-    expect((new.repo(Task).where().all(), new.repo(Note).where().all()), ([Task(0, 1000)], []))
+    expect(tuple(new.repo(t.entity).where().all() for t in (_TASKS, _NOTES)), ([Task(0, 1000)], []))
 
 
 def a_field_that_is_renamed_or_begun_afresh_fences_the_old_program(lab: Lab) -> None:
@@ -134,8 +130,7 @@ def a_field_that_is_renamed_or_begun_afresh_fences_the_old_program(lab: Lab) -> 
     afresh: list[Any] = [DropField("tasks", "took"), AddField("tasks", "took", lambda _: 7)]
     old = _start(lab)
     for version, steps in enumerate([swap, afresh], 2):
-        schema = Schema("lab", version=version, tables=[_TASKS, _NOTES], upgrades={version: steps})
-        new = _upgrade(lab, schema)
+        new = _upgrade(lab, schema_of(_TASKS, _NOTES, version=version, steps=steps))
         with refused(SchemaVersionMismatch, found=version):
             old.repo(Task).update(0, took=5)
         old = new
@@ -184,43 +179,38 @@ def a_snapshot_keeps_its_view_through_an_upgrade(lab: Lab) -> None:
     expect(upgrade.outcome().repo(Task).where().all(), [Task(0, 1000)])
 
 
-def _priced(version: int, digits: int, *steps: Any) -> tuple[Any, Schema]:
-    hints: list[Any] = [int, Annotated[Decimal, Digits(digits, 2)], int | None]
-    fields = {"id": attrs.field(type=hints[0]), "price": attrs.field(type=hints[1])}
-    fields |= {step.field: attrs.field(type=hints[2], default=None) for step in steps}
-    entity = attrs.make_class("Priced", fields, slots=True, frozen=True)
-    tables, upgrades = [Table(entity, "prices", key="id")], {2: steps} if steps else {}
-    return entity, Schema("lab", version=version, tables=tables, upgrades=upgrades)
+def _prices(digits: int, **more: Any) -> Table:
+    return table_of("prices", price=Annotated[Decimal, Digits(digits, 2)], **more)
 
 
 def a_snapshot_that_begins_during_an_upgrade_sees_every_row(lab: Lab) -> None:
-    (entity, first), snapshots = _priced(1, 10), []
-    old, upgraded = lab.open(*first.tables), threading.Event()
-    old.repo(entity).add(entity(1, Decimal(1)))
+    table, upgraded, snapshots = _prices(10), threading.Event(), []
+    prices, old = lab.repo(table), lab.store
+    prices.add(table.entity(1, Decimal(1)))
 
     def count() -> int:
         with old.snapshot():
             upgraded.wait(1)
-            return old.repo(entity).where().count()
+            return prices.where().count()
 
     def fill(_: object) -> int:
         snapshots.append(lab.start(count).settle(0.1))
         return 0
 
-    _upgrade(lab, _priced(2, 8, AddField("prices", "tax", fill))[1])
+    taxed = _prices(8, tax=(int | None, None))
+    _upgrade(lab, schema_of(taxed, version=2, steps=[AddField("prices", "tax", fill)]))
     upgraded.set()
     expect([snapshot.outcome() for snapshot in snapshots], [1, 1])
 
 
 def more_digits_leave_the_old_program_running(lab: Lab) -> None:
-    entity, first = _priced(1, 10)
-    prices = lab.open(*first.tables).repo(entity)
-    prices.add(row := entity(1, Decimal("1.00")))
+    prices = lab.repo(table := _prices(10))
+    prices.add(row := table.entity(1, Decimal("1.00")))
     for version in (2, 3):
         for _ in range(3):
             with lab.store.transaction():
                 expect(prices.get(1), row)
-        _upgrade(lab, _priced(version, 10 + version)[1])
+        _upgrade(lab, schema_of(_prices(10 + version), version=version))
 
 
 def a_conversion_loses_no_write_and_garbles_no_read_of_a_busy_program(lab: Lab) -> None:

@@ -1,7 +1,7 @@
 """Any name that can be declared works, with no prefix to hide behind."""
 
 from datetime import date
-from typing import Annotated, Any
+from typing import Annotated
 
 import attrs
 from annotated_types import Ge, MaxLen
@@ -23,8 +23,8 @@ from keelstore import (
     incoming,
     when,
 )
-from keelstore_conformance.lab import Lab, expect, refused
-from keelstore_conformance.tables import BATCH_SIZES, ids, matches
+from keelstore_conformance.lab import Lab, expect, refused, schema_of
+from keelstore_conformance.tables import BATCH_SIZES, ids, matches, table_of, varied
 
 #: Words that an engine gives a meaning, or that a statement might take for an alias.
 _TABLES = (
@@ -36,22 +36,16 @@ _COLUMNS = (
     *("excluded", "batch", "packed", "count", "check", "collate", "autoincrement", "row_end"),
     *("keelstore_moving_0", "keelstore_moving_1"),
 )
+_COUNT = Annotated[int, Ge(0)]
+_NOTE = Annotated[str, MaxLen(9)] | None
 
 
 @attrs.frozen
 class _Thing:
     id: int
-    n: Annotated[int, Ge(0)] = 0
+    n: _COUNT = 0
     m: int = 0
-    note: Annotated[str, MaxLen(9)] | None = None
-
-
-@attrs.frozen
-class _Swapped:
-    id: int
-    m: Annotated[int, Ge(0)] = 0
-    n: int = 0
-    note: Annotated[str, MaxLen(9)] | None = None
+    note: _NOTE = None
 
 
 def _use_every_statement(store: Store) -> None:
@@ -82,10 +76,11 @@ def _holds_up(lab: Lab, name: str, columns: dict[str, str] | None = None) -> Non
         if not any(each.startswith("keelstore_") for each in (name, *(columns or {}).values())):
             return
         swap = [RenameField(name, *pair) for pair in (("n", "x"), ("m", "n"), ("x", "m"))]
-        table = Table(_Swapped, name, key="id", columns=columns)
+        swapped = table_of(name, m=(_COUNT, 0), n=(int, 0), note=(_NOTE, None))
+        table = varied(swapped, columns=columns)
         later = Schema(store.schemas[0].name, version=2, tables=[table], upgrades={2: swap})
         upgraded = store.with_schemas(later, migrate=True)
-        expect(upgraded.repo(_Swapped).get(3), _Swapped(3, m=3, n=10))
+        expect(upgraded.repo(table.entity).get(3), table.entity(3, m=3, n=10))
 
 
 def a_table_may_have_a_name_that_sql_uses(lab: Lab) -> None:
@@ -100,45 +95,31 @@ def a_column_may_have_a_name_that_sql_uses(lab: Lab) -> None:
         _holds_up(lab, "kc_columns", columns)
 
 
-@attrs.frozen
-class _Numbered:
-    id: int = AUTO
-    day: date | None = None
-
-
 def a_table_or_an_index_may_have_a_name_that_an_engine_would_make_up(lab: Lab) -> None:
+    runs = table_of("kc_runs", id=(int, AUTO), day=(date | None, None))
     for name, index in (("kc_runs_id_seq", "fts_doc_id_index"), ("kc_more", "kc_runs_id_seq")):
-        tables = [
-            Table(_Numbered, "kc_runs", key="id"),
-            Table(_Thing, name, key="id", indexes=[Index("m", unique=True, name=index)]),
-        ]
-        with lab.unprefixed(*tables) as store:
+        things = Table(_Thing, name, key="id", indexes=[Index("m", unique=True, name=index)])
+        with lab.unprefixed(runs, things) as store:
             if store is None:
                 continue
-            first = store.repo(_Numbered).add(_Numbered())
-            store.repo(_Numbered).add(_Numbered(first.id + 10))
-            expect(store.repo(_Numbered).add(_Numbered()).id > first.id + 10, True)
+            repo = store.repo(run := runs.entity)
+            first = repo.add(run())
+            repo.add(run(first.id + 10))
+            expect(repo.add(run()).id > first.id + 10, True)
             with refused(UniqueViolation, fields=("m",)):
                 store.repo(_Thing).add_many([_Thing(1), _Thing(2)])
 
 
-def _entity(name: str, field: str) -> Any:
-    bounded: Any = Annotated[int, Ge(0)]
-    fields = {"id": attrs.field(type=int), field: attrs.field(type=bounded)}
-    return attrs.make_class(name, fields, slots=True, frozen=True)
-
-
-_Job, _JobRun = _entity("Job", "run_owner"), _entity("JobRun", "owner")
 _OWNERS = Table(_Thing, "owners", key="id")
 _JOB, _JOB_RUN = (
-    Table(entity, name, key="id", indexes=[Index(field, unique=True)], refs=[Ref(field, _Thing)])
-    for entity, name, field in ((_Job, "job", "run_owner"), (_JobRun, "job_run", "owner"))
+    varied(table_of(name, **{f: _COUNT}), indexes=[Index(f, unique=True)], refs=[Ref(f, _Thing)])
+    for name, f in (("job", "run_owner"), ("job_run", "owner"))
 )
 
 
 def _keeps_them_apart(store: Store) -> None:
     store.repo(_Thing).add(_Thing(1))
-    for entity, field in ((_Job, "run_owner"), (_JobRun, "owner")):
+    for entity, field in ((_JOB.entity, "run_owner"), (_JOB_RUN.entity, "owner")):
         store.repo(entity).add(entity(1, 1))
         with refused(UniqueViolation, fields=(field,)):
             store.repo(entity).add(entity(2, 1))
@@ -146,12 +127,10 @@ def _keeps_them_apart(store: Store) -> None:
 
 
 def tables_and_fields_may_join_into_the_same_words(lab: Lab) -> None:
-    namesakes = [
-        Table(_entity("Other", "x"), name, key="id")
-        for name in ("job_pkey", "job_run_owner_key", "job_run_owner_fkey")
-    ]
+    names = ("job_pkey", "job_run_owner_key", "job_run_owner_fkey")
+    namesakes = [table_of(name, x=_COUNT) for name in names]
     _keeps_them_apart(lab.open(_OWNERS, _JOB_RUN, _JOB, *namesakes))
-    lab.reopen(Schema("lab", version=1, tables=[*namesakes, _JOB, _JOB_RUN, _OWNERS]))
+    lab.reopen(schema_of(*namesakes, _JOB, _JOB_RUN, _OWNERS))
 
 
 def schemas_that_are_opened_apart_may_join_into_the_same_words(lab: Lab) -> None:
@@ -165,34 +144,22 @@ def schemas_that_are_opened_apart_may_join_into_the_same_words(lab: Lab) -> None
 def a_later_version_leaves_the_stored_names_as_they_are(lab: Lab) -> None:
     name = f"{lab.open(_OWNERS, _JOB_RUN).config.prefix}job_run"
     before = lab.store.live_tables()[name]
-    later = Schema("lab", version=2, tables=[_OWNERS, _JOB, _JOB_RUN])
-    lab.reopen(later, migrate=True)
+    later = lab.upgrade(_OWNERS, _JOB, _JOB_RUN).schemas
     expect(lab.store.live_tables()[name], before)
-    _keeps_them_apart(lab.reopen(later))
-
-
-@attrs.frozen
-class _Short:
-    id: int
-    b__c: Annotated[str, MaxLen(1)] = ""
-
-
-@attrs.frozen
-class _Shorter:
-    id: int
-    c: Annotated[str, MaxLen(1)] = ""
+    _keeps_them_apart(lab.reopen(*later))
 
 
 def the_checks_on_columns_types_may_join_into_the_same_words(lab: Lab) -> None:
+    short = (Annotated[str, MaxLen(1)], "")
     tables = [
-        Table(_Short, "a", key="id"),
-        Table(_Shorter, "a__b", key="id"),
+        table_of("a", b__c=short),
+        table_of("a__b", c=short),
         Table(_Thing, "a_", key="id", checks={"b__c": col(_Thing.m) < 1}),
     ]
-    store = lab.reopen(*lab.open(*tables).schemas)
-    store.repo(_Shorter).add(_Shorter(1))
+    store, entity = lab.reopen(*lab.open(*tables).schemas), tables[1].entity
+    store.repo(entity).add(entity(1))
     with refused(InvalidValue, field="c"):
-        store.repo(_Shorter).update(1, c=when(col(_Shorter.id) == 1, "long", col(_Shorter.c)))
+        store.repo(entity).update(1, c=when(col(entity.id) == 1, "long", col(entity.c)))
     store.repo(_Thing).add(_Thing(1))
     with refused(CheckViolation, constraint="b__c"):
         store.repo(_Thing).update(1, m=1)
@@ -202,6 +169,5 @@ def the_checks_on_columns_types_may_join_into_the_same_words(lab: Lab) -> None:
 def a_column_may_have_the_name_of_an_upgrades_spare_one(lab: Lab) -> None:
     table = Table(_Thing, "things", key="id", columns={"m": "keelstore_spare_0"})
     lab.repo(table, _Thing(1, 2, 3))
-    doubled = {2: [ConvertField("things", "n", lambda n: 2 * n)]}
-    store = lab.reopen(Schema("lab", version=2, tables=[table], upgrades=doubled), migrate=True)
+    store = lab.upgrade(table, steps=[ConvertField("things", "n", lambda n: 2 * n)])
     expect(store.repo(_Thing).get(1), _Thing(1, 4, 3))

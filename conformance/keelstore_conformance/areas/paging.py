@@ -22,6 +22,7 @@ from keelstore_conformance.tables import (
     field,
     ids,
     samples,
+    varied,
 )
 
 
@@ -55,11 +56,10 @@ def the_key_is_the_default_order(lab: Lab) -> None:
 
 def the_key_breaks_ties_in_the_direction_of_the_last_term(lab: Lab) -> None:
     repo = lab.repo(SAMPLES, *(Sample(n * 7 % 23, time=NOON) for n in range(23)))
-    _yields(repo.where().order_by(col(Sample.time)), list(range(23)), size=5)
-    _yields(repo.where().order_by(col(Sample.time).desc()), list(range(22, -1, -1)), size=5)
-    _yields(
-        repo.where().order_by(col(Sample.time).desc(), col(Sample.number)), list(range(23)), size=5
-    )
+    query, time, keys = repo.where(), col(Sample.time), list(range(23))
+    _yields(query.order_by(time), keys, size=5)
+    _yields(query.order_by(time.desc()), keys[::-1], size=5)
+    _yields(query.order_by(time.desc(), col(Sample.number)), keys, size=5)
 
 
 def terms_mix_directions_and_none_with_or_without_an_index(lab: Lab) -> None:
@@ -67,7 +67,7 @@ def terms_mix_directions_and_none_with_or_without_an_index(lab: Lab) -> None:
         Sample(n, number=a, other=b)
         for n, (_, a, b) in enumerate(product(range(2), [1, None, 0], [0, 1, None]))
     ]
-    repo = lab.repo(Table(Sample, "samples", key="id", indexes=[Index("number", "-other")]), *rows)
+    repo = lab.repo(varied(SAMPLES, indexes=[Index("number", "-other")]), *rows)
 
     def rank(value: int | None, sign: int) -> int:
         return sign * (-1 if value is None else value)
@@ -128,7 +128,7 @@ def limits_offsets_and_sizes_must_make_sense(lab: Lab) -> None:
 
 
 def a_long_stream_keeps_its_order_limit_and_offset(lab: Lab) -> None:
-    table = Table(Sample, "samples", key="id", indexes=[Index("-number")])
+    table = varied(SAMPLES, indexes=[Index("-number")])
     repo = lab.repo(table, *(Sample(n, number=n % 3 or None, other=n % 3) for n in range(3_300)))
     expected = sorted(range(3_300), key=lambda n: (n % 3, n), reverse=True)
     for column in (col(Sample.number), col(Sample.other)):
@@ -138,7 +138,7 @@ def a_long_stream_keeps_its_order_limit_and_offset(lab: Lab) -> None:
 
 
 def a_long_stream_is_whole_when_another_index_serves_its_filter(lab: Lab) -> None:
-    table = Table(Sample, "samples", key="id", indexes=[Index("number"), Index("other")])
+    table = varied(SAMPLES, indexes=[Index("number"), Index("other")])
     rows = [Sample(n, number=n % 5 or None, other=-n) for n in range(4_000)]
     repo, number = lab.repo(table, *rows), col(Sample.number)
     expected = [sample.id for sample in rows if sample.number != 1]
@@ -175,14 +175,9 @@ def a_stream_holds_no_lock_or_connection_between_rows(lab: Lab) -> None:
 
 
 def a_stream_can_feed_a_batch_in_the_same_store(lab: Lab) -> None:
-    store = lab.open(COUNTERS, ITEMS, pool_size=1)
-    store.repo(Item).add_many(Item(n, str(n)) for n in range(1_500))
-    expect(
-        store.repo(Counter).add_many(
-            Counter(item.code) for item in store.repo(Item).where().stream()
-        ),
-        1_500,
-    )
+    counters, items = lab.repos(COUNTERS, ITEMS, pool_size=1)
+    items.add_many(Item(n, str(n)) for n in range(1_500))
+    expect(counters.add_many(Counter(item.code) for item in items.where().stream()), 1_500)
 
 
 def a_stream_that_feeds_its_own_table_comes_to_an_end(lab: Lab) -> None:

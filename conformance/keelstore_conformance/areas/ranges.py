@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 from uuid import UUID
 
-from keelstore import Index, InvalidValue, Repository, Table, UsageError, coalesce, col, when
+from keelstore import Index, InvalidValue, Repository, UsageError, coalesce, col, when
 from keelstore_conformance.lab import Lab, expect, refused
 from keelstore_conformance.tables import (
     ORDERED,
@@ -19,6 +19,7 @@ from keelstore_conformance.tables import (
     ids,
     matches,
     samples,
+    varied,
 )
 
 
@@ -39,7 +40,7 @@ def every_comparison_agrees_with_python_for_every_type(lab: Lab) -> None:
 
 def an_index_changes_no_answer(lab: Lab) -> None:
     indexes = [Index("-" * (n % 2) + name) for n, name in enumerate(ORDERED)]
-    _compares_every_type(lab.repo(Table(Sample, "samples", key="id", indexes=indexes)))
+    _compares_every_type(lab.repo(varied(SAMPLES, indexes=indexes)))
 
 
 def between_includes_both_ends_to_the_microsecond(lab: Lab) -> None:
@@ -139,15 +140,10 @@ def startswith_and_contains_have_no_wildcards_and_mind_case(lab: Lab) -> None:
         "a\U0010ffffz",
     ]
     repo = lab.repo(SAMPLES, *samples("text", *texts, None))
+    text, numbered = col(Sample.text), list(enumerate(texts))
     for part in [*texts, "a ", "\U0010ffff", "a\U0010ffff", "x" * 60_000]:
-        matches(
-            repo,
-            col(Sample.text).startswith(part),
-            [n for n, t in enumerate(texts) if t.startswith(part)],
-        )
-        matches(
-            repo, col(Sample.text).contains(part), [n for n, t in enumerate(texts) if part in t]
-        )
+        matches(repo, text.startswith(part), [n for n, t in numbered if t.startswith(part)])
+        matches(repo, text.contains(part), [n for n, t in numbered if part in t])
 
 
 def startswith_takes_only_text_and_contains_a_field_too(lab: Lab) -> None:
@@ -181,24 +177,20 @@ def two_constants_compare_as_two_fields_would(lab: Lab) -> None:
 
 def a_filter_value_must_have_the_fields_type_but_need_not_fit_it(lab: Lab) -> None:
     repo = lab.repo(SAMPLES, Sample(0, short="abcde", text="0"))
-    wrong: list[tuple[str, object]] = [
-        ("text", 0),
-        ("text", "a\0"),
-        ("number", "1"),
-        ("number", 1.5),
-        ("number", 2**63),
-        ("real", float("nan")),
-    ]
-    wrong += [
-        ("time", datetime(2031, 3, 4)),
-        ("level", "low"),
-        ("price", Decimal("0.001")),
-        ("flag", 1),
-    ]
-    for name, value in wrong:
-        for condition in (field(name) == value, field(name).in_([value])):
-            with refused(InvalidValue, field=name):
-                repo.where(condition).all()
+    wrong: dict[str, list[object]] = {
+        "text": [0, "a\0"],
+        "number": ["1", 1.5, 2**63],
+        "real": [float("nan")],
+        "time": [datetime(2031, 3, 4)],
+        "level": ["low"],
+        "price": [Decimal("0.001")],
+        "flag": [1],
+    }
+    for name, values in wrong.items():
+        for value in values:
+            for condition in (field(name) == value, field(name).in_([value])):
+                with refused(InvalidValue, field=name):
+                    repo.where(condition).all()
     with refused(InvalidValue, field="id"):
         repo.get("0")
     matches(repo, col(Sample.short) == "abcdef", [])

@@ -10,8 +10,8 @@ from keelstore import (
     ForeignKeyViolation,
     Index,
     Ref,
+    Repository,
     Schema,
-    Store,
     Table,
     UniqueViolation,
     col,
@@ -26,14 +26,9 @@ from keelstore_conformance.tables import (
     Step,
     at,
     ids,
+    table_of,
+    varied,
 )
-
-
-def _with_runs(lab: Lab, *tables: Table, **settings: Any) -> Store:
-    store = lab.open(RUNS, STEPS, *tables, **settings)
-    store.repo(Run).add_many([Run("a", id=1), Run("b", id=2)])
-    store.repo(Step).add_many(Step(run, n) for run in (1, 2) for n in range(3))
-    return store
 
 
 @attrs.frozen
@@ -45,87 +40,88 @@ class _Note:
     modified: datetime = AUTO
 
 
+def _family(lab: Lab, *tables: Table, **settings: Any) -> list[Repository[Any]]:
+    """The repositories of two runs, of their three steps each, and of any other tables."""
+    runs, steps, *others = lab.repos(RUNS, STEPS, *tables, **settings)
+    runs.add_many([Run("a", id=1), Run("b", id=2)])
+    steps.add_many(Step(run, n) for run in (1, 2) for n in range(3))
+    return [runs, steps, *others]
+
+
 def _notes(*refs: Ref, **options: Any) -> Table:
     return Table(_Note, "notes", key="id", refs=refs, **options)
 
 
 def a_row_needs_its_parent(lab: Lab) -> None:
-    store = _with_runs(lab, _notes(Ref("run_id", Run)))
-    notes = store.repo(_Note)
+    _, steps, notes = _family(lab, _notes(Ref("run_id", Run)))
     notes.add(_Note(0))
     for size in BATCH_SIZES:
         with refused(ForeignKeyViolation, table="steps"):
-            store.repo(Step).add_many([*(Step(1, 10 + n) for n in range(size - 1)), Step(404, 0)])
+            steps.add_many([*(Step(1, 10 + n) for n in range(size - 1)), Step(404, 0)])
     with refused(ForeignKeyViolation, table="notes"):
         notes.update(0, run_id=404)
     with refused(ForeignKeyViolation, table="notes"):
         notes.upsert([_Note(0, 404)])
-    expect((store.repo(Step).where().count(), notes.where().values(col(_Note.run_id))), (6, [None]))
+    expect((steps.where().count(), notes.where().values(col(_Note.run_id))), (6, [None]))
 
 
 def a_delete_cascades_through_every_level_and_counts_only_its_own_rows(lab: Lab) -> None:
-    store = _with_runs(lab, _notes(Ref(("run_id", "number"), Step, on_delete="cascade")))
-    store.repo(_Note).add_many([_Note(1, 1, 0), _Note(2, 2, 0), _Note(3, 1, None)])
-    expect(store.repo(Run).delete(1), True)
-    expect(store.repo(Step).where().values(col(Step.run_id)), [2, 2, 2])
-    expect(ids(store.repo(_Note).where()), [2, 3])
-    expect(store.repo(Run).where().delete(), 1)
-    expect((store.repo(Step).where().count(), ids(store.repo(_Note).where())), (0, [3]))
+    runs, steps, notes = _family(lab, _notes(Ref(("run_id", "number"), Step, on_delete="cascade")))
+    notes.add_many([_Note(1, 1, 0), _Note(2, 2, 0), _Note(3, 1, None)])
+    expect(runs.delete(1), True)
+    expect(steps.where().values(col(Step.run_id)), [2, 2, 2])
+    expect(ids(notes.where()), [2, 3])
+    expect(runs.where().delete(), 1)
+    expect((steps.where().count(), ids(notes.where())), (0, [3]))
 
 
 def a_cascade_reaches_15_tables(lab: Lab) -> None:
-    chain = [
-        attrs.make_class(f"t{n}", {"id": attrs.field(type=int)}, slots=True) for n in range(15)
-    ]
-    refs = [[], *([Ref("id", parent, on_delete="cascade")] for parent in chain)]
-    store = lab.open(
-        *(Table(e, e.__name__, key="id", refs=r) for e, r in zip(chain, refs, strict=False))
-    )
-    for entity in chain:
-        store.repo(entity).add(entity(1))
-    store.repo(chain[0]).delete(1)
-    expect(store.repo(chain[-1]).where().count(), 0)
+    chain = [table_of("t0")]
+    for n in range(1, 15):
+        ref = Ref("id", chain[-1].entity, on_delete="cascade")
+        chain.append(varied(table_of(f"t{n}"), refs=[ref]))
+    repos = lab.repos(*chain)
+    for table, repo in zip(chain, repos, strict=True):
+        repo.add(table.entity(1))
+    repos[0].delete(1)
+    expect(repos[-1].where().count(), 0)
 
 
 def restrict_refuses_the_whole_delete(lab: Lab) -> None:
-    store = _with_runs(lab, _notes(Ref(("run_id", "number"), Step)))
-    store.repo(_Note).add(_Note(1, 2, 1))
+    runs, steps, notes = _family(lab, _notes(Ref(("run_id", "number"), Step)))
+    notes.add(_Note(1, 2, 1))
     with refused(ForeignKeyViolation, table="runs"):
-        store.repo(Run).where().delete()
-    expect((store.repo(Run).where().count(), store.repo(Step).where().count()), (2, 6))
+        runs.where().delete()
+    expect((runs.where().count(), steps.where().count()), (2, 6))
 
 
 def restrict_allows_a_delete_that_takes_the_referring_row_too(lab: Lab) -> None:
-    store = _with_runs(
-        lab,
-        _notes(Ref(("run_id", "number"), Step), Ref("name", Run, to="name", on_delete="cascade")),
-    )
-    store.repo(_Note).add_many([_Note(1, 1, 0, "a"), _Note(2, 2, 0)])
-    expect(store.repo(Run).delete(1), True)
+    refs = Ref(("run_id", "number"), Step), Ref("name", Run, to="name", on_delete="cascade")
+    runs, steps, notes = _family(lab, _notes(*refs))
+    notes.add_many([_Note(1, 1, 0, "a"), _Note(2, 2, 0)])
+    expect(runs.delete(1), True)
     with refused(ForeignKeyViolation, table="runs"):
-        store.repo(Run).delete(2)
-    expect((ids(store.repo(_Note).where()), store.repo(Step).where().count()), ([2], 3))
+        runs.delete(2)
+    expect((ids(notes.where()), steps.where().count()), ([2], 3))
 
 
 def set_null_clears_the_reference(lab: Lab) -> None:
-    store = _with_runs(lab, _notes(Ref("run_id", Run, on_delete="set_null")))
-    store.repo(_Note).add_many([_Note(1, 1), _Note(2, 2)])
-    store.repo(Run).delete(1)
-    expect(store.repo(_Note).where(col(_Note.run_id) == None).values(col(_Note.id)), [1])
+    runs, _, notes = _family(lab, _notes(Ref("run_id", Run, on_delete="set_null")))
+    notes.add_many([_Note(1, 1), _Note(2, 2)])
+    runs.delete(1)
+    expect(notes.where(col(_Note.run_id) == None).values(col(_Note.id)), [1])
 
 
 def set_null_touches_the_row(lab: Lab) -> None:
-    store = _with_runs(
-        lab, _notes(Ref("run_id", Run, on_delete="set_null"), touch="modified"), clock=lambda: at(9)
-    )
-    store.repo(_Note).add_many([_Note(1, 1, modified=NOON), _Note(2, 2, modified=NOON)])
-    store.repo(Run).delete(1)
-    expect(store.repo(_Note).where().all(), [_Note(1, modified=at(9)), _Note(2, 2, modified=NOON)])
+    table = _notes(Ref("run_id", Run, on_delete="set_null"), touch="modified")
+    runs, _, notes = _family(lab, table, clock=lambda: at(9))
+    notes.add_many([_Note(1, 1, modified=NOON), _Note(2, 2, modified=NOON)])
+    runs.delete(1)
+    expect(notes.where().all(), [_Note(1, modified=at(9)), _Note(2, 2, modified=NOON)])
 
 
 def a_reference_can_point_at_a_unique_field_which_then_cannot_change(lab: Lab) -> None:
-    store = _with_runs(lab, _notes(Ref("name", Run, to="name", on_delete="cascade")))
-    runs, notes = store.repo(Run), store.repo(_Note)
+    runs, _, notes = _family(lab, _notes(Ref("name", Run, to="name", on_delete="cascade")))
     notes.add(_Note(1, name="a"))
     for name in ("A", "a "):
         with refused(ForeignKeyViolation):
@@ -142,10 +138,8 @@ def a_reference_can_point_at_a_unique_field_which_then_cannot_change(lab: Lab) -
 
 
 def a_repeated_value_is_reported_before_a_missing_parent(lab: Lab) -> None:
-    table = Table(
-        _Note, "notes", key="id", indexes=[Index("name", unique=True)], refs=[Ref("id", Run)]
-    )
-    notes = _with_runs(lab, table).repo(_Note)
+    table = _notes(Ref("id", Run), indexes=[Index("name", unique=True)])
+    _, _, notes = _family(lab, table)
     notes.add(_Note(1, name="taken"))
     with refused(UniqueViolation, fields=("name",)):
         notes.add(_Note(404, name="taken"))
@@ -162,10 +156,10 @@ def a_reference_crosses_schemas_and_binds_a_program_that_opens_only_one(lab: Lab
 
 
 def a_subquery_on_the_children_chooses_before_the_cascade(lab: Lab) -> None:
-    store = _with_runs(lab)
-    parents = store.repo(Step).where().order_by(col(Step.run_id)).limit(1).select(col(Step.run_id))
-    expect(store.repo(Run).where(col(Run.id).in_(parents)).delete(), 1)
-    expect(ids(store.repo(Run).where()), [2])
+    runs, steps = _family(lab)
+    parents = steps.where().order_by(col(Step.run_id)).limit(1).select(col(Step.run_id))
+    expect(runs.where(col(Run.id).in_(parents)).delete(), 1)
+    expect(ids(runs.where()), [2])
 
 
 @attrs.frozen
@@ -200,10 +194,8 @@ def a_delete_does_not_take_the_rows_that_it_orphans(lab: Lab) -> None:
 
 
 def update_many_fails_as_its_first_bad_row_does(lab: Lab) -> None:
-    table = Table(
-        _Note, "notes", key="id", indexes=[Index("name", unique=True)], refs=[Ref("run_id", Run)]
-    )
-    notes = _with_runs(lab, table).repo(_Note)
+    table = _notes(Ref("run_id", Run), indexes=[Index("name", unique=True)])
+    _, _, notes = _family(lab, table)
     notes.add_many(_Note(n, name=name) for n, name in enumerate("abc"))
     with refused(ForeignKeyViolation):
         notes.update_many({0: {"name": "x", "run_id": 404}, 1: {"name": "c", "run_id": 1}})

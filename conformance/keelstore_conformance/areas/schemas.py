@@ -1,7 +1,7 @@
 """Opening creates what is missing, and never alters or takes over what is there."""
 
-from keelstore import Index, Schema, SchemaError, SchemaVersionMismatch, Store, Table
-from keelstore_conformance.lab import Lab, expect, refused
+from keelstore import Index, Schema, SchemaError, SchemaVersionMismatch, Store
+from keelstore_conformance.lab import Lab, expect, refused, schema_of
 from keelstore_conformance.tables import (
     COUNTERS,
     ITEMS,
@@ -15,6 +15,7 @@ from keelstore_conformance.tables import (
     Sample,
     Step,
     ids,
+    varied,
 )
 
 
@@ -42,13 +43,9 @@ def another_version_is_refused(lab: Lab) -> None:
 
 def a_changed_shape_under_the_same_version_is_refused(lab: Lab) -> None:
     lab.open(COUNTERS)
-    for tables in (
-        [Table(Counter, "counters", key="id", indexes=[Index("n")])],
-        [COUNTERS, ITEMS],
-        [],
-    ):
+    for tables in ([varied(COUNTERS, indexes=[Index("n")])], [COUNTERS, ITEMS], []):
         with refused(SchemaError):
-            lab.reopen(Schema("lab", version=1, tables=tables), migrate=True)
+            lab.upgrade(*tables, version=1)
 
 
 def a_table_that_another_schema_made_is_never_taken_over(lab: Lab) -> None:
@@ -60,8 +57,7 @@ def a_table_that_another_schema_made_is_never_taken_over(lab: Lab) -> None:
 
 
 def a_prefix_keeps_two_copies_of_a_schema_apart(lab: Lab) -> None:
-    table = Table(Counter, "counters", key="id", indexes=[Index("n", name="by_n")])
-    first = lab.repo(table, Counter("a"))
+    first = lab.repo(varied(COUNTERS, indexes=[Index("n", name="by_n")]), Counter("a"))
     second = lab.reopen(lab.store.schemas[0].with_prefix("second_")).repo(Counter)
     second.add(Counter("b"))
     expect((ids(first.where()), ids(second.where())), (["a"], ["b"]))
@@ -71,7 +67,7 @@ def a_dropped_schema_starts_afresh(lab: Lab) -> None:
     store = lab.open(RUNS, STEPS)
     store.repo(Step).add(Step(store.repo(Run).add(Run("a")).id, 1))
     store.drop_schemas()
-    expect(lab.reopen(Schema("lab", version=7, tables=[RUNS])).repo(Run).where().all(), [])
+    expect(lab.reopen(schema_of(RUNS, version=7)).repo(Run).where().all(), [])
 
 
 def a_schema_that_another_refers_to_is_not_dropped(lab: Lab) -> None:
@@ -83,7 +79,7 @@ def a_schema_that_another_refers_to_is_not_dropped(lab: Lab) -> None:
     expect(lab.reopen(*both.schemas).repo(Step).where().count(), 1)
 
 
-_RACED = Schema("lab", version=1, tables=[RUNS, STEPS, ITEMS])
+_RACED = schema_of(RUNS, STEPS, ITEMS)
 
 
 def _create_and_write(store: Store, number: int) -> None:

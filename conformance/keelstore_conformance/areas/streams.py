@@ -65,8 +65,7 @@ def rows_added_between_given_keys_are_left_out(lab: Lab) -> None:
 
 
 def a_row_that_its_reader_moves_ahead_comes_once(lab: Lab) -> None:
-    store = lab.open(_TASKS, _PAGES)
-    tasks, pages = store.repo(_Task), store.repo(_Page)
+    tasks, pages = lab.repos(_TASKS, _PAGES)
     tasks.add_many(_Task(n, None) for n in range(_ROWS))
     pages.add_many(_Page(str(n), n) for n in range(_ROWS))
     _is_unmoved_by(

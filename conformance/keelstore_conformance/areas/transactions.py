@@ -1,7 +1,6 @@
 """A block is all or nothing, and the calls in its context join it."""
 
 import contextvars
-from contextlib import suppress
 from typing import Any, cast
 
 from keelstore import (
@@ -14,7 +13,7 @@ from keelstore import (
     UsageError,
     col,
 )
-from keelstore_conformance.lab import Lab, expect, refused
+from keelstore_conformance.lab import Lab, Undo, expect, refused, undone
 from keelstore_conformance.tables import (
     COUNTERS,
     RUNS,
@@ -24,10 +23,6 @@ from keelstore_conformance.tables import (
     Step,
     ids,
 )
-
-
-class _Undo(Exception):
-    pass
 
 
 def a_block_commits_on_leaving_and_sees_its_own_writes(lab: Lab) -> None:
@@ -40,18 +35,15 @@ def a_block_commits_on_leaving_and_sees_its_own_writes(lab: Lab) -> None:
 
 
 def an_exception_undoes_every_kind_of_write(lab: Lab) -> None:
-    store = lab.open(RUNS, STEPS)
-    runs, steps = store.repo(Run), store.repo(Step)
-    runs.add_many([Run("a", id=1), Run("b", id=2)])
+    runs, steps = lab.repos(RUNS, STEPS)
+    runs.add_many(stored := [Run("a", id=1), Run("b", id=2)])
     steps.add(Step(1, 1))
-    with refused(_Undo), store.transaction():
+    with refused(Undo), lab.store.transaction():
         runs.delete(1)
         runs.update(2, name="a")
         runs.upsert(Run(str(n), id=n) for n in range(2, 300))
-        raise _Undo
-    expect(
-        (runs.where().all(), steps.where().all()), ([Run("a", id=1), Run("b", id=2)], [Step(1, 1)])
-    )
+        raise Undo
+    expect((runs.where().all(), steps.where().all()), (stored, [Step(1, 1)]))
     expect(runs.get_or_add(Run("a"), on="name"), (Run("a", id=1), False))
 
 
@@ -59,11 +51,10 @@ def a_nested_block_is_a_savepoint(lab: Lab) -> None:
     repo, block = lab.repo(COUNTERS), lab.store.transaction
     with block():
         repo.add(Counter("outer"))
-        with suppress(_Undo), block():
+        with undone(lab.store):
             repo.update("outer", n=1)
             with block():
                 repo.add(Counter("undone with its parent"))
-            raise _Undo
         with block():
             repo.add(Counter("kept"))
     expect(repo.where().all(), [Counter("kept"), Counter("outer")])
@@ -112,20 +103,18 @@ def a_refused_filter_dooms_nothing(lab: Lab) -> None:
 
 def a_new_thread_does_not_join_and_sees_nothing_uncommitted(lab: Lab) -> None:
     repo = lab.repo(COUNTERS, Counter("a"))
-    with suppress(_Undo), lab.store.transaction():
+    with undone(lab.store):
         repo.update("a", n=1)
         repo.add(Counter("b"))
         reader = lab.start(repo.where().all).settle()
-        raise _Undo
     expect(reader.outcome(), [Counter("a")])
 
 
 def tx_joins_its_block_from_any_thread(lab: Lab) -> None:
     repo = lab.repo(COUNTERS)
-    with suppress(_Undo), lab.store.transaction() as tx:
+    with undone(lab.store) as tx:
         lab.in_threads(4, lambda n: [tx.repo(Counter).add(Counter(f"{n}-{k}")) for k in range(10)])
         expect(repo.where().count(), 40)
-        raise _Undo
     expect(repo.where().count(), 0)
 
 
@@ -136,17 +125,16 @@ def a_block_can_begin_and_end_in_different_threads(lab: Lab) -> None:
     block = lab.store.transaction()
     block.__enter__()
     repo.add(Counter("b"))
-    lab.start(lambda: block.__exit__(_Undo, _Undo(), None)).outcome()
+    lab.start(lambda: block.__exit__(Undo, Undo(), None)).outcome()
     expect(ids(repo.where()), ["a"])
 
 
 def another_threads_write_is_not_undone_with_a_nested_block(lab: Lab) -> None:
     repo = lab.repo(COUNTERS)
     with lab.store.transaction() as tx:
-        with suppress(_Undo), tx.transaction():
+        with undone(tx):
             tx.repo(Counter).add(Counter("nested"))
             other = lab.start(lambda: tx.repo(Counter).add(Counter("other"))).settle()
-            raise _Undo
         other.outcome()
     expect(ids(repo.where()), ["other"])
 
@@ -155,9 +143,8 @@ def a_task_that_outlives_its_block_runs_outside_it_only_after_a_commit(lab: Lab)
     repo = lab.repo(COUNTERS)
     with lab.store.transaction():
         after_commit = contextvars.copy_context()
-    with suppress(_Undo), lab.store.transaction() as tx:
+    with undone(lab.store) as tx:
         after_rollback = contextvars.copy_context()
-        raise _Undo
     after_commit.run(repo.add, Counter("a"))
     with refused(TransactionAborted):
         after_rollback.run(repo.add, Counter("b"))
@@ -201,10 +188,10 @@ def run_returns_its_functions_result_or_undoes_its_writes(lab: Lab) -> None:
 
     def fail(tx: Store) -> None:
         repo.add(Counter("b"))
-        raise _Undo
+        raise Undo
 
     expect(store.run(lambda tx: tx.repo(Counter).add(Counter("a"))), Counter("a"))
-    with refused(_Undo):
+    with refused(Undo):
         store.run(fail)
     with store.transaction(), refused(UsageError):
         store.run(fail)

@@ -1,17 +1,17 @@
 """Keys and unique indexes tell apart exactly the values that Python does."""
 
 import random
-from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated
 
 import attrs
 from annotated_types import MaxLen
 
-from keelstore import Digits, Index, Table, UniqueViolation, col
+from keelstore import Index, Table, UniqueViolation, col
 from keelstore_conformance.lab import Lab, expect, refused
 from keelstore_conformance.tables import (
     BATCH_SIZES,
     COUNTERS,
+    HINTS,
     ITEMS,
     ORDERED,
     RUNS,
@@ -24,6 +24,8 @@ from keelstore_conformance.tables import (
     Step,
     ids,
     samples,
+    table_of,
+    varied,
 )
 
 
@@ -36,20 +38,9 @@ def case_accents_and_trailing_spaces_count(lab: Lab) -> None:
 
 
 def every_type_can_be_a_key(lab: Lab) -> None:
-    def keyed_by(name: str) -> Table:
-        hint: Any = (
-            Annotated[Decimal, Digits(18, 2)] if name == "price" else SAMPLES.fields[name].hint
-        )
-        entity = attrs.make_class(
-            name, {"id": attrs.field(type=hint), "n": attrs.field(type=int)}, slots=True
-        )
-        return Table(entity, name, key="id")
-
-    tables = {name: keyed_by(name) for name in ORDERED}
-    store = lab.open(*tables.values())
-    for name, keys in ORDERED.items():
-        entity = tables[name].entity
-        repo = store.repo(entity)
+    tables = [table_of(name, id=hint, n=int) for name, hint in HINTS.items()]
+    for table, repo in zip(tables, lab.repos(*tables), strict=True):
+        entity, keys = table.entity, ORDERED[table.name]
         expect(repo.add_missing(entity(key, 0) for key in keys[::-2]), len(keys[::-2]))
         expect(repo.add_missing(entity(key, 0) for key in keys), len(keys) // 2)
         expect(repo.update_many({key: {"n": n} for n, key in enumerate(keys)}), len(keys))
@@ -58,16 +49,16 @@ def every_type_can_be_a_key(lab: Lab) -> None:
 
 
 def a_violation_names_the_table_and_the_fields(lab: Lab) -> None:
-    store = lab.open(ITEMS, RUNS, STEPS)
-    store.repo(Item).add_many([Item(1, "a", "x"), Item(2, "b")])
-    store.repo(Step).add(step := Step(store.repo(Run).add(Run("a")).id, 1))
+    items, runs, steps = lab.repos(ITEMS, RUNS, STEPS)
+    items.add_many([Item(1, "a", "x"), Item(2, "b")])
+    steps.add(step := Step(runs.add(Run("a")).id, 1))
     for item, name in ((Item(1, "c"), "id"), (Item(3, "a"), "code"), (Item(3, "c", "x"), "alias")):
         with refused(UniqueViolation, table="items", fields=(name,)):
-            store.repo(Item).add(item)
+            items.add(item)
     with refused(UniqueViolation, table="items", fields=("code",)):
-        store.repo(Item).update(2, code="a")
+        items.update(2, code="a")
     with refused(UniqueViolation, table="steps", fields=("run_id", "number")):
-        store.repo(Step).add(step)
+        steps.add(step)
 
 
 def a_value_that_looks_like_an_error_message_does_not_mislead(lab: Lab) -> None:
@@ -76,28 +67,14 @@ def a_value_that_looks_like_an_error_message_does_not_mislead(lab: Lab) -> None:
         repo.add(Item(2, code))
 
 
-@attrs.frozen
-class _Triple:
-    id: str
-    optional: int | None
-    first: int
-    second: int
-
-
 def of_several_clashes_the_key_comes_first_and_optional_fields_last(lab: Lab) -> None:
     indexes = [Index(name, unique=True) for name in ("optional", "first", "second")]
-    repo = lab.repo(
-        Table(_Triple, "triples", key="id", indexes=indexes),
-        _Triple("a", 1, 1, 1),
-        _Triple("z", 9, 9, 9),
-    )
-    for entity, name in (
-        (_Triple("a", 1, 1, 1), "id"),
-        (_Triple("b", 1, 1, 1), "first"),
-        (_Triple("b", 1, 2, 1), "second"),
-    ):
+    table = table_of("triples", id=str, optional=int | None, first=int, second=int)
+    triple = table.entity
+    repo = lab.repo(varied(table, indexes=indexes), triple("a", 1, 1, 1), triple("z", 9, 9, 9))
+    for key, first, name in (("a", 1, "id"), ("b", 1, "first"), ("b", 2, "second")):
         with refused(UniqueViolation, fields=(name,)):
-            repo.add(entity)
+            repo.add(triple(key, 1, first, 1))
     with refused(UniqueViolation, fields=("first",)):
         repo.update("z", optional=1, first=1, second=1)
 
@@ -114,7 +91,7 @@ def in_a_batch_the_first_row_that_clashes_is_reported(lab: Lab) -> None:
 
 
 def none_is_never_a_duplicate(lab: Lab) -> None:
-    table = Table(Sample, "samples", key="id", indexes=[Index("number", "other", unique=True)])
+    table = varied(SAMPLES, indexes=[Index("number", "other", unique=True)])
     repo = lab.repo(table, *samples("number", None, None, 1, 1), Sample(4, number=1, other=1))
     with refused(UniqueViolation, fields=("number", "other")):
         repo.update(2, other=1)
@@ -138,16 +115,9 @@ def a_key_holds_640_characters_of_any_kind(lab: Lab) -> None:
 
 def a_plain_index_never_limits_a_field(lab: Lab) -> None:
     start = random.Random(1).randbytes(4_000).hex()
-    table = Table(
-        Sample, "samples", key="id", indexes=[Index("number", "text"), Index("text", "blob")]
-    )
-    repo = lab.repo(
-        table,
-        *(
-            Sample(n, text=start + last, blob=start.encode(), number=1)
-            for n, last in enumerate("ab")
-        ),
-    )
+    table = varied(SAMPLES, indexes=[Index("number", "text"), Index("text", "blob")])
+    rows = [Sample(n, start + last, blob=start.encode(), number=1) for n, last in enumerate("ab")]
+    repo = lab.repo(table, *rows)
     expect(ids(repo.where(col(Sample.number) == 1, col(Sample.text) == start + "b")), [1])
     expect(ids(repo.where(col(Sample.text).in_([start + "a", start]))), [0])
 
@@ -156,11 +126,9 @@ def generated_keys_rise_and_are_never_reused(lab: Lab) -> None:
     repo = lab.repo(RUNS)
     first = repo.add(Run("a"))
     repo.delete(first.id)
-    repo.add_many(Run(str(n)) for n in range(300, 0, -1))
-    expect(
-        repo.where(col(Run.id) > first.id).values(col(Run.name)),
-        [str(n) for n in range(300, 0, -1)],
-    )
+    names = [str(n) for n in range(300, 0, -1)]
+    repo.add_many(map(Run, names))
+    expect(repo.where(col(Run.id) > first.id).values(col(Run.name)), names)
 
 
 def generated_keys_carry_on_after_a_given_one(lab: Lab) -> None:

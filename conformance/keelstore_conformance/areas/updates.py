@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from keelstore import Index, InvalidValue, Table, UniqueViolation, UsageError, coalesce, col, when
+from keelstore import Index, InvalidValue, UniqueViolation, UsageError, coalesce, col, when
 from keelstore_conformance.lab import Lab, expect, refused
 from keelstore_conformance.tables import (
     COUNTERS,
@@ -23,6 +23,7 @@ from keelstore_conformance.tables import (
     field,
     ids,
     samples,
+    varied,
 )
 
 
@@ -36,14 +37,12 @@ def a_row_counts_even_if_nothing_in_it_changes(lab: Lab) -> None:
 
 def every_change_sees_the_old_row(lab: Lab) -> None:
     repo = lab.repo(SAMPLES, *(Sample(n, number=n, other=-n) for n in range(1, 4)))
-    swap = {"number": col(Sample.other), "other": col(Sample.number)}
-    repo.update(1, **swap)
-    repo.where(col(Sample.number) > 0).update(**swap)
-    expect(repo.where().values(col(Sample.number), col(Sample.other)), [(-1, 1), (-2, 2), (-3, 3)])
-    repo.update_many({n: {"number": n * 10, "other": col(Sample.number) - n} for n in (1, 2)})
-    expect(
-        repo.where().values(col(Sample.number), col(Sample.other)), [(10, -2), (20, -4), (-3, 3)]
-    )
+    number, other = col(Sample.number), col(Sample.other)
+    repo.update(1, number=other, other=number)
+    repo.where(number > 0).update(number=other, other=number)
+    expect(repo.where().values(number, other), [(-1, 1), (-2, 2), (-3, 3)])
+    repo.update_many({n: {"number": n * 10, "other": number - n} for n in (1, 2)})
+    expect(repo.where().values(number, other), [(10, -2), (20, -4), (-3, 3)])
 
 
 def expressions_calculate_exactly(lab: Lab) -> None:
@@ -57,21 +56,9 @@ def expressions_calculate_exactly(lab: Lab) -> None:
         level=when(number > 0, Level.HIGH, None),
         time=coalesce(col(Sample.time), at(0.25)),
     )
-    expect(
-        repo.where().all(),
-        [
-            Sample(
-                1,
-                number=1 - 90_000 * 2**40,
-                other=300,
-                real=0.1 + 0.2,
-                price=Decimal("90.00"),
-                level=Level.HIGH,
-                time=at(0.25),
-            ),
-            Sample(2, other=-1, time=at(0.25)),
-        ],
-    )
+    sums: dict[str, Any] = {"number": 1 - 90_000 * 2**40, "other": 300, "real": 0.1 + 0.2}
+    first = Sample(1, **sums, price=Decimal("90.00"), level=Level.HIGH, time=at(0.25))
+    expect(repo.where().all(), [first, Sample(2, other=-1, time=at(0.25))])
 
 
 def overflow_is_refused_at_any_step(lab: Lab) -> None:
@@ -80,21 +67,16 @@ def overflow_is_refused_at_any_step(lab: Lab) -> None:
     )
     repo = lab.repo(SAMPLES, stored)
     number, other, real = col(Sample.number), col(Sample.other), col(Sample.real)
-    cases: list[tuple[str, Any]] = [
-        *(
-            ("number", number + 1),
-            ("number", number * 2),
-            ("number", number + 5 - 10),
-            ("number", number * number * 0),
-        ),
-        *(("other", other - 1), ("other", other - 2)),
-        *(("real", real * 10), ("real", real * 10 * 0), ("real", real + real - real)),
-        ("price", col(Sample.price) + Decimal("0.01")),
-        ("price", col(Sample.price) * 10 * 0),
-    ]
-    for name, expression in cases:
-        with refused(InvalidValue, field=name):
-            repo.update(1, **{name: expression})
+    cases: dict[str, list[Any]] = {
+        "number": [number + 1, number * 2, number + 5 - 10, number * number * 0],
+        "other": [other - 1, other - 2],
+        "real": [real * 10, real * 10 * 0, real + real - real],
+        "price": [col(Sample.price) + Decimal("0.01"), col(Sample.price) * 10 * 0],
+    }
+    for name, expressions in cases.items():
+        for expression in expressions:
+            with refused(InvalidValue, field=name):
+                repo.update(1, **{name: expression})
     with refused(InvalidValue, field="price"):
         repo.where().aggregate(total=(col(Sample.price) * 10).sum())
     with refused(InvalidValue, field="number"):
@@ -154,7 +136,7 @@ def update_and_delete_honour_order_limit_and_offset(lab: Lab) -> None:
 
 
 def a_unique_field_changes_row_by_row_in_the_querys_order(lab: Lab) -> None:
-    table = Table(Sample, "samples", key="id", indexes=[Index("number", unique=True)])
+    table = varied(SAMPLES, indexes=[Index("number", unique=True)])
     repo, number = lab.repo(table, *samples("number", 1, 2, 3)), col(Sample.number)
     with refused(UniqueViolation):
         repo.where().update(number=number + 1)
@@ -169,22 +151,16 @@ def a_unique_field_changes_row_by_row_in_the_querys_order(lab: Lab) -> None:
 
 def a_query_may_choose_by_a_subquery_on_its_own_table(lab: Lab) -> None:
     repo, number = lab.repo(SAMPLES, *samples("number", 1, 2, 3, 0)), col(Sample.number)
-    expect(
-        repo.where(col(Sample.id).in_(repo.where(number < 3).select(number))).update(
-            number=number + 10
-        ),
-        3,
-    )
-    expect(
-        repo.where(number.in_(repo.where().order_by(number).limit(1).select(number))).delete(), 1
-    )
+    low = repo.where(number < 3).select(number)
+    expect(repo.where(col(Sample.id).in_(low)).update(number=number + 10), 3)
+    lowest = repo.where().order_by(number).limit(1).select(number)
+    expect(repo.where(number.in_(lowest)).delete(), 1)
     expect(repo.where().values(number), [11, 12, 13])
 
 
 def update_many_gives_each_of_many_rows_its_own_changes(lab: Lab) -> None:
-    store = lab.open(RUNS, STEPS)
-    store.repo(Run).add(Run("a", id=1))
-    repo = store.repo(Step)
+    runs, repo = lab.repos(RUNS, STEPS)
+    runs.add(Run("a", id=1))
     repo.add_many(Step(1, n, "old") for n in range(1_500))
     notes = [None if n % 3 else f"note {n}" for n in range(1_500)]
     expect(repo.update_many({(1, n): {"note": note} for n, note in enumerate(notes)}), 1_500)
@@ -192,11 +168,7 @@ def update_many_gives_each_of_many_rows_its_own_changes(lab: Lab) -> None:
 
 
 def touch_is_set_by_every_change_that_does_not_set_it(lab: Lab) -> None:
-    repo = lab.repo(
-        Table(Sample, "samples", key="id", touch="time"),
-        *map(Sample, range(5)),
-        clock=lambda: at(7),
-    )
+    repo = lab.repo(varied(SAMPLES, touch="time"), *map(Sample, range(5)), clock=lambda: at(7))
     repo.update(0, number=1)
     repo.update_many({1: {"number": 1}})
     repo.where(col(Sample.id) == 2).update(number=1)

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import attrs
@@ -28,9 +29,10 @@ from keelstore import (
     col,
 )
 from keelstore_conformance import history
-from keelstore_conformance.lab import Lab, Mismatch, expect, refused
+from keelstore_conformance.lab import Lab, expect, refused, schema_of
 from keelstore_conformance.tables import (
     COUNTERS,
+    HINTS,
     ORDERED,
     RUNS,
     SAMPLES,
@@ -41,18 +43,11 @@ from keelstore_conformance.tables import (
     Run,
     Sample,
     at,
+    table_of,
+    varied,
 )
 
-
-def _things(name: str = "things", options: Any = None, /, **fields: Any) -> Table:
-    """A table with an `id`, and fields given as a type or as a type and a default."""
-    pairs = {
-        k: v if isinstance(v, tuple) else (v, attrs.NOTHING)
-        for k, v in {"id": int, **fields}.items()
-    }
-    made = {k: attrs.field(type=hint, default=default) for k, (hint, default) in pairs.items()}
-    entity = attrs.make_class("Thing", made, slots=True, frozen=True, kw_only=True)
-    return Table(entity, name, **{"key": "id", **(options(entity) if options else {})})
+_things = partial(table_of, "things")
 
 
 def _begin(lab: Lab, table: Table, *rows: dict[str, Any], **settings: Any) -> None:
@@ -61,9 +56,7 @@ def _begin(lab: Lab, table: Table, *rows: dict[str, Any], **settings: Any) -> No
 
 def _upgrade(lab: Lab, *tables: Table, steps: Any = (), version: int = 2) -> Any:
     """Returns the first table's repository."""
-    store = lab.reopen(
-        Schema("lab", version=version, tables=tables, upgrades={version: steps}), migrate=True
-    )
+    store = lab.upgrade(*tables, steps=steps, version=version)
     expect([status.drift for status in store.status()], [[]])
     return store.repo(tables[0].entity)
 
@@ -74,50 +67,28 @@ def _rows(repo: Any) -> list[tuple[Any, ...]]:
 
 def _is_refused(lab: Lab, message: str, *tables: Table, steps: Any = ()) -> None:
     before = lab.store.status()
-    try:
+    with refused(SchemaError, message):
         _upgrade(lab, *tables, steps=steps)
-    except SchemaError as error:
-        if message not in str(error):
-            raise Mismatch(f"a message with {message!r}", str(error)) from error
-    else:
-        raise Mismatch("SchemaError", "no error")
     expect(lab.reopen(*lab.store.schemas).status(), before)
 
 
 def a_fresh_install_of_every_type_has_no_drift(lab: Lab) -> None:
-    rule = (
-        col(Sample.text).in_(["it's", "é\\"])
-        | (col(Sample.time) > at(0))
-        | (col(Sample.real) * 2 > -1)
-    )
-    table = Table(
-        Sample,
-        "samples",
-        key="id",
-        indexes=[Index("-" + name) for name in ORDERED],
-        checks={"rule": rule},
-    )
+    text, time, real = col(Sample.text), col(Sample.time), col(Sample.real)
+    rule = text.in_(["it's", "é\\"]) | (time > at(0)) | (real * 2 > -1)
+    table = varied(SAMPLES, indexes=[Index("-" + name) for name in ORDERED], checks={"rule": rule})
     (status,) = lab.open(table, RUNS, STEPS, clock=lambda: at(1)).status()
     expect((status.drift, status.history, status.pending, status.ok), ([], {1: at(1)}, [], True))
 
 
 def new_optional_and_defaulted_fields_need_no_step(lab: Lab) -> None:
     _begin(lab, _things(), {}, clock=lambda: at(5))
-    hints = {name: SAMPLES.fields[name].hint for name in ORDERED} | {
-        "price": Annotated[Decimal, Digits(18, 2)]
-    }
-    for version in (2, 3, 4):
-        fields = {
-            f"{n}_{e}".replace("-", "").lower(): (hints[n] | None, None)
-            if e is None
-            else (hints[n], v[e])
-            for e in [None, 0, -1][: version - 1]
-            for n, v in ORDERED.items()
-        }
-        expect(
-            _rows(_upgrade(lab, _things(**fields), version=version)),
-            [tuple(d for _, d in fields.values())],
-        )
+    fields: dict[str, Any] = {}
+    for version, (suffix, place) in enumerate((("none", None), ("0", 0), ("1", -1)), 2):
+        for name, hint in HINTS.items():
+            declared = (hint | None, None) if place is None else (hint, ORDERED[name][place])
+            fields[f"{name}_{suffix}"] = declared
+        repo = _upgrade(lab, _things(**fields), version=version)
+        expect(_rows(repo), [tuple(default for _, default in fields.values())])
 
 
 def a_factory_or_auto_default_fills_the_stored_rows(lab: Lab) -> None:
@@ -127,50 +98,31 @@ def a_factory_or_auto_default_fills_the_stored_rows(lab: Lab) -> None:
 
 
 def limits_can_grow_and_an_enum_gain_a_value(lab: Lab) -> None:
-    old = {
-        "a": Annotated[str, MaxLen(3)],
-        "b": Annotated[str, MaxLen(3)],
-        "c": Literal["x"],
-        "d": Annotated[Decimal, Digits(2, 1)],
-        "e": int,
-    }
-    new = {
-        "a": Annotated[str, MaxLen(300)],
-        "b": str,
-        "c": Literal["x", "y" * 99],
-        "d": Annotated[Decimal, Digits(9, 1)],
-        "e": int | None,
-    }
+    def table(a: int, b: Any, c: Any, digits: int, e: Any) -> Table:
+        d = Annotated[Decimal, Digits(digits, 1)]
+        things = _things(a=Annotated[str, MaxLen(a)], b=b, c=c, d=d, e=e)
+        return varied(things, indexes=[Index("a", unique=True), Index("b")])
 
-    def indexed(_: type) -> dict[str, Any]:
-        return {"indexes": [Index("a", unique=True), Index("b")]}
-
-    _begin(
-        lab,
-        _things("things", indexed, **old),
-        {"a": "a", "b": "b", "c": "x", "d": Decimal("1.5"), "e": 1},
-    )
-    repo, wide = (
-        _upgrade(lab, table := _things("things", indexed, **new)),
-        ("a" * 300, "b" * 9_000, "y" * 99, Decimal("12345678.9"), None),
-    )
-    repo.add(table.entity(id=1, **dict(zip(new, wide, strict=True))))
-    expect(_rows(repo), [("a", "b", "x", Decimal("1.5"), 1), wide])
+    old = table(3, Annotated[str, MaxLen(3)], Literal["x"], 2, int)
+    new = table(300, str, Literal["x", "y" * 99], 9, int | None)
+    narrow = ("a", "b", "x", Decimal("1.5"), 1)
+    wide = ("a" * 300, "b" * 9_000, "y" * 99, Decimal("12345678.9"), None)
+    lab.repo(old, old.entity(0, *narrow))
+    repo = _upgrade(lab, new)
+    repo.add(new.entity(1, *wide))
+    expect(_rows(repo), [narrow, wide])
 
 
 def a_key_can_grow_under_the_rows_that_refer_to_it(lab: Lab) -> None:
     def tables(length: int) -> list[Table]:
-        parent = _things("parents", id=Annotated[str, MaxLen(length)])
-        ref = Ref("parent", parent.entity, on_delete="cascade")
-        return [
-            parent,
-            _things("children", lambda _: {"refs": [ref]}, parent=Annotated[str, MaxLen(length)]),
-        ]
+        parent = table_of("parents", id=Annotated[str, MaxLen(length)])
+        child = table_of("children", parent=Annotated[str, MaxLen(length)])
+        return [parent, varied(child, refs=[Ref("parent", parent.entity, on_delete="cascade")])]
 
     parent, child = tables(3)
-    store = lab.open(parent, child)
-    store.repo(parent.entity).add(parent.entity(id="a"))
-    store.repo(child.entity).add(child.entity(id=1, parent="a"))
+    parents, children = lab.repos(parent, child)
+    parents.add(parent.entity(id="a"))
+    children.add(child.entity(id=1, parent="a"))
     parent, child = tables(500)
     parents = _upgrade(lab, parent, child)
     parents.add(parent.entity(id="b" * 500))
@@ -181,15 +133,11 @@ def a_key_can_grow_under_the_rows_that_refer_to_it(lab: Lab) -> None:
 
 def constraints_can_be_added_and_dropped(lab: Lab) -> None:
     plain = _things(n=int, run=int)
-    store = lab.open(plain, RUNS)
-    store.repo(Run).add(Run("a", id=1))
-    store.repo(plain.entity).add_many(plain.entity(id=n, n=n, run=1) for n in range(2))
-    strict = _things(
-        "things",
-        lambda _: {"indexes": [Index("n", unique=True)], "refs": [Ref("run", Run)]},
-        n=Annotated[int, Ge(0)],
-        run=int,
-    )
+    things, runs = lab.repos(plain, RUNS)
+    runs.add(Run("a", id=1))
+    things.add_many(plain.entity(id=n, n=n, run=1) for n in range(2))
+    bounded = _things(n=Annotated[int, Ge(0)], run=int)
+    strict = varied(bounded, indexes=[Index("n", unique=True)], refs=[Ref("run", Run)])
     repo = _upgrade(lab, strict, RUNS, COUNTERS)
     breaches = [
         (CheckViolation, {"n": -1}),
@@ -205,52 +153,24 @@ def constraints_can_be_added_and_dropped(lab: Lab) -> None:
 
 
 def a_new_constraint_is_first_tried_on_the_stored_rows(lab: Lab) -> None:
-    _begin(
-        lab,
-        _things(n=int | None, s=str),
-        *({"n": -n // 2 if n else None, "s": "x" * n} for n in range(9)),
-    )
-    cases: list[tuple[str, Table]] = [
-        (
-            "8 rows of `things` would fail the check `n_ge`. Keys: 1, 2, 3, 4, 5, ...",
-            _things(n=Annotated[int, Ge(0)] | None, s=str, more=(int, 0)),
-        ),
-        (
-            "4 rows of `things` would repeat another's `n`. Keys: 2, 4, 6, 8",
-            _things(
-                "things", lambda _: {"indexes": [Index("n", unique=True)]}, n=int | None, s=str
-            ),
-        ),
-        (
-            "8 rows of `things` would refer to no row by `n`",
-            _things("things", lambda _: {"refs": [Ref("n", Run)]}, n=int | None, s=str),
-        ),
-        ("1 row of `things` would not fit `n`. Keys: 0", _things(n=int, s=str)),
-        (
-            "2 rows of `things` would not fit `s`. Keys: 7, 8",
-            _things(n=int | None, s=Annotated[str, MaxLen(6)]),
-        ),
-        ("7 rows of `things` would not fit `s`", _things(n=int | None, s=Literal["x", "xx"])),
-        (
-            "8 rows of `things` would repeat",
-            _things(
-                "things",
-                lambda _: {"indexes": [Index("k", unique=True)]},
-                n=int | None,
-                s=str,
-                k=(int, 0),
-            ),
-        ),
-    ]
-    for message, table in cases:
-        _is_refused(lab, message, table, RUNS)
+    things = partial(_things, n=int | None, s=str)
+    _begin(lab, things(), *({"n": -n // 2 if n else None, "s": "x" * n} for n in range(9)))
+
+    def fails(count: str, why: str, table: Table, **options: Any) -> None:
+        _is_refused(lab, f"{count} of `things` would {why}", varied(table, **options), RUNS)
+
+    bounded = things(n=Annotated[int, Ge(0)] | None, more=(int, 0))
+    fails("8 rows", "fail the check `n_ge`. Keys: 1, 2, 3, 4, 5, ...", bounded)
+    unique = [Index("n", unique=True)]
+    fails("4 rows", "repeat another's `n`. Keys: 2, 4, 6, 8", things(), indexes=unique)
+    fails("8 rows", "refer to no row by `n`", things(), refs=[Ref("n", Run)])
+    fails("1 row", "not fit `n`. Keys: 0", things(n=int))
+    fails("2 rows", "not fit `s`. Keys: 7, 8", things(s=Annotated[str, MaxLen(6)]))
+    fails("7 rows", "not fit `s`", things(s=Literal["x", "xx"]))
+    fails("8 rows", "repeat", things(k=(int, 0)), indexes=[Index("k", unique=True)])
+    message = "3 rows of `things` cannot be converted. Keys: 0 (TypeError"
     step = ConvertField("things", "n", lambda n: 6 // (n + 1))
-    _is_refused(
-        lab,
-        "3 rows of `things` cannot be converted. Keys: 0 (TypeError",
-        _things(n=int, s=str),
-        steps=[step],
-    )
+    _is_refused(lab, message, things(n=int), steps=[step])
 
 
 def a_change_that_could_lose_data_is_refused_with_the_step_to_write(lab: Lab) -> None:
@@ -259,8 +179,8 @@ def a_change_that_could_lose_data_is_refused_with_the_step_to_write(lab: Lab) ->
     _is_refused(lab, 'RenameField("things", "n", ', _things(m=(int, 0)))
     _is_refused(lab, 'ConvertField("things", "n", ', _things(n=float))
     _is_refused(lab, 'AddField("things", "m", ', _things(n=int, m=int))
-    _is_refused(lab, 'RenameTable("things", ', _things("others", n=int))
-    _is_refused(lab, "keys never do", _things("things", lambda _: {"key": "n"}, n=int))
+    _is_refused(lab, 'RenameTable("things", ', table_of("others", n=int))
+    _is_refused(lab, "keys never do", varied(_things(n=int), key="n"))
     _is_refused(lab, "no field `m`", _things(n=int), steps=[ConvertField("things", "m", abs)])
     _is_refused(lab, "would overwrite", _things(n=int), steps=[AddField("things", "n", len)])
 
@@ -268,14 +188,8 @@ def a_change_that_could_lose_data_is_refused_with_the_step_to_write(lab: Lab) ->
 def fields_can_swap_names_or_be_dropped_and_begun_afresh(lab: Lab) -> None:
     _begin(lab, _things(a=int, b=int, c=int), {"a": 1, "b": 2, "c": 3})
     swap = [RenameField("things", *names) for names in (("a", "x"), ("b", "a"), ("x", "b"))]
-    expect(
-        _rows(
-            _upgrade(
-                lab, _things(a=int, b=int, c=(int, 0)), steps=[*swap, DropField("things", "c")]
-            )
-        ),
-        [(2, 1, 0)],
-    )
+    repo = _upgrade(lab, _things(a=int, b=int, c=(int, 0)), steps=[*swap, DropField("things", "c")])
+    expect(_rows(repo), [(2, 1, 0)])
 
 
 def a_conversion_sees_plain_values_and_may_return_typed_ones(lab: Lab) -> None:
@@ -293,7 +207,7 @@ def a_conversion_sees_plain_values_and_may_return_typed_ones(lab: Lab) -> None:
 
 def a_table_can_take_the_name_that_another_gives_up(lab: Lab) -> None:
     _begin(lab, _things(n=Annotated[int, Ge(0)]), {"n": 1})
-    kept, fresh = _things("older", n=Annotated[int, Ge(0)]), _things(n=Annotated[int, Ge(0)])
+    kept, fresh = table_of("older", n=Annotated[int, Ge(0)]), _things(n=Annotated[int, Ge(0)])
     expect(_rows(_upgrade(lab, kept, fresh, steps=[RenameTable("things", "older")])), [(1,)])
     expect(_rows(_upgrade(lab, kept, steps=[DropTable("things")], version=3)), [(1,)])
 
@@ -314,12 +228,8 @@ def going_version_by_version_ends_the_same(lab: Lab) -> None:
 
 def a_dry_run_names_the_steps_and_changes_nothing(lab: Lab) -> None:
     _begin(lab, _things(a=int), {"a": 1})
-    new = Schema(
-        "lab",
-        version=2,
-        tables=[_things(b=int, c=(int, 0)), COUNTERS],
-        upgrades={2: [RenameField("things", "a", "b")]},
-    )
+    rename = RenameField("things", "a", "b")
+    new = schema_of(_things(b=int, c=(int, 0)), COUNTERS, version=2, steps=[rename])
     store, prefix = lab.store, lab.store.config.prefix
     steps = [
         f"create table {prefix}counters",
@@ -336,26 +246,17 @@ def a_dry_run_names_the_steps_and_changes_nothing(lab: Lab) -> None:
 
 
 def schemas_upgrade_in_the_order_of_their_references(lab: Lab) -> None:
+    child = table_of("children", run=(int | None, None))
     lab.open()
-    child = _things("children", run=(int | None, None))
-    lab.reopen(
-        Schema("child", version=1, tables=[child]), Schema("parent", version=1, tables=[])
-    ).repo(child.entity).add(child.entity(id=1))
-    child = _things(
-        "children",
-        lambda _: {"refs": [Ref("run", Run, on_delete="cascade")]},
-        run=(int | None, None),
-    )
-    store = lab.reopen(
-        Schema("child", version=2, tables=[child]),
-        Schema("parent", version=2, tables=[RUNS]),
-        migrate=True,
-    )
+    first = Schema("child", version=1, tables=[child]), Schema("parent", version=1, tables=[])
+    lab.reopen(*first).repo(child.entity).add(child.entity(id=1))
+    child = varied(child, refs=[Ref("run", Run, on_delete="cascade")])
+    second = Schema("child", version=2, tables=[child]), Schema("parent", version=2, tables=[RUNS])
+    store = lab.reopen(*second, migrate=True)
     store.repo(child.entity).update(1, run=store.repo(Run).add(Run("a")).id)
+    third = Schema("parent", version=3, tables=[], upgrades={3: [DropTable("runs")]})
     with refused(SchemaError):
-        lab.reopen(
-            Schema("parent", version=3, tables=[], upgrades={3: [DropTable("runs")]}), migrate=True
-        )
+        lab.reopen(third, migrate=True)
     store.repo(Run).where().delete()
     expect(store.repo(child.entity).where().count(), 0)
 
@@ -375,12 +276,8 @@ def a_step_in_the_wrong_place_is_refused(lab: Lab) -> None:
     _begin(lab, _things(a=int), {"a": 1})
     convert, rename = ConvertField("things", "b", abs), RenameField("things", "a", "b")
     _is_refused(lab, "not there at that point", _things(b=int), steps=[convert, rename])
-    _is_refused(
-        lab,
-        "not there at that point",
-        _things(b=(int, 0)),
-        steps=[RenameField("things", "aa", "b"), DropField("things", "a")],
-    )
+    misspelt = [RenameField("things", "aa", "b"), DropField("things", "a")]
+    _is_refused(lab, "not there at that point", _things(b=(int, 0)), steps=misspelt)
 
 
 def a_conversion_of_what_a_skipped_version_added_is_not_guessed(lab: Lab) -> None:
@@ -400,16 +297,15 @@ def a_documents_type_may_change_only_if_every_stored_one_reads_whole(lab: Lab) -
         _is_refused(lab, "would be misread", _things(data=hint))
     large = _things(x=int, y=(int, 0)).entity
     with refused(SchemaError):
-        lab.reopen(Schema("lab", version=1, tables=[_things(data=large)]))
+        lab.reopen(schema_of(_things(data=large)))
     expect(_rows(_upgrade(lab, _things(data=large))), [(large(id=1, x=7),)])
 
 
 def a_table_that_refers_to_itself_can_be_renamed_and_converted(lab: Lab) -> None:
     def tree(name: str, hint: Any) -> Table:
-        def options(entity: type) -> dict[str, Any]:
-            return {"indexes": [Index("code", unique=True)], "refs": [Ref("up", entity, to="code")]}
-
-        return _things(name, options, code=hint, up=hint | None)
+        table = table_of(name, code=hint, up=hint | None)
+        refs = [Ref("up", table.entity, to="code")]
+        return varied(table, indexes=[Index("code", unique=True)], refs=refs)
 
     _begin(lab, tree("things", int), {"code": 1, "up": None}, {"code": 2, "up": 1})
     steps = [ConvertField("things", name, lambda n: n and f"#{n}") for name in ("code", "up")]
@@ -421,8 +317,8 @@ def a_table_that_refers_to_itself_can_be_renamed_and_converted(lab: Lab) -> None
 
 def an_indexs_name_can_pass_to_another_table(lab: Lab) -> None:
     def tables(owner: str) -> list[Table]:
-        named = {"indexes": [Index("n", name="by_n")]}
-        return [_things(name, (lambda _: named) if name == owner else None, n=int) for name in "ab"]
+        named = {owner: [Index("n", name="by_n")]}
+        return [varied(table_of(name, n=int), indexes=named.get(name, [])) for name in "ab"]
 
     lab.open(*tables("b"))
     _upgrade(lab, *tables("a"))

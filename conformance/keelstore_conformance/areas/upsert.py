@@ -29,12 +29,12 @@ from keelstore_conformance.tables import (
     Sample,
     at,
     samples,
+    varied,
 )
 
 
 def new_rows_are_inserted_and_stored_ones_overwritten(lab: Lab) -> None:
-    store = lab.open(COUNTERS, ITEMS)
-    counters, items = store.repo(Counter), store.repo(Item)
+    counters, items = lab.repos(COUNTERS, ITEMS)
     for size in BATCH_SIZES:
         counters.upsert(Counter(f"{n:03}", size) for n in range(size))
         expect(counters.where().all(), [Counter(f"{n:03}", size) for n in range(size)])
@@ -49,8 +49,7 @@ def the_last_of_a_batchs_duplicates_wins(lab: Lab) -> None:
 
 
 def the_key_never_changes(lab: Lab) -> None:
-    store = lab.open(ITEMS, RUNS)
-    items, runs = store.repo(Item), store.repo(Run)
+    items, runs = lab.repos(ITEMS, RUNS)
     items.add_many([Item(1, "a"), Item(2, "b")])
     items.upsert([Item(9, "a", stock=5), Item(1, "b", stock=6)], on="code")
     expect(items.where().all(), [Item(1, "a", stock=5), Item(2, "b", stock=6)])
@@ -106,8 +105,7 @@ def increment_treats_none_as_nothing_and_refuses_overflow(lab: Lab) -> None:
 
 
 def where_guards_the_whole_overwrite(lab: Lab) -> None:
-    store = lab.open(COUNTERS, ITEMS)
-    counters, items = store.repo(Counter), store.repo(Item)
+    counters, items = lab.repos(COUNTERS, ITEMS)
     offered = [
         ("a", 5, "first"),
         ("b", 5, "first"),
@@ -165,13 +163,8 @@ def an_overwrite_touches_the_row_and_keeps_its_time_of_insert(lab: Lab) -> None:
 
 
 def checks_see_the_offered_row_and_the_merged_one_but_no_mixture(lab: Lab) -> None:
-    table = Table(
-        _Span,
-        "spans",
-        key="id",
-        indexes=[Index("high", unique=True)],
-        checks={"above": col(_Span.low) >= col(_Span.id)},
-    )
+    checks = {"above": col(_Span.low) >= col(_Span.id)}
+    table = varied(_SPANS, indexes=[Index("high", unique=True)], checks=checks)
     repo = lab.repo(table, _Span(5, 5, 1))
     repo.upsert([_Span(0, 0, 1, created=NOON)], on="high", only="created")
     expect(repo.where().values(col(_Span.low), col(_Span.created)), [(5, NOON)])

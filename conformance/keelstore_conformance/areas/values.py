@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal, localcontext
 from functools import partial, reduce
 from math import inf, isfinite, nan
-from typing import Annotated, Any, Literal, cast, get_args
+from typing import Annotated, Any, Literal, cast
 
 import attrs
 from annotated_types import MaxLen
@@ -31,6 +31,7 @@ from keelstore_conformance.tables import (
     field,
     ids,
     samples,
+    table_of,
 )
 
 
@@ -84,61 +85,27 @@ def every_type_comes_back_equal_at_its_extremes(lab: Lab) -> None:
 
 
 def a_large_batch_keeps_every_type_exact(lab: Lab) -> None:
-    written = [
-        Sample(
-            n,
-            data={"n": [n]},
-            point=Point(n),
-            **{name: values[n % len(values)] for name, values in ORDERED.items()},
-        )
-        for n in range(300)
-    ]
+    def sample(n: int) -> Sample:
+        ordered = {name: values[n % len(values)] for name, values in ORDERED.items()}
+        return Sample(n, data={"n": [n]}, point=Point(n), **ordered)
+
+    written = [sample(n) for n in range(300)]
     expect(lab.repo(SAMPLES, *written).where().all(), written)
 
 
 def text_stays_text_whatever_it_spells(lab: Lab) -> None:
-    _round_trip(
-        lab.repo(SAMPLES),
-        "text",
-        *(
-            "'; DROP TABLE samples; --",
-            "\\",
-            "\\'",
-            "''",
-            '"',
-            "`",
-            "%s %(a)s %",
-            "?1 $1 :a {0} {}",
-            "\\N",
-            "NULL",
-            "null",
-        ),
-        *(
-            "0042",
-            "1e5",
-            "[1]",
-            '{"a": 1}',
-            "a\r\nb\n",
-            "\x1a\x01\x7f",
-            "\u2028\ufeff",
-            "ship \U0001f6a2",
-            "  padded  ",
-        ),
-    )
-
-
-_Awkward = Literal["", "NULL", "a,b", "{c}", "it's", '"', "\\", "%s", " é "]
-
-
-@attrs.frozen
-class _Choice:
-    id: int
-    choice: _Awkward
+    quotes = ["'; DROP TABLE samples; --", "\\", "\\'", "''", '"', "`"]
+    marks = ["%s %(a)s %", "?1 $1 :a {0} {}"]
+    other_types = ["\\N", "NULL", "null", "0042", "1e5", "[1]", '{"a": 1}']
+    unusual = ["a\r\nb\n", "\x1a\x01\x7f", "\u2028\ufeff", "ship \U0001f6a2", "  padded  "]
+    _round_trip(lab.repo(SAMPLES), "text", *quotes, *marks, *other_types, *unusual)
 
 
 def choices_may_be_any_text(lab: Lab) -> None:
-    entities = [_Choice(n, text) for n, text in enumerate(get_args(_Awkward))]
-    expect(lab.repo(Table(_Choice, "choices", key="id"), *entities).where().all(), entities)
+    texts = ("", "NULL", "a,b", "{c}", "it's", '"', "\\", "%s", " é ")
+    table = table_of("choices", choice=Literal[texts])
+    entities = [table.entity(n, text) for n, text in enumerate(texts)]
+    expect(lab.repo(table, *entities).where().all(), entities)
 
 
 def long_text_is_stored_whole(lab: Lab) -> None:
@@ -175,16 +142,11 @@ def doubles_keep_every_bit(lab: Lab) -> None:
     expect(repo.where(col(Sample.real).in_(s.real for s in written)).count(), len(written))
 
 
-@attrs.frozen
-class _Reading:
-    id: int
-    real: float
-
-
 def floats_keep_every_digit_through_a_subquery_and_a_sort(lab: Lab) -> None:
     reals = [-1.2345678901234568e-05, 1.2345678901234567e-100, 1.2345678901234567e-15] * 300
-    repo = lab.repo(Table(_Reading, "readings", key="id"), *map(_Reading, range(900), reals))
-    key, real = col(_Reading.id), col(_Reading.real)
+    table = table_of("readings", real=float)
+    repo = lab.repo(table, *map(table.entity, range(900), reals))
+    key, real = field("id", table.entity), field("real", table.entity)
     query = repo.where(key.in_(repo.where().limit(500).select(key))).order_by(real)
     expect(query.values(real, real), [(value, value) for value in sorted(reals[:500])])
 
@@ -234,20 +196,13 @@ def none_is_refused_for_a_required_field(lab: Lab) -> None:
     expect(repo.where().all(), [Item(1, "a")])
 
 
-@attrs.frozen
-class _Money:
-    id: int
-    amount: Annotated[Decimal, Digits(5, 2)]
-
-
 def a_decimal_is_never_rounded(lab: Lab) -> None:
-    repo = lab.repo(
-        Table(_Money, "money", key="id"), _Money(1, Decimal("1.5")), _Money(2, Decimal("-0.000"))
-    )
+    money = (table := table_of("money", amount=Annotated[Decimal, Digits(5, 2)])).entity
+    repo = lab.repo(table, money(1, Decimal("1.5")), money(2, Decimal("-0.000")))
     for text in ("1.005", "1000", "NaN", "sNaN", "Infinity", "1e-30", "1e999999"):
         with refused(InvalidValue, field="amount"):
-            repo.add(_Money(3, Decimal(text)))
-    expect(repo.where().values(col(_Money.amount)), [Decimal("1.50"), Decimal("0.00")])
+            repo.add(money(3, Decimal(text)))
+    expect(repo.where().values(col(money.amount)), [Decimal("1.50"), Decimal("0.00")])
 
 
 def decimals_ignore_the_programs_own_precision(lab: Lab) -> None:
@@ -355,28 +310,18 @@ def a_row_over_7_mb_is_refused(lab: Lab) -> None:
         repo.add(Sample(1, text="x" * 3_000_000, blob=b"x" * 4_000_001))
 
 
-@attrs.frozen
-class _Stamped:
-    id: int = AUTO
-    created: datetime = AUTO
-
-
 def auto_fields_get_a_rising_key_and_the_time_of_the_insert(lab: Lab) -> None:
-    repo = lab.repo(Table(_Stamped, "stamped", key="id"), clock=lambda: at(0.000007))
-    first, second = repo.add(_Stamped()), repo.add(_Stamped(created=at(5)))
+    table = table_of("stamped", id=(int, AUTO), created=(datetime, AUTO))
+    repo = lab.repo(table, clock=lambda: at(0.000007))
+    first, second = repo.add(table.entity()), repo.add(table.entity(created=at(5)))
     expect((first.created, second.created, first.id < second.id), (at(0.000007), at(5), True))
     expect(repo.where().all(), [first, second])
 
 
-@attrs.frozen
-class _Bare:
-    id: int = AUTO
-
-
 def a_table_may_hold_nothing_but_a_generated_key(lab: Lab) -> None:
-    repo = lab.repo(Table(_Bare, "bare", key="id"))
-    repo.add(_Bare())
-    expect([repo.add_many([_Bare()] * size) for size in BATCH_SIZES], list(BATCH_SIZES))
+    repo = lab.repo(table := table_of("bare", id=(int, AUTO)))
+    repo.add(bare := table.entity())
+    expect([repo.add_many([bare] * size) for size in BATCH_SIZES], list(BATCH_SIZES))
     expect(len(set(ids(repo.where()))), 1 + sum(BATCH_SIZES))
 
 
@@ -405,21 +350,16 @@ def reserved_words_defaults_and_comments_need_no_care(lab: Lab) -> None:
 
 
 def the_widest_tables_that_can_be_declared_hold_full_rows(lab: Lab) -> None:
-    def filled(name: str, count: int, hint: Any, value: Any) -> tuple[Table, Any]:
-        fields = {
-            "id": attrs.field(type=int),
-            **{f"f{n}": attrs.field(type=hint) for n in range(count)},
-        }
-        entity = attrs.make_class(name, fields, slots=True, frozen=True)
-        return Table(entity, name, key="id"), entity(1, *[value] * count)
-
-    wide = [
-        filled("a", 190, str, "🚢" * 800),
-        filled("b", 190, Annotated[str, MaxLen(63)], "🚢" * 63),
-        filled("c", 63, Annotated[str, MaxLen(255)], "🚢" * 255),
-        filled("d", 190, Annotated[bytes, MaxLen(200)], b"\xff" * 200),
+    cases: list[tuple[int, Any, Any]] = [
+        (190, str, "🚢" * 800),
+        (190, Annotated[str, MaxLen(63)], "🚢" * 63),
+        (63, Annotated[str, MaxLen(255)], "🚢" * 255),
+        (190, Annotated[bytes, MaxLen(200)], b"\xff" * 200),
     ]
-    store = lab.open(*(table for table, _ in wide))
-    for table, entity in wide:
-        store.repo(table.entity).add(entity)
-        expect(store.repo(table.entity).get(1), entity)
+    rows = {}
+    for name, (count, hint, value) in zip("abcd", cases, strict=True):
+        table = table_of(name, **{f"f{n}": hint for n in range(count)})
+        rows[table] = table.entity(1, *[value] * count)
+    for repo, row in zip(lab.repos(*rows), rows.values(), strict=True):
+        repo.add(row)
+        expect(repo.get(1), row)
