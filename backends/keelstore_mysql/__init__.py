@@ -6,7 +6,7 @@ from keelstore.spi import hookimpl
 @hookimpl
 def keelstore_backends() -> dict[str, str]:
     schemes = ("mysql", "mariadb", "mysql+pymysql", "mariadb+pymysql")
-    return dict.fromkeys(schemes, "keelstore_mysql.backend:open_backend")
+    return dict.fromkeys(schemes, "keelstore_mysql.pymysql_driver:open_backend")
 
 
 @hookimpl

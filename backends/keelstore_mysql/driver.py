@@ -1,16 +1,15 @@
 """What a MySQL session needs of a library."""
 
 import ssl
-from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from keelstore.spi import Config
 from keelstore_sql import Driver
 
 
-class MysqlDriver(Driver):
-    """Statements arrive whole, with no parameters. An error's `args` are its code and message.
+class MysqlDriver(Driver, Protocol):
+    """Statements arrive whole, with no parameters. Errors and the connection are like MySQLdb's.
 
     `query` gives integers and doubles as numbers. Everything else stays text, as it is in a packed
     row, so that one codec reads both.
@@ -20,7 +19,6 @@ class MysqlDriver(Driver):
     address: tuple[str, int]
 
     @classmethod
-    @abstractmethod
     def connect(
         cls,
         config: Config,
@@ -32,26 +30,13 @@ class MysqlDriver(Driver):
         """Log in and call `first`, waiting at most `connect_timeout` for each of their replies."""
 
     @classmethod
-    @abstractmethod
     def adopt(cls, connection: Any) -> Self:
         """Raises `ConfigError` unless it is this library's, and open."""
 
-    @abstractmethod
     def fileno(self) -> int: ...
 
-    @abstractmethod
-    def is_open(self) -> bool: ...
-
-    @abstractmethod
     def is_idle(self) -> bool:
         """Whether a statement sent now would commit by itself."""
 
-    @abstractmethod
     def counts_matched_rows(self) -> bool:
         """Whether an update counts the rows that it leaves as they were."""
-
-    @abstractmethod
-    def server_version(self) -> str: ...
-
-    @abstractmethod
-    def thread_id(self) -> int: ...

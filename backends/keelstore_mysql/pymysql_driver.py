@@ -7,13 +7,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 
-import pymysql
-from pymysql.constants import CLIENT, FIELD_TYPE
-from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
-
-from keelstore.spi import Config, ConfigError, Row
+from keelstore.spi import Backend, Config, ConfigError, Row, needs_extra
 from keelstore_mysql.driver import MysqlDriver
-from keelstore_sql import DbApiDriver
+from keelstore_mysql.session import MysqlSession
+from keelstore_sql import DbApiDriver, SqlBackend
+
+with needs_extra("mysql"):
+    import pymysql
+    from pymysql.constants import CLIENT, FIELD_TYPE
+    from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
+
 
 _NUMBERS = {
     **dict.fromkeys((FIELD_TYPE.TINY, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG), int),
@@ -23,6 +26,7 @@ _NUMBERS = {
 
 class PymysqlDriver(DbApiDriver, MysqlDriver):
     errors = (pymysql.Error,)
+    address = ("", 0)
     _socket: socket.socket
 
     @classmethod
@@ -54,14 +58,14 @@ class PymysqlDriver(DbApiDriver, MysqlDriver):
         driver.address = host, port
         # The socket is made here, since PyMySQL cannot bound the login alone, nor show its own.
         with ExitStack() as unless_usable:
-            sockets = [unless_usable.enter_context(_open_socket(path or (host, port), seconds))]
+            sockets = [unless_usable.enter_context(_open_socket(path, (host, port), seconds))]
             unless_usable.callback(driver.close)
             if path and password and not tls:
                 # PyMySQL takes a socket that it is given for a network's, and so would encrypt a
                 # password that MySQL wants plain. After one login, MySQL no longer asks for it.
                 login(connect_timeout=seconds, read_timeout=seconds).close()
             if tls:
-                tls.sslsocket_class = _joining(sockets)
+                tls.sslsocket_class = _listed_in(sockets)
             driver.connection.connect(sockets[0])
             first(driver)
             driver._socket = sockets.pop()
@@ -107,9 +111,6 @@ class PymysqlDriver(DbApiDriver, MysqlDriver):
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def is_open(self) -> bool:
-        return bool(self.connection.open)
-
     def is_idle(self) -> bool:
         return self.connection.get_autocommit() and not self.in_transaction()
 
@@ -119,15 +120,14 @@ class PymysqlDriver(DbApiDriver, MysqlDriver):
     def counts_matched_rows(self) -> bool:
         return bool(self.connection.client_flag & CLIENT.FOUND_ROWS)
 
-    def server_version(self) -> str:
-        return str(self.connection.get_server_info())
-
-    def thread_id(self) -> int:
-        return int(self.connection.thread_id())
-
     def close(self) -> None:
         with suppress(pymysql.Error):
             self.connection.close()
+
+
+def open_backend(config: Config) -> Backend:
+    own = partial(MysqlSession.own, PymysqlDriver, config)
+    return SqlBackend(config, own, partial(MysqlSession.adopt, PymysqlDriver, config))
 
 
 class _BoundedSocket(socket.socket):
@@ -135,25 +135,20 @@ class _BoundedSocket(socket.socket):
         """PyMySQL would lift the timeout before it logs in."""
 
 
-def _open_socket(address: str | tuple[str, int], seconds: float) -> socket.socket:
-    is_path = isinstance(address, str)
-    with (
-        socket.socket(socket.AF_UNIX)
-        if isinstance(address, str)
-        else socket.create_connection(address, seconds) as plain
-    ):
-        if is_path:
-            plain.settimeout(seconds)
-            plain.connect(address)
+def _open_socket(path: str | None, address: tuple[str, int], seconds: float) -> socket.socket:
+    with socket.socket(socket.AF_UNIX) if path else socket.create_connection(address, seconds) as s:
+        s.settimeout(seconds)
+        if path:
+            s.connect(path)
         else:
-            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        bounded = _BoundedSocket(fileno=plain.detach())
+            s.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            s.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        bounded = _BoundedSocket(fileno=s.detach())
     socket.socket.settimeout(bounded, seconds)
     return bounded
 
 
-def _joining(sockets: list[socket.socket]) -> type[ssl.SSLSocket]:
+def _listed_in(sockets: list[socket.socket]) -> type[ssl.SSLSocket]:
     """TLS replaces a socket with a new one, which has the same timeout. This lists it."""
 
     class Listed(ssl.SSLSocket):

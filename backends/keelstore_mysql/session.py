@@ -57,7 +57,7 @@ class MysqlSession(MysqlWrites, MysqlDefinitions, DriverSession):
     dialect: MysqlDialect
 
     def __init__(self, driver: MysqlDriver, config: Config) -> None:
-        is_mariadb = "MariaDB" in driver.server_version()
+        is_mariadb = "MariaDB" in driver.connection.get_server_info()
         super().__init__(MariadbDialect() if is_mariadb else MysqlDialect(), driver)
         self._config = config
 
@@ -94,10 +94,13 @@ class MysqlSession(MysqlWrites, MysqlDefinitions, DriverSession):
         if len(text) <= MAX_STATEMENT // 4 or len(text.encode()) <= MAX_STATEMENT:
             return text
         return sql.format(
-            *(self._loaded(p, n) if type(p) is InList else values[n] for n, p in enumerate(params))
+            *(
+                self._select_from_a_table(p, n) if type(p) is InList else values[n]
+                for n, p in enumerate(params)
+            )
         )
 
-    def _loaded(self, members: InList, number: int) -> str:
+    def _select_from_a_table(self, members: InList, number: int) -> str:
         """Put a list that no statement could hold into a table, and select from that."""
         name = f"_keelstore_list_{number}"
         types = [self.dialect.column_type(_widened(column)) for column in members.columns]
@@ -115,7 +118,7 @@ class MysqlSession(MysqlWrites, MysqlDefinitions, DriverSession):
         return f"SELECT {listed} FROM {name}"
 
     def diagnose(self, error: Any, table: TableSpec | None) -> tuple[Fault, str]:
-        return faults.diagnose(error, table) if self.driver.is_open() else (Fault.LOST, "")
+        return faults.diagnose(error, table) if self.connection.open else (Fault.LOST, "")
 
     def transaction(self, mode: Mode) -> Frame:
         if mode is Mode.SCHEMA:
@@ -155,7 +158,7 @@ class MysqlSession(MysqlWrites, MysqlDefinitions, DriverSession):
         # Only another connection to the same host can ask.
         other = connect_to(type(self.driver), self._config, *self.driver.address)
         with suppress(*self.errors), closing(other):
-            other.command(f"KILL QUERY {self.driver.thread_id()}", ())
+            other.command(f"KILL QUERY {self.connection.thread_id()}", ())
 
     def current_time(self) -> datetime:
         text = self.run(self.query, Statement("SELECT UTC_TIMESTAMP(6)"))[0][0]

@@ -63,7 +63,7 @@ class MysqlWrites(SetSession, GuardedSession):
 
     def _guarded(self, row: Params) -> Params:
         """An insert has no condition, so one of its values tests the guard."""
-        if guard := self.lone_guard:
+        if guard := self.guard_to_test:
             return (f"IF({guard}, {row[0] or 'NULL'}, NULL)", *row[1:])
         return row
 

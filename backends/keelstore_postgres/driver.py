@@ -1,42 +1,33 @@
 """What a PostgreSQL session needs of a library."""
 
-from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from keelstore.spi import Config, Params, Row
 from keelstore_sql import Driver, Fault
 
 
-class PostgresDriver(Driver):
+class PostgresDriver(Driver, Protocol):
     """Placeholders are the server's own. `execute_for_key` gets a statement that returns it."""
 
     @classmethod
-    @abstractmethod
     def connect(cls, config: Config, prepares: bool) -> Self: ...
 
     @classmethod
-    @abstractmethod
     def adopt(cls, config: Config, connection: Any) -> Self:
         """Raises `ConfigError` unless it is this library's, open, and to the store's database."""
 
-    @abstractmethod
     def fileno(self) -> int: ...
 
-    @abstractmethod
     def setting(self, name: str) -> str:
         """One of those that the server reports unasked."""
 
-    @abstractmethod
     def is_idle(self) -> bool:
         """Whether a statement sent now would commit by itself."""
 
-    @abstractmethod
     def query_unprepared(self, sql: str, params: Sequence[Any]) -> Sequence[Row]: ...
 
-    @abstractmethod
     def copy(self, types: Sequence[str], sql: str, rows: Iterable[Params]) -> None:
         """Feed a COPY in binary format."""
 
-    @abstractmethod
     def diagnose(self, error: Any) -> tuple[Fault, str]: ...

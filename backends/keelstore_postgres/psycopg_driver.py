@@ -3,19 +3,24 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, Self
 
-import psycopg
-from psycopg.adapt import Loader
-from psycopg.conninfo import make_conninfo
-from psycopg.pq import Format, TransactionStatus
-from psycopg.types.array import ListBinaryDumper
-from psycopg.types.string import TextLoader
-
-from keelstore.spi import Config, ConfigError, Params, Row, Unavailable
-from keelstore_postgres import faults, libpq
+from keelstore.spi import Backend, Config, ConfigError, Params, Row, Unavailable, needs_extra
+from keelstore_postgres import faults
 from keelstore_postgres.driver import PostgresDriver
-from keelstore_sql import DbApiDriver, Fault
+from keelstore_postgres.session import PostgresSession
+from keelstore_sql import DbApiDriver, Fault, SqlBackend
+
+with needs_extra("postgres"):
+    import psycopg
+    from psycopg.adapt import Loader
+    from psycopg.conninfo import make_conninfo
+    from psycopg.pq import Format, TransactionStatus
+    from psycopg.types.array import ListBinaryDumper
+    from psycopg.types.string import TextLoader
+
+    from keelstore_postgres import libpq
 
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -106,6 +111,11 @@ class PsycopgDriver(DbApiDriver, PostgresDriver):
     def stop(self) -> None:
         with suppress(psycopg.Error):
             self.connection.cancel_safe(timeout=self._connect_timeout)
+
+
+def open_backend(config: Config) -> Backend:
+    own = partial(PostgresSession.own, PsycopgDriver, config)
+    return SqlBackend(config, own, partial(PostgresSession.adopt, PsycopgDriver, config))
 
 
 class _UtcLoader(Loader):

@@ -120,10 +120,10 @@ class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
     def write(self, send: Callable[[str, Any], R], statement: Statement, params: Params) -> R:
         if self.frames:
             return self.run(send, statement, params)
-        is_alone = self.lone_guard and not self.writes_need_transaction
+        is_alone = self.guard_to_test and not self.writes_need_transaction
         if is_alone and statement.sql.startswith("INSERT"):
             joint = "," if send == self.execute_for_key else " RETURNING"
-            statement = attrs.evolve(statement, sql=f"{statement.sql}{joint} {self.lone_guard}")
+            statement = attrs.evolve(statement, sql=f"{statement.sql}{joint} {self.guard_to_test}")
         return super().write(send, statement, params)
 
     def rewrite(self, ledger: TableSpec, seconds: float) -> None:

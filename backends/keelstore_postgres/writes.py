@@ -52,7 +52,7 @@ class PostgresWrites(SetSession, DriverSession):
             # Only the rows' own order tells which violation comes first.
             with suppress(*VIOLATIONS):
                 if not self.frames and len(rows) < batches.FEW_ROWS:
-                    return self.write(self.execute, *self._bound(plan, ordered, extra))
+                    return self.write(self.execute, *self._one_statement(plan, ordered, extra))
                 with atomic(self):
                     return self.insert_set(plan, ordered, extra)
         with self.ensure_transaction():
@@ -94,7 +94,7 @@ class PostgresWrites(SetSession, DriverSession):
         if len(rows) == 1 or not (columns := statements.inserted(self.dialect, plan)):
             return sum(self._insert_row(plan, row + extra) for row in rows)
         if len(rows) < batches.FEW_ROWS or not self._may_copy:
-            return self.run(self.execute, *self._bound(plan, rows, extra))
+            return self.run(self.execute, *self._one_statement(plan, rows, extra))
         staging = bulk.staging_name(columns)
         self.commands([bulk.stage(staging, columns)])
         self._copy(staging, columns, rows)
@@ -107,9 +107,9 @@ class PostgresWrites(SetSession, DriverSession):
     ) -> tuple[Statement, Params] | None:
         if not statements.inserted(self.dialect, plan):
             return None
-        return self._bound(plan, rows, extra)
+        return self._one_statement(plan, rows, extra)
 
-    def _bound(
+    def _one_statement(
         self, plan: plans.Insert, rows: Sequence[Params], extra: Params
     ) -> tuple[Statement, Params]:
         if len(rows) == 1:

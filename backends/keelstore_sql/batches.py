@@ -35,7 +35,7 @@ T = TypeVar("T")
 #: Below this many rows, round trips are most of the cost, so a batch is best sent in one.
 FEW_ROWS = 100
 #: Both drivers turn keep-alive on, but leave it at two hours. These make it about 25 seconds.
-_SILENCE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 25_000}
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 25_000}
 
 
 class SetSession(SqlSession):
@@ -48,7 +48,7 @@ class SetSession(SqlSession):
         blocking = os.get_blocking(descriptor)
         with socket.socket(fileno=socket.dup(descriptor)) as link:
             if link.family in (socket.AF_INET, socket.AF_INET6):
-                _bound_silence(link)
+                _shorten_keepalive(link)
             # Wrapping it has applied the process's default timeout, if there is one.
             link.setblocking(blocking)
 
@@ -96,16 +96,18 @@ class SetSession(SqlSession):
 
         def apply(rows: Sequence[Params]) -> int:
             sets = (each for part in halved(rows, can_go_in_rounds) for each in _rounds(plan, part))
-            return sum(self.insert_set(plan, _arranged(plan, each), extra) for each in sets)
+            return sum(self.insert_set(plan, _sorted_if_safe(plan, each), extra) for each in sets)
 
         table = plan.table
-        fails_one_way = len(table.uniques) == 1 and not table.refs and not plan.changes
-        return apply(rows) if fails_one_way else in_order(self, rows, apply)
+        only_its_key_can_fail = len(table.uniques) == 1 and not table.refs and not plan.changes
+        return apply(rows) if only_its_key_can_fail else in_order(self, rows, apply)
 
     def _insert_alone(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         """For a few rows, beginning and committing would be most of the round trips."""
         is_small_set = len(rows) < FEW_ROWS and is_one_set(plan, rows)
-        if is_small_set and (single := self.as_one_statement(plan, _arranged(plan, rows), extra)):
+        if is_small_set and (
+            single := self.as_one_statement(plan, _sorted_if_safe(plan, rows), extra)
+        ):
             with suppress(*VIOLATIONS):
                 return self.write(self.execute, *single)
         with atomic(self):
@@ -127,9 +129,9 @@ class SetSession(SqlSession):
         return in_order(self, rows, apply)
 
 
-def _bound_silence(link: socket.socket) -> None:
+def _shorten_keepalive(link: socket.socket) -> None:
     """Unless the connection's own options have, as libpq's `keepalives_idle` does."""
-    wanted = {getattr(socket, name): _SILENCE[name] for name in _SILENCE.keys() & vars(socket)}
+    wanted = {getattr(socket, name): _KEEPALIVE[name] for name in _KEEPALIVE.keys() & vars(socket)}
     tcp = socket.IPPROTO_TCP
     with socket.socket(link.family) as fresh:
         if all(link.getsockopt(tcp, option) == fresh.getsockopt(tcp, option) for option in wanted):
@@ -181,7 +183,7 @@ def in_lock_order(plan: plans.Insert, rows: Sequence[Params]) -> list[Params]:
     return sorted(rows, key=values)
 
 
-def _arranged(plan: plans.Insert, rows: Sequence[Params]) -> Sequence[Params]:
+def _sorted_if_safe(plan: plans.Insert, rows: Sequence[Params]) -> Sequence[Params]:
     """A set in lock order, unless generated keys, unique values or references follow its own."""
     if len(rows) == 1 or plan.generate or changes_unique(plan):
         return rows

@@ -1,16 +1,16 @@
 """One connection, through one library."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing
-from typing import Any
+from typing import Any, Protocol
 
 from keelstore.spi import Row
 
 BATCH_ROWS = 2_000
 
 
-class Driver(ABC):
+class Driver(Protocol):
     """Its connection must commit each statement, unless a transaction has begun."""
 
     connection: Any
@@ -44,11 +44,13 @@ class Driver(ABC):
         """Whether the connection has a transaction that can still commit."""
         return True
 
-    def stop(self) -> None:  # noqa: B027
+    def stop(self) -> None:
         """End the statement under way, because its caller has gone. Another thread calls this."""
+        return
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Close the connection. Never raises."""
+        return
 
 
 class DbApiDriver(Driver):

@@ -13,7 +13,7 @@ from keelstore_sql.statements import Statement
 
 
 class GuardedSession(SqlSession):
-    """Most of `spi.Fences`. A subclass adds `rewrite`, and puts `lone_guard` in its inserts."""
+    """Most of `spi.Fences`. A subclass adds `rewrite`, and puts `guard_to_test` in its inserts."""
 
     _guard = ""
 
@@ -21,12 +21,12 @@ class GuardedSession(SqlSession):
         self._guard = self.statement(_condition, ledger, records, versions)
 
     @property
-    def lone_guard(self) -> str:
+    def guard_to_test(self) -> str:
         """A condition that holds or fails, if a statement sent now must test one."""
         return "" if self.frames else self._guard
 
     def begin(self, mode: Mode) -> None:
-        guard = self.lone_guard
+        guard = self.guard_to_test
         super().begin(mode)
         if guard:
             try:
@@ -40,11 +40,11 @@ class GuardedSession(SqlSession):
         super().release()
 
     def update(self, plan: plans.Update, params: Params) -> int:
-        statement = self.statement(_guarded, statements.update, plan, self.lone_guard)
+        statement = self.statement(_guarded, statements.update, plan, self.guard_to_test)
         return self.write(self.execute, statement, params)
 
     def delete(self, plan: plans.Delete, params: Params) -> int:
-        statement = self.statement(_guarded, statements.delete, plan, self.lone_guard)
+        statement = self.statement(_guarded, statements.delete, plan, self.guard_to_test)
         return self.write(self.execute, statement, params)
 
 

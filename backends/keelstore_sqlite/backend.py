@@ -8,7 +8,7 @@ import attrs
 from keelstore.spi import Config, ConfigError, LockTimeout, StoreError, Unavailable
 from keelstore_sql import SqlBackend, SqlSession
 from keelstore_sqlite.driver import SqliteDriver
-from keelstore_sqlite.files import Claim
+from keelstore_sqlite.files import FileUse
 from keelstore_sqlite.session import SqliteSession
 
 _MEMORY = ":memory:"
@@ -30,11 +30,11 @@ class SqliteBackend(SqlBackend):
         mode = journal if "journal_mode" in url.options else None
         self.durable = self.shared = url.path != _MEMORY
         self.file = config.resolve(url.path).resolve() if self.durable else None
-        self._claim: Claim | None = None
+        self._use: FileUse | None = None
         if self.file:
             try:
                 _check_path(self.file, must_exist=config.read_only)
-                self._claim = Claim(
+                self._use = FileUse(
                     self.file, driver.connection_type.__module__, config.lock_timeout
                 )
             except OSError as error:
@@ -44,9 +44,9 @@ class SqliteBackend(SqlBackend):
             config = attrs.evolve(config, pool_size=1, pool_timeout=config.lock_timeout)
 
         def connect() -> SqliteSession:
-            if self._claim:
-                self._claim.pool = self.pool
-                self._claim.before_connecting()
+            if self._use:
+                self._use.pool = self.pool
+                self._use.before_connecting()
             return SqliteSession.own(driver, self.file, config, synchronous, mode)
 
         try:
@@ -57,8 +57,8 @@ class SqliteBackend(SqlBackend):
 
     def borrow(self, connection: object) -> SqlSession:
         session = super().borrow(connection)
-        if self._claim:
-            self._claim.lent.add(session)
+        if self._use:
+            self._use.lent.add(session)
         return session
 
     def exhausted(self) -> StoreError:
@@ -66,8 +66,8 @@ class SqliteBackend(SqlBackend):
 
     def close(self) -> None:
         super().close()
-        if self._claim:
-            self._claim.release()
+        if self._use:
+            self._use.release()
 
 
 def _check_path(file: Path, must_exist: bool) -> None:

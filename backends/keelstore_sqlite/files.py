@@ -38,8 +38,8 @@ _DRIVERS = {
 Identity = tuple[int, int]
 
 #: Replaced and never changed, so that the hooks can read it with no lock.
-_claims: "list[weakref.ref[Claim]]" = []
-_claims_lock = threading.RLock()
+_uses: "list[weakref.ref[FileUse]]" = []
+_uses_lock = threading.RLock()
 #: The files on which a connection was open when this process was forked.
 _inherited: set[Identity | None] = set()
 #: For a file that has been opened plainly: when, and how many descriptors on it are SQLite's.
@@ -98,7 +98,7 @@ def _two_copies(file: Path, driver: str, how: str) -> ConfigError:
     )
 
 
-class Claim:
+class FileUse:
     """One store's use of a file."""
 
     def __init__(self, file: Path, driver: str, lock_timeout: float) -> None:
@@ -116,18 +116,18 @@ class Claim:
             self._register()
 
     def _register(self) -> None:
-        global _claims
-        with _claims_lock:
-            others = _claims_on(self.file)
+        global _uses
+        with _uses_lock:
+            others = _uses_on(self.file)
             # From here on the hooks refuse whoever comes second.
-            _claims = [*map(weakref.ref, (*_all_claims(), self))]
+            _uses = [*map(weakref.ref, (*_all_uses(), self))]
             if not others:
                 _plain_opens.pop(_identity(self.file), None)
             if how := self._rival(others):
                 self.is_closed = True
                 raise _two_copies(self.file, self.driver, how)
 
-    def _rival(self, others: "list[Claim]") -> str | None:
+    def _rival(self, others: "list[FileUse]") -> str | None:
         if others:
             return "with the other SQLite driver" if others[0].driver != self.driver else None
         if self.file.exists() and _apsw_has(self.file):
@@ -160,7 +160,7 @@ class Claim:
                 "SQLite's locks. Close it before the next call on the store."
             ) from None
 
-    def make_way(self) -> object | None:
+    def close_for_now(self) -> object | None:
         """Close every connection. None opens until the result is dropped, unless it is None."""
         if self.pool is None or any(session.frames for session in self.lent):
             return None
@@ -169,7 +169,7 @@ class Claim:
 
 def _is_closed_again(file: Path) -> bool:
     """Whether every plain `open` of a file has ended."""
-    with _claims_lock:
+    with _uses_lock:
         if (opened := _plain_opens.get(identity := _identity(file))) is None:
             return True
         since, known = opened
@@ -179,19 +179,19 @@ def _is_closed_again(file: Path) -> bool:
         return False
 
 
-def _all_claims() -> list[Claim]:
-    claims = filter(None, (claim() for claim in _claims))
+def _all_uses() -> list[FileUse]:
+    uses = filter(None, (use() for use in _uses))
     # A block keeps its connection after its store has closed.
-    return [c for c in claims if not c.is_closed or (c.pool and not c.pool.is_empty)]
+    return [use for use in uses if not use.is_closed or (use.pool and not use.pool.is_empty)]
 
 
-def _claims_on(file: str | Path) -> list[Claim]:
-    if not (claims := _all_claims()):
+def _uses_on(file: str | Path) -> list[FileUse]:
+    if not (uses := _all_uses()):
         return []
     if found := _identity(file):
-        return [claim for claim in claims if _identity(claim.file) == found]
+        return [use for use in uses if _identity(use.file) == found]
     with suppress(OSError):  # The working directory may have gone.
-        return [claim for claim in claims if claim.file == Path(file).absolute()]
+        return [use for use in uses if use.file == Path(file).absolute()]
     return []
 
 
@@ -211,15 +211,15 @@ def _watch_the_process() -> None:
 def _before_sqlite3_connects(database: Any) -> None:
     name = os.fsdecode(database) if isinstance(database, str | bytes | os.PathLike) else ""
     path = unquote(urlsplit(name).path) if name.startswith("file:") else name
-    for claim in _claims_on(path)[:1]:
-        if claim.driver == "apsw":
-            raise _two_copies(claim.file, claim.driver, "in a store that uses apsw")
-        _host_connects(claim.file, is_open=False)
+    for use in _uses_on(path)[:1]:
+        if use.driver == "apsw":
+            raise _two_copies(use.file, use.driver, "in a store that uses apsw")
+        _host_connects(use.file, is_open=False)
 
 
 def _host_connects(file: Path, is_open: bool) -> None:
     """Keep a connection's descriptor from passing for a plain one."""
-    with _claims_lock:
+    with _uses_lock:
         if opened := _plain_opens.get(identity := _identity(file)):
             since, known = opened
             time.sleep(max(0, since + _OPENING_SECONDS - time.monotonic()))
@@ -230,7 +230,7 @@ def _host_connects(file: Path, is_open: bool) -> None:
 
 
 def _when_apsw_connects(connection: apsw.Connection) -> None:
-    if not (rivals := _claims_on(connection.filename)):
+    if not (rivals := _uses_on(connection.filename)):
         return
     if rivals[0].driver == "apsw":
         _host_connects(rivals[0].file, is_open=True)
@@ -240,45 +240,45 @@ def _when_apsw_connects(connection: apsw.Connection) -> None:
         raise _two_copies(rivals[0].file, "sqlite3", "in a store that uses `sqlite3`")
 
     # It has the file open already, and must not close it while a lock is held.
-    if all(ways := [claim.make_way() for claim in rivals]):
+    if all(pauses := [use.close_for_now() for use in rivals]):
         connection.close()
-        del ways
+        del pauses
         refuse()
     connection.cursor_factory = refuse
     rivals[0].refused.append(connection)
 
 
 def _before_plain_open(file: Any) -> None:
-    if isinstance(file, int) or not _claims:
+    if isinstance(file, int) or not _uses:
         return
-    if not (claims := _claims_on(os.fsdecode(file).removesuffix(_WAL_LOCKS))):
+    if not (uses := _uses_on(os.fsdecode(file).removesuffix(_WAL_LOCKS))):
         return
-    ways = [claim.make_way() for claim in claims]
-    if not all(ways):
-        del ways
+    pauses = [use.close_for_now() for use in uses]
+    if not all(pauses):
+        del pauses
         raise OSError(
             errno.EBUSY,
             "A block or call is open on this SQLite database, and closing the file would drop its "
             "locks. Open it outside any block",
-            os.fspath(claims[0].file),
+            os.fspath(uses[0].file),
         )
-    with _claims_lock:
-        identity, known = _identity(claims[0].file), len(_descriptors(claims[0].file))
+    with _uses_lock:
+        identity, known = _identity(uses[0].file), len(_descriptors(uses[0].file))
         _, earlier = _plain_opens.get(identity, (0, known))
         _plain_opens[identity] = time.monotonic(), min(earlier, known)
 
 
 def _before_fork() -> None:
     # A child's SQLite would believe that it holds the parent's locks.
-    _forking.ways = {claim: claim.make_way() for claim in _all_claims()}
+    _forking.pauses = {use: use.close_for_now() for use in _all_uses()}
 
 
 def _after_fork() -> None:
-    del _forking.ways
+    del _forking.pauses
 
 
 def _in_child() -> None:
-    global _claims_lock
-    _claims_lock = threading.RLock()
-    _inherited.update(_identity(claim.file) for claim, way in _forking.ways.items() if not way)
+    global _uses_lock
+    _uses_lock = threading.RLock()
+    _inherited.update(_identity(use.file) for use, pause in _forking.pauses.items() if not pause)
     _after_fork()

@@ -26,6 +26,7 @@ from keelstore_sql import (
     SetSession,
     SqlBackend,
     Statement,
+    create_table,
     rebuild_table,
     statements,
 )
@@ -102,19 +103,21 @@ class DuckdbSession(SetSession, ReferenceSession, DriverSession):
             count = self.run(self.execute, statement, params)
         except UniqueViolation:
             if plan.table.uniques[1:]:
-                self._name_the_clash(plan, statement, params)
+                self._repeat_on_a_copy(plan, statement, params)
             raise
         self.hold_references(plan)
         return count
 
-    def _name_the_clash(self, plan: _Write, statement: Statement, params: Params) -> None:
-        """DuckDB does not say which index it was. So repeat the write on a copy without them."""
+    def _repeat_on_a_copy(self, plan: _Write, statement: Statement, params: Params) -> None:
+        """DuckDB tests unique indexes before checks, and names none. A copy lacks them."""
         table, name, names = plan.table, self.dialect.quote(plan.table.name), self.dialect.names
-        self.commands([*self.nested().rollback, f"CREATE TEMP TABLE {name} AS FROM {name}"])
-        if isinstance(plan, plans.Insert) and plan.on:
+        create = create_table(self.dialect, table)[0].replace(f"TABLE {name}", "TEMP TABLE _t", 1)
+        fill = f"INSERT INTO _t SELECT {names(table.columns)} FROM {name}"
+        self.commands([*self.nested().rollback, create, fill, f"ALTER TABLE _t RENAME TO {name}"])
+        if isinstance(plan, plans.Insert) and plan.on and plan.on != table.primary:
             self.commands([f"CREATE UNIQUE INDEX _matched ON {name} ({names(plan.on.columns)})"])
         self.run(self.execute, statement, params)
-        for index in table.uniques:
+        for index in table.uniques[1:]:
             values = f"SELECT {names(index.columns)} FROM {name}"
             twice = f"FROM ({values}) WHERE COLUMNS(*) NOT NULL GROUP BY ALL HAVING count(*) > 1"
             if self.run(self.query, Statement(f"SELECT * {twice} LIMIT 1")):

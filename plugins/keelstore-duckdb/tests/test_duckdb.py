@@ -14,7 +14,16 @@ import pytest
 
 import keelstore
 import keelstore_sql
-from keelstore import ConfigError, ForeignKeyViolation, Schema, Unavailable, UsageError, col, spi
+from keelstore import (
+    CheckViolation,
+    ConfigError,
+    ForeignKeyViolation,
+    Schema,
+    Unavailable,
+    UsageError,
+    col,
+    spi,
+)
 from keelstore_conformance import ConformanceSuite
 from keelstore_conformance.tables import COUNTERS, RUNS, STEPS, Counter, Run, Step
 
@@ -123,6 +132,13 @@ def test_an_open_snapshot_neither_sees_nor_hinders_the_reuse_of_a_unique_value(u
             assert runs.where(col(Run.name) == "a").all() == [Run("a", id=1)]
             assert runs.where(col(Run.name) == "b").all() == []
         assert runs.where().all() == [Run("a", 2, id=1)]
+
+
+def test_a_failed_check_is_reported_before_a_repeated_value(url):
+    with opened(url) as store:
+        store.repo(Run).add_many([Run("a", id=1), Run("b", id=2)])
+        with pytest.raises(CheckViolation):
+            store.repo(Run).update(2, name="a", items=col(Run.items) - 1)
 
 
 def test_a_second_process_is_refused(url):
