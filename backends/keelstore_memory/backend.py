@@ -7,7 +7,7 @@ from typing import Any
 
 from sortedcontainers import SortedList
 
-from keelstore.spi import Codec, Column, Config, ConfigError, wait_for_lock
+from keelstore.spi import SPI_VERSION, Codec, Column, Config, ConfigError, wait_for_lock
 from keelstore_memory.session import KeyValueSession, Space
 
 
@@ -134,6 +134,7 @@ class MemorySession(KeyValueSession):
 class MemoryBackend:
     durable = False
     shared = False
+    spi_version = SPI_VERSION
 
     def __init__(self, config: Config) -> None:
         url = config.url

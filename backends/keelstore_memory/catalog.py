@@ -1,21 +1,14 @@
 """The tables in a key-value store: finding, creating, changing and dropping them."""
 
 from functools import lru_cache
-from typing import Any, Protocol
 
 import msgspec
 
 import keelstore.spi as spi
-from keelstore.spi import RefSpec, Row, TableSpec
+from keelstore.spi import RefSpec, TableSpec
 from keelstore_memory import keys
-from keelstore_memory.rows import Rows
+from keelstore_memory.rows import Packing, Rows
 from keelstore_memory.space import Space
-
-
-class Packing(Protocol):
-    def pack(self, table: TableSpec, row: Row) -> Any: ...
-
-    def unpack(self, table: TableSpec, value: Any) -> Row: ...
 
 
 @lru_cache(256)

@@ -3,14 +3,29 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import keelstore.spi as spi
-from keelstore.spi import Column, Evaluator, IndexSpec, Row, TableSpec
+from keelstore.spi import Column, Evaluator, IndexSpec, RefSpec, Row, TableSpec
 from keelstore_memory import keys
+from keelstore_memory.space import Space
 
-if TYPE_CHECKING:
-    from keelstore_memory.catalog import Catalog
+
+class Packing(Protocol):
+    def pack(self, table: TableSpec, row: Row) -> Any: ...
+
+    def unpack(self, table: TableSpec, value: Any) -> Row: ...
+
+
+class Tables(Protocol):
+    """What one table needs to know of the others."""
+
+    space: Space
+    packing: Packing
+
+    def table(self, name: str) -> "Rows": ...
+
+    def referrers(self, name: str) -> "list[tuple[Rows, RefSpec]]": ...
 
 
 class _Layout:
@@ -43,9 +58,7 @@ def _reordered(row: Row, source: TableSpec, target: TableSpec) -> Row:
 
 
 class Rows:
-    def __init__(
-        self, catalog: "Catalog", stored: TableSpec, spec: TableSpec | None = None
-    ) -> None:
+    def __init__(self, catalog: Tables, stored: TableSpec, spec: TableSpec | None = None) -> None:
         """Rows come and go with their values in the order of `spec`, if that is another."""
         self.catalog = catalog
         self.spec = spec or stored

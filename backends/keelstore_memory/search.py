@@ -56,7 +56,7 @@ def _route(plan: _Plan, stored: TableSpec) -> _Route:
         for part in parts:
             if (
                 isinstance(part, plans.In)
-                and not part.negated
+                and not (part.negated or plans.is_correlated(part))
                 and part.values == rest[: len(part.values)]
             ):
                 return _Route(index, equal, part, (), 0)

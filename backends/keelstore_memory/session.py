@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 from keelstore.spi import Evaluator, LiveTable, Mode, Params, Row, TableChange, TableSpec, plans
-from keelstore_memory.aggregates import aggregate
 from keelstore_memory.catalog import Catalog
 from keelstore_memory.rows import values_of
 from keelstore_memory.search import Search
@@ -78,7 +77,7 @@ class KeyValueSession(ABC):
     def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
         def work(catalog: Catalog) -> Sequence[Row]:
             search = Search(catalog, params)
-            return aggregate(plan, search.matching(plan), search.evaluator)
+            return search.evaluator.aggregate(plan, search.matching(plan))
 
         return self._within(Mode.SNAPSHOT, work)
 

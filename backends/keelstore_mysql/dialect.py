@@ -228,6 +228,12 @@ class MariadbDialect(MysqlDialect):
     # Adding any other kind of check copies the table.
     inline_type_checks = True
 
+    def bucket(self, sql: str, unit: str) -> str:
+        # It allows no DATE_FORMAT in a check.
+        day = super().bucket(sql, "day")
+        hour = f"(CAST({day} AS DATETIME(6)) + INTERVAL HOUR({sql}) HOUR)"
+        return day if unit == "day" else hour
+
     def is_json(self, sql: str) -> str:
         # Its parser gives up at 32 levels, so a text with that many brackets passes unread.
         brackets = f"char_length({sql}) - char_length(replace(replace({sql}, '[', ''), '{{', ''))"

@@ -20,21 +20,19 @@ def aggregate(dialect: Dialect, plan: plans.Aggregate) -> Statement:
         checked = partial(_decoded, decode, plan.table, column) if decode else None
         return Total(dialect.readable(sql, column), [sql], checked)
 
-    def measured(measure: plans.Measure) -> Total:
-        sql = "1" if measure.value is None else compiler.value(measure.value)
-        if measure.where != plans.TRUE:
-            sql = f"CASE WHEN {compiler.predicate(measure.where)} THEN {sql} END"
-        if measure.value is None or measure.function in ("count", "distinct"):
-            counted = (
-                f"count({'DISTINCT ' * (measure.function == 'distinct')}"
-                f"{'*' if sql == '1' else sql})"
-            )
-            return Total(counted, [counted])
-        if measure.function == "sum":
-            return dialect.total(sql, measure.value.column)
-        return plain(
-            dialect.extreme(measure.function, sql, measure.value.column), measure.value.column
-        )
+    def measured(call: plans.Call) -> Total:
+        sql = "1" if call.value is None else compiler.value(call.value)
+        if call.where != plans.TRUE:
+            sql = f"CASE WHEN {compiler.predicate(call.where)} THEN {sql} END"
+        match call.function:
+            case "count" | "distinct":
+                values = "DISTINCT " * (call.function == "distinct") + ("*" if sql == "1" else sql)
+                return Total(counted := f"count({values})", [counted])
+            case "sum":
+                return dialect.total(sql, call.column)
+            case "min" | "max" if call.value:
+                return plain(dialect.extreme(call.function, sql, call.column), call.value.column)
+        return plain(dialect.call(call, sql), call.column)
 
     groups = [compiler.value(value) for value in plan.groups]
     outputs = [*map(plain, groups, [v.column for v in plan.groups]), *map(measured, plan.measures)]

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from keelstore.spi import EXACT, Codec, Column, Kind, TableSpec, plans
+from keelstore.spi import EXACT, MAX_SORTED_LENGTH, Codec, Column, Kind, TableSpec, plans
 
 #: Which of the call's parameters a placeholder takes, and a function to pass it through.
 Source = tuple[int, Callable[[Any], Any] | None]
 
-_OPERATORS = {"==": "=", "!=": "<>"}
+_OPERATORS = {"==": "=", "!=": "<>", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
+_ARITHMETIC = ("+", "-", "*")
 _LONGEST_CHAIN = 64
 _ALL_ROWS = 2**63 - 1
 
@@ -33,7 +34,7 @@ class ValueDialect(ABC):
     spi_version = 1
     float_type = "DOUBLE PRECISION"
 
-    def supports(self, call: Any) -> bool:
+    def supports(self, call: plans.Call) -> bool:
         """Whether the engine gives a function's exact answer. If not, the core works it out."""
         return True
 
@@ -74,6 +75,21 @@ class ValueDialect(ABC):
     @abstractmethod
     def bucket(self, sql: str, unit: str) -> str:
         """A time's UTC `hour` or `day`."""
+
+    def call(self, call: plans.Call, *arguments: str) -> str:
+        """A function, from the SQL of its arguments. Override it for those that differ."""
+        match call.function:
+            case "coalesce":
+                return f"coalesce({', '.join(arguments)})"
+            case "when":
+                return "CASE WHEN {} THEN {} ELSE {} END".format(*arguments)
+            case "float":
+                return f"CAST({arguments[0]} AS {self.float_type})"
+            case "prefix":
+                return self.prefix(arguments[0], MAX_SORTED_LENGTH, call.column)
+            case "hour" | "day":
+                return self.bucket(arguments[0], call.function)
+        raise plans.unknown(call)
 
     def not_among(self, sql: str, subquery: str) -> str:
         """The subquery has one column, `v0`, and ends in a WHERE clause."""
@@ -143,6 +159,8 @@ class Compiler:
         self.name = dialect.quote(table.name)
         #: What goes before a stored column's name. Unqualified, a missing one may pass for text.
         self.qualifier = f"{self.name}."
+        #: The same for each plan round the subquery that is being compiled, outermost first.
+        self._outer: list[str] = []
         #: If set, parameters are the columns `p0`, `p1`, ... of the table with this alias.
         self.batch = ""
         #: Whether each subquery gets a LIMIT, which makes an engine read it before it writes.
@@ -164,8 +182,9 @@ class Compiler:
     def value(self, node: plans.Value) -> str:
         dialect = self.dialect
         match node:
-            case plans.Stored(column):
-                return self.qualifier + dialect.quote(column.name)
+            case plans.Stored(column, source):
+                qualifier = self._outer[-source] if source else self.qualifier
+                return qualifier + dialect.quote(column.name)
             case plans.Incoming(column) if self.inserting:
                 return dialect.incoming(column)
             case plans.Incoming(column):
@@ -178,47 +197,32 @@ class Compiler:
                 return (
                     dialect.null(column) if constant is None else dialect.literal(constant, column)
                 )
-            case plans.Arithmetic(column):
+            case plans.Call(function) if function in _ARITHMETIC:
                 operands: list[str] = []
-                return dialect.no_overflow(self._calculation(node, operands), operands, column)
-            case plans.ToFloat(_, value):
-                return f"CAST({self.value(value)} AS {dialect.float_type})"
-            case plans.Coalesce(_, values):
-                return f"coalesce({', '.join(map(self._typed, values))})"
-            case plans.When(_, condition, then, otherwise):
-                test = self.predicate(condition)
-                return (
-                    f"CASE WHEN {test} THEN {self._typed(then)} ELSE {self._typed(otherwise)} END"
-                )
-            case plans.Prefix(column, value, length):
-                return dialect.prefix(self.value(value), length, column)
-            case plans.Bucket(_, value, unit):
-                return dialect.bucket(self.value(value), unit)
+                return dialect.no_overflow(self._calculation(node, operands), operands, node.column)
+            case plans.Call(_, arguments):
+                return dialect.call(node, *map(self._argument, arguments))
+        raise plans.unknown(node)
 
-    def _typed(self, node: plans.Value) -> str:
-        sql = self.value(node)
-        return (
-            self.dialect.typed(sql, node.column)
-            if isinstance(node, plans.Param | plans.Const)
-            else sql
-        )
+    def _argument(self, node: plans.Value | plans.Predicate) -> str:
+        if isinstance(node, plans.Predicate):
+            return self.predicate(node)
+        if isinstance(node, plans.Param | plans.Const):
+            return self.dialect.typed(self.value(node), node.column)
+        return self.value(node)
 
-    def _calculation(self, node: plans.Value, operands: list[str]) -> str:
-        if not isinstance(node, plans.Arithmetic):
-            operands.append(self.value(node))
-            return operands[-1]
-        left, right = (
-            self._calculation(node.left, operands),
-            self._calculation(node.right, operands),
-        )
-        return self.dialect.arithmetic(node.operator, left, right, node.column)
+    def _calculation(self, node: Any, operands: list[str]) -> str:
+        """Arithmetic whose overflow is tested once, at the end. Gathers its other `operands`."""
+        if isinstance(node, plans.Call) and node.function in _ARITHMETIC:
+            left, right = (self._calculation(each, operands) for each in node.arguments)
+            return self.dialect.arithmetic(node.function, left, right, node.column)
+        operands.append(self.value(node))
+        return operands[-1]
 
     def predicate(self, node: plans.Predicate) -> str:
         match node:
-            case plans.Compare(operator, left, right):
-                test = (
-                    f"{self.value(left)} {_OPERATORS.get(operator, operator)} {self.value(right)}"
-                )
+            case plans.Compare(operator, left, right) if operator in _OPERATORS:
+                test = f"{self.value(left)} {_OPERATORS[operator]} {self.value(right)}"
                 return self._hinted(node, test) if operator == "==" else test
             case plans.IsNull(value, negated):
                 return f"{self.value(value)} IS {'NOT ' * negated}NULL"
@@ -228,6 +232,10 @@ class Compiler:
             case plans.In(values, plans.Param() as param, negated):
                 test = self.dialect.among(self, values, param)
                 return f"NOT ({test})" if negated else self._hinted(node, test)
+            case plans.In(_, plans.Select() as select) | plans.HasNull(select) if (
+                plans.is_correlated(node)
+            ):
+                return self._exists(node, select)
             case plans.In(values, plans.Select() as select, negated):
                 row, rows = [*map(self.value, values)], self._subquery(select, "IS NOT NULL")
                 if negated:
@@ -239,7 +247,7 @@ class Compiler:
                 return _join(" AND ", [*map(self.predicate, parts)]) if parts else "1 = 1"
             case plans.Or(parts):
                 return _join(" OR ", [*map(self.predicate, parts)]) if parts else "1 = 0"
-        raise AssertionError(node)
+        raise plans.unknown(node)
 
     def _hinted(self, node: plans.Compare | plans.In, test: str) -> str:
         hints = list(self.dialect.index_hints(self, node))
@@ -255,23 +263,43 @@ class Compiler:
         ):
             # The lowest 64-bit integer is outside the range, and only it overflows here.
             one = plans.Const(column, 1)
-            value = plans.Arithmetic(column, "+", plans.Arithmetic(column, "-", value, one), one)
+            for step in "-+":
+                value = plans.call(step, [value, one], column.type)
         return self.value(value)
 
     def assignments(self, changes: Sequence[plans.Change], qualifier: str = "") -> str:
         quote = self.dialect.quote
         return ", ".join(f"{qualifier}{quote(c.column.name)} = {self.assigned(c)}" for c in changes)
 
+    @contextmanager
+    def _inside(self, select: plans.Select) -> Iterator[str]:
+        """Compile a subquery's parts. Yields what follows its FROM."""
+        self._outer.append(self.qualifier)
+        with self.reading(select.table, alias := f"_inner{len(self._outer)}"):
+            yield f"{self.dialect.quote(select.table.name)} AS {alias}"
+        self._outer.pop()
+
     def _subquery(self, select: plans.Select, test: str) -> str:
-        with self.reading(select.table, "_inner"):
+        with self._inside(select) as source:
             values = [f"{self.stored(c)} AS v{n}" for n, c in enumerate(select.columns)]
-            source = f"{self.dialect.quote(select.table.name)} AS _inner"
-            inner = (
-                f"SELECT {', '.join(values)} FROM {source}"
-                f"{self.rows(select, self.limits_subqueries)}"
-            )
+            rows = self.rows(select, self.limits_subqueries)
         tests = " AND ".join(f"v{n} {test}" for n in range(len(values)))
-        return f"SELECT * FROM ({inner}) AS _found WHERE {tests}"
+        found = f"SELECT {', '.join(values)} FROM {source}{rows}"
+        return f"SELECT * FROM ({found}) AS _found WHERE {tests}"
+
+    def _exists(self, node: plans.In | plans.HasNull, select: plans.Select) -> str:
+        """For a subquery that reads an outer row, which MariaDB allows in no derived table."""
+        if select.limit is not None or select.offset:
+            raise plans.unknown(node)
+        row = [*map(self.value, node.values)] if isinstance(node, plans.In) else []
+        with self._inside(select) as source:
+            found = [*map(self.stored, select.columns)]
+            tests = [*map("{} = {}".format, found, row)] or [f"{found[0]} IS NULL"]
+            tests.append(self.predicate(select.where))
+        exists = (
+            f"{'NOT ' * node.negated}EXISTS (SELECT 1 FROM {source} WHERE {' AND '.join(tests)})"
+        )
+        return _join(" AND ", [*(f"{value} IS NOT NULL" for value in row), exists])
 
     def stored(self, column: Column) -> str:
         return self.value(plans.Stored(column))
@@ -280,7 +308,7 @@ class Compiler:
         """Everything from WHERE to OFFSET."""
         where = self.where(select.where)
         terms = [
-            self.dialect.order(self.value(t.value), t.descending, t.value.column.nullable)
+            self.dialect.order(self.value(t.value), t.descending, t.value.type.nullable)
             for t in select.order
         ]
         limit = (

@@ -22,6 +22,7 @@ AREAS = (
     "paging",
     "streams",
     "aggregates",
+    "functions",
     "transactions",
     "concurrency",
     "claims",

@@ -1,11 +1,13 @@
 """Random schemas and calls, written as Python text so that a failure can be read and replayed."""
 
 import random
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
+from keelstore_conformance.functions import FUNCTIONS
 from keelstore_conformance.tables import MAX_INT, ORDERED
 
 
@@ -18,6 +20,9 @@ class Type:
     #: Whether calculating may overflow. Engines then differ in which rows of a filter they try.
     wild: bool = False
     keyable: bool = True
+
+    def is_of(self, *classes: type) -> bool:
+        return any(re.search(rf"\b{cls.__name__}(,|$)", self.hint) for cls in classes)
 
 
 def _texts(*values: object) -> list[str]:
@@ -85,6 +90,8 @@ class Writer(random.Random):
     """Writes random Python about some tables."""
 
     tables: list[Layout]
+    #: Unset for a check or a claim, where a backend may refuse a function that it lacks.
+    any_function = True
 
     def chance(self, probability: float) -> bool:
         return self.random() < probability
@@ -113,10 +120,12 @@ class Writer(random.Random):
         checkable = attrs.evolve(
             table, key=[] if table.generated else table.key, others=list(table.others)
         )
+        self.any_function = False
         checks = {
             f"c{n}": self.condition(checkable, 1, in_check=True)
             for n in range(self.choice([0, 0, 1, 2]))
         }
+        self.any_function = True
         refs = [self._ref(table, n) for n in range(self.choice([0, 1, 1, 2]))]
         keyable = [field for field in table.others if field.type.keyable]
         for _ in range(self.choice([0, 1, 1, 2]) if keyable else 0):
@@ -171,6 +180,12 @@ class Writer(random.Random):
             step = self.choice([*type_.steps, str(self._like(table, field))])
             factor = "2" if "Decimal" in type_.hint or not type_.wild else step
             options += [f"({other} + {step})", f"({step} - {other})", f"({other} * {factor})"]
+        options += [
+            f"{source}.{method}()"
+            for method, _, takes, gives in FUNCTIONS * self.any_function
+            for source in (table.fields if gives else [other])
+            if source.type.is_of(*takes) and type_.is_of(*[gives] if gives else takes)
+        ]
         return self.choice(options)
 
     def comparison(self, table: Layout) -> str:
@@ -275,7 +290,8 @@ class Writer(random.Random):
             # Generated keys may differ, so the other fields are read and the write is undone.
             rows = f"{repo}.where().values({', '.join(map(str, table.others))})"
             return f"undone(lambda: ({self.choice(batches)}, {rows}))"
-        same = self.changes(table)
+        same, self.any_function = self.changes(table), False
+        claimed, self.any_function = self.query(table), True
         each = [
             f"{self.key(table)}: dict({same if self.chance(0.7) else self.changes(table)})"
             for _ in range(3)
@@ -288,7 +304,7 @@ class Writer(random.Random):
                 f"{repo}.update({self.key(table)}, {same})",
                 f"{repo}.update_many({{{', '.join(each)}}})",
                 *[f"{self.query(table)}.update({same})"] * 2,
-                f"{self.query(table)}.limit(2).claim({same})",
+                f"{claimed}.limit(2).claim({same})",
                 self.choice([f"{repo}.delete({self.key(table)})", f"{self.query(table)}.delete()"]),
             ]
         )
@@ -301,12 +317,7 @@ class Writer(random.Random):
         )
         where = self.choice(["", f"where={self.comparison(table)}"])
         measures = f"n=count(), m={field}.{self.choice(functions)}{where})"
-        group = self.choice(table.comparable)
-        grouped = (
-            f"{group}.{self.choice(['hour', 'day'])}()"
-            if group.type is _TIME
-            else self.expression(table, group)
-        )
+        grouped = self.expression(table, self.choice(table.comparable))
         return self.choice(
             [
                 f"repo({table.entity}).get({self.key(table)})",

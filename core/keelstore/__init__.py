@@ -1,6 +1,5 @@
 """Storage for runs, events and jobs, with one answer on every backend."""
 
-# First, because the modules that it gathers import its submodules.
 from keelstore import spi as spi
 from keelstore.config.settings import Config
 from keelstore.entities.documents import dump, load
@@ -19,15 +18,17 @@ from keelstore.errors import (
     TransactionConflict,
     Unavailable,
     UniqueViolation,
+    Unsupported,
     UsageError,
 )
-from keelstore.hooks import Operation, hookimpl
+from keelstore.hooks import Operation
 from keelstore.migrate.render import schema_mermaid, schema_sql
 from keelstore.migrate.status import SchemaStatus
 from keelstore.plugins import Plugins
 from keelstore.query.expressions import Col, Condition, Expr, coalesce, col, count, incoming, when
 from keelstore.runtime.protocols import Groups, Page, Query, Repository
-from keelstore.schema.declarations import Index, Ref, Schema, Table
+from keelstore.schema.parts import Index, Ref
+from keelstore.schema.schema import Schema
 from keelstore.schema.steps import (
     AddField,
     ConvertField,
@@ -36,7 +37,9 @@ from keelstore.schema.steps import (
     RenameField,
     RenameTable,
 )
+from keelstore.schema.table import Table
 from keelstore.spi.optional import LiveTable
+from keelstore.spi.plugins import hookimpl
 from keelstore.store import Store, open
 
 __all__ = [
@@ -80,6 +83,7 @@ __all__ = [
     "TransactionConflict",
     "Unavailable",
     "UniqueViolation",
+    "Unsupported",
     "UsageError",
     "coalesce",
     "col",

@@ -113,6 +113,10 @@ class UsageError(StoreError):
     """A call makes no sense as written, whatever is stored."""
 
 
+class Unsupported(StoreError):
+    """The backend lacks a function, in a place where keelstore cannot work it out instead."""
+
+
 class ConfigError(StoreError):
     """A setting, URL, plugin or server is not usable as it is."""
 

@@ -1,19 +1,17 @@
 """The hooks that a plugin may implement."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 import pluggy
 
-if TYPE_CHECKING:
-    from keelstore.config.settings import Config
-    from keelstore.schema.declarations import Schema
-    from keelstore.spi.backend import Backend
-    from keelstore.spi.tables import TableSpec
+from keelstore.config.settings import Config
+from keelstore.schema.schema import Schema
+from keelstore.spi.backend import Backend
+from keelstore.spi.tables import TableSpec
 
 hookspec = pluggy.HookspecMarker("keelstore")
-hookimpl = pluggy.HookimplMarker("keelstore")
 
 
 @attrs.frozen
@@ -26,7 +24,7 @@ class Operation:
 
 
 @hookspec
-def keelstore_backends() -> "Mapping[str, Callable[[Config], Backend] | str] | None":
+def keelstore_backends() -> Mapping[str, Callable[[Config], Backend] | str] | None:
     """Offer backends: for each URL scheme, a function that opens one.
 
     A `"module:attribute"` string is imported only when it is used, so that programs on other
@@ -35,12 +33,12 @@ def keelstore_backends() -> "Mapping[str, Callable[[Config], Backend] | str] | N
 
 
 @hookspec
-def keelstore_definitions() -> "Mapping[str, Callable[[TableSpec], list[str]] | str] | None":
+def keelstore_definitions() -> Mapping[str, Callable[[TableSpec], list[str]] | str] | None:
     """Offer SQL export: for each backend's name, a function from a table to its statements."""
 
 
 @hookspec
-def keelstore_schemas() -> "Mapping[str, Schema | str] | None":
+def keelstore_schemas() -> Mapping[str, Schema | str] | None:
     """Offer schemas by name. A `"module:attribute"` string is imported only when it is used."""
 
 
@@ -50,7 +48,7 @@ def keelstore_commands() -> Iterable[Any] | None:
 
 
 @hookspec(firstresult=True)
-def keelstore_operation(operation: Operation, config: "Config", proceed: Callable[[], Any]) -> Any:
+def keelstore_operation(operation: Operation, config: Config, proceed: Callable[[], Any]) -> Any:
     """Wrap each operation, retries included.
 
     Implement it with `@hookimpl(wrapper=True)`, leave out `proceed`, and `return (yield)`.

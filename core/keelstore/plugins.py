@@ -2,42 +2,25 @@
 
 import logging
 import pkgutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.metadata import Distribution, entry_points
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import attrs
 import pluggy
 
 from keelstore import hooks
+from keelstore.config.settings import Config
 from keelstore.errors import ConfigError, StoreError, suggest
+from keelstore.schema.schema import Schema
 from keelstore.spi.backend import Backend, Session
+from keelstore.spi.functions import SPI_VERSION
+from keelstore.spi.plugins import MissingDriver
 from keelstore.spi.tables import TableSpec
-
-if TYPE_CHECKING:
-    from keelstore.config.settings import Config
-    from keelstore.schema.declarations import Schema
 
 _OFFERS = ("keelstore_backends", "keelstore_definitions", "keelstore_schemas", "keelstore_commands")
 _log = logging.getLogger("keelstore")
-
-
-class MissingDriver(ConfigError):
-    """A backend's driver is not installed."""
-
-
-@contextmanager
-def needs_extra(extra: str, distribution: str = "keelstore") -> Iterator[None]:
-    """Put this round the import of a driver, so that its absence names the extra to install."""
-    try:
-        yield
-    except ImportError as error:
-        raise MissingDriver(
-            f"This backend's driver cannot be imported ({error}). "
-            f"Install the `{extra}` extra: {distribution}[{extra}]."
-        ) from error
 
 
 def _imported(offer: Any) -> Any:
@@ -172,7 +155,7 @@ class Plugins:
             for plugin, error in self.failures.items()
         ]
 
-    def backend(self, config: "Config") -> Backend:
+    def backend(self, config: Config) -> Backend:
         plugin, factory = self._offered("keelstore_backends", "URL scheme", config.url.scheme)
         try:
             backend: Backend = _imported(factory)(config)
@@ -181,6 +164,11 @@ class Plugins:
         except Exception as error:
             raise self._broken(plugin, error) from error
         try:
+            if (version := getattr(backend, "spi_version", 1)) not in range(1, SPI_VERSION + 1):
+                raise ConfigError(
+                    f"The plugin {self._describe(plugin)} needs version {version!r} of the SPI, "
+                    f"and this keelstore has 1 to {SPI_VERSION}. Upgrade keelstore."
+                )
             self._require_protocol(plugin, backend, Backend)
             session = backend.session()
             getattr(session, "release", lambda: None)()
@@ -207,10 +195,8 @@ class Plugins:
                 f"{', '.join(f'`{name}`' for name in lacking)}. Implement the whole protocol."
             )
 
-    def schema(self, wanted: "Schema | str") -> "Schema":
+    def schema(self, wanted: Schema | str) -> Schema:
         """A schema, given itself, by its registered name, or as `module:attribute`."""
-        from keelstore.schema.declarations import Schema
-
         found: object = wanted
         if isinstance(found, str) and ":" not in found:
             _, found = self._offered("keelstore_schemas", "schema", found)

@@ -14,15 +14,15 @@ from keelstore.migrate.fence import VersionFence
 from keelstore.migrate.ledger import Ledger
 from keelstore.migrate.status import SchemaStatus, read_status
 from keelstore.migrate.versions import Versions
-from keelstore.planning.aggregates import whole_number
 from keelstore.planning.model import Model, make_models
 from keelstore.plugins import Plugins
 from keelstore.runtime.blocks import Block
+from keelstore.runtime.groups import whole_number
 from keelstore.runtime.protocols import Repository
 from keelstore.runtime.repository import StoreRepository
 from keelstore.runtime.runner import INSPECT, Runner, StoreContext
-from keelstore.schema.declarations import Schema
-from keelstore.schema.layout import Placed, lay_out
+from keelstore.schema.layout import Placed
+from keelstore.schema.schema import Schema, lay_out
 from keelstore.spi.backend import Backend, Mode, Session
 from keelstore.spi.optional import (
     Borrows,

@@ -5,15 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+from typing import Any, Protocol, TypedDict, TypeVar, Unpack
 
 import attrs
 
 from keelstore.config.url import Url
 from keelstore.errors import ConfigError, suggest
-
-if TYPE_CHECKING:
-    from keelstore.schema.declarations import Schema
 
 N = TypeVar("N", int, float)
 
@@ -28,10 +25,17 @@ _BOOLS = {
 }
 
 
+class Versioned(Protocol):
+    """A `Schema`, as far as settings need to know."""
+
+    name: str
+    version: int
+
+
 class Settings(TypedDict, total=False):
     """The settings besides `url`, as keywords."""
 
-    schemas: "Sequence[Schema | str]"
+    schemas: Sequence[Versioned | str]
     password: str | None
     password_file: str | os.PathLike[str] | None
     prefix: str
@@ -49,7 +53,7 @@ def _url(value: "Url | str") -> Url:
     raise ConfigError(f"`url` takes text such as `sqlite:///app.db`, got {type(value).__name__}.")
 
 
-def _schemas(value: "Sequence[Schema | str]") -> "tuple[Schema | str, ...]":
+def _schemas(value: Sequence[Versioned | str]) -> tuple[Any, ...]:
     if isinstance(value, str):
         return tuple(value.replace(",", " ").split())
     return tuple(value) if isinstance(value, Sequence) else (value,)
@@ -74,7 +78,8 @@ class Config:
     """All that `open` needs. Build one, or `load` it."""
 
     url: Url = attrs.field(converter=_url)
-    schemas: "tuple[Schema | str, ...]" = attrs.field(default=(), converter=_schemas)
+    #: `Schema` objects, or their names.
+    schemas: tuple[Any, ...] = attrs.field(default=(), converter=_schemas)
     password: str | None = attrs.field(default=None, repr=False)
     password_file: str | os.PathLike[str] | None = None
     prefix: str = ""

@@ -4,6 +4,9 @@ import enum
 import reprlib
 import typing
 from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
+from functools import lru_cache
 from types import UnionType
 from typing import Any, Literal
 
@@ -15,9 +18,9 @@ from keelstore.entities.fields import Field
 from keelstore.entities.hints import BOUNDS, Annotation, take_apart
 from keelstore.entities.markers import AUTO, AnyJson, Digits, Doc
 from keelstore.entities.nested import breach_finder
-from keelstore.entities.values import MAX_DIGITS, Refusal, neutral
+from keelstore.entities.values import Refusal, neutral
 from keelstore.errors import InvalidValue, SchemaError
-from keelstore.spi.tables import Column, Kind
+from keelstore.spi.tables import MAX_DIGITS, Column, Kind, Type
 
 #: The length of text or bytes in a key, unique index or reference that has no `MaxLen`.
 DEFAULT_KEY_LENGTH = 255
@@ -65,6 +68,17 @@ def make_field(annotation: Annotation, column: Column, default: Any, keyed: bool
     field = _with_default(Field(column, label, hint, write, read), default)
     # Only now, since a default that breaks a nested marker must not keep stored rows from opening.
     return attrs.evolve(field, breach=breach_finder(hint)) if column.kind is Kind.JSON else field
+
+
+@lru_cache(256)
+def constant_field(cls: type, places: int) -> Field | None:
+    """The type of a constant that no field stands beside, if its class tells one."""
+    hint = cls if issubclass(cls, enum.Enum) else next(filter(_KINDS.get, cls.__mro__), None)
+    markers = [Digits(MAX_DIGITS, min(places, MAX_DIGITS))] if hint is Decimal else []
+    with suppress(SchemaError):
+        annotation = Annotation("constant", hint, False, tuple(markers))
+        return make_field(annotation, Type(Kind.TEXT).column, attrs.NOTHING, keyed=False)
+    return None
 
 
 def _is_document(annotation: Annotation) -> bool:

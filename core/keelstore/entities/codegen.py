@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache, partial
+from types import MemberDescriptorType
 from typing import Any
 
 from keelstore.entities.fields import Field, Fields, Slot, check_size
@@ -251,6 +252,17 @@ def _build(fields: Fields, values: Sequence[str]) -> Iterator[str]:
     yield "entity = Thawed()"
     for name, value in zip(fields, values, strict=True):
         yield f"entity.{name} = {value}"
-    if hasattr(fields.entity, "_attrs_cached_hash"):
-        yield "entity._attrs_cached_hash = None"
+    if slot := _hash_cache(fields):
+        yield f"entity.{slot} = None"
     yield "entity.__class__ = Entity"
+
+
+def _hash_cache(fields: Fields) -> str | None:
+    """The slot in which `cache_hash` keeps a hash. It is the first thing that hashing reads."""
+    try:
+        hash(object.__new__(fields.entity))
+    except Exception as error:
+        name = getattr(error, "name", None) or ""
+        if name not in fields and type(getattr(fields.entity, name, None)) is MemberDescriptorType:
+            return name
+    return None

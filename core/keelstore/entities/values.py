@@ -7,9 +7,8 @@ from math import isfinite
 from typing import Any
 from uuid import UUID
 
-from keelstore.spi.tables import EXACT, MAX_INT, Column, Kind
+from keelstore.spi.tables import EXACT, MAX_DIGITS, MAX_INT, Column, Kind
 
-MAX_DIGITS = 18
 MAX_ROW_BYTES = 7_000_000
 
 

@@ -22,7 +22,7 @@ from keelstore.errors import (
 )
 from keelstore.migrate.ledger import UNFINISHED, Ledger, Record
 from keelstore.query.expressions import col
-from keelstore.schema.declarations import Schema
+from keelstore.schema.schema import Schema
 from keelstore.spi import plans
 from keelstore.spi.attempts import FATAL, atomic
 from keelstore.spi.backend import Mode, Session
@@ -56,9 +56,13 @@ class VersionFence:
         self._ledger = ledger
         self._versions = {schema.full_name: schema.version for schema in schemas}
         name, version, _, _, applied_at, progress = map(plans.Stored, ledger.spec.columns)
-        totals = (plans.Measure("count", None), plans.Measure("sum", version))
+
+        def number(function: str, *arguments: plans.Value) -> plans.Call:
+            return plans.call(function, arguments, version.type)
+
+        totals = (number("count"), number("sum", version))
         self._totals = plans.Aggregate(ledger.spec, plans.TRUE, (), totals)
-        states = (plans.Measure("count", applied_at), plans.Measure("count", progress))
+        states = (number("count", applied_at), number("count", progress))
         self._entries = plans.Aggregate(ledger.spec, plans.TRUE, (name, version), states)
         #: The ledger's count of records and sum of versions, when it last allowed every call.
         self._mark: tuple[int, ...] = ()

@@ -15,7 +15,7 @@ from keelstore.errors import LockTimeout, SchemaError, StoreError
 from keelstore.migrate.actions import Action, Create, plan_actions
 from keelstore.migrate.compatibility import is_compatible
 from keelstore.migrate.fence import GRACE, LEASE
-from keelstore.migrate.ledger import COMPATIBLE, FORMAT, UNFINISHED, Record, applied
+from keelstore.migrate.ledger import COMPATIBLE, UNFINISHED, Record, applied
 from keelstore.migrate.lineage import Lineage, Tracer
 from keelstore.migrate.obstacles import refuse_obstacles
 from keelstore.migrate.perform import Performer
@@ -26,6 +26,7 @@ from keelstore.migrate.versions import Versions
 from keelstore.query.expressions import col
 from keelstore.spi.backend import Mode, Session
 from keelstore.spi.optional import Fences
+from keelstore.spi.shapes import FORMAT
 from keelstore.spi.tables import TableChange, TableSpec
 from keelstore.spi.waiting import WAIT_STEP
 

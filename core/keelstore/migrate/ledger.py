@@ -15,15 +15,13 @@ from keelstore.query.expressions import col
 from keelstore.runtime.query import StoreQuery
 from keelstore.runtime.repository import StoreRepository
 from keelstore.runtime.runner import Runner, StoreContext
-from keelstore.schema.declarations import Schema, Table
-from keelstore.schema.layout import lay_out
+from keelstore.schema.schema import Schema, lay_out
+from keelstore.schema.table import Table
 from keelstore.spi.backend import Backend
 from keelstore.spi.optional import Inspects
-from keelstore.spi.shapes import from_shape
+from keelstore.spi.shapes import FORMAT, from_shape, in_current_format
 from keelstore.spi.tables import TableSpec
 
-#: The version of keelstore's own stored forms.
-FORMAT = 1
 COMPATIBLE: dict[str, Any] = {}
 
 
@@ -63,12 +61,12 @@ class Ledger:
         self.now = now
         self.lock_timeout = config.lock_timeout
         self.runner = Runner(StoreContext(lambda: context.session(), config))
-        self._backend = backend
+        self.backend = backend
         (self.spec,) = lay_out([_SCHEMA], config.prefix).values()
         self.records: StoreRepository[Record] = self._repository(_RECORDS, self.spec)
 
     def _repository(self, table: Table, spec: TableSpec) -> StoreRepository[Any]:
-        return StoreRepository(Model(table, spec, self._backend, self.now), self.runner)
+        return StoreRepository(Model(table, spec, self.backend, self.now), self.runner)
 
     def rows_of(self, spec: TableSpec) -> StoreQuery[Any]:
         return self.repository_of(spec).where()
@@ -100,7 +98,10 @@ class Ledger:
                     f"A newer keelstore wrote `{record.name}`, in format {record.format}. "
                     "Upgrade keelstore."
                 )
-        return records
+        return [
+            attrs.evolve(record, format=FORMAT, shape=[*map(in_current_format, record.shape)])
+            for record in records
+        ]
 
 
 def applied(records: Iterable[Record]) -> dict[str, Record]:

@@ -12,7 +12,7 @@ import msgspec
 from keelstore.entities.documents import dump
 from keelstore.entities.fields import Field
 from keelstore.errors import InvalidValue, SchemaError, suggest
-from keelstore.schema.declarations import Schema, Table
+from keelstore.schema.schema import Schema
 from keelstore.schema.steps import (
     AddField,
     ConvertField,
@@ -22,6 +22,7 @@ from keelstore.schema.steps import (
     RenameTable,
     Step,
 )
+from keelstore.schema.table import Table
 from keelstore.spi.tables import Column, Kind, TableSpec
 
 

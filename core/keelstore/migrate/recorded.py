@@ -3,7 +3,7 @@
 import attrs
 
 from keelstore.entities.fields import Field, Fields
-from keelstore.schema.declarations import Table
+from keelstore.schema.table import Table
 from keelstore.spi.tables import Kind, TableSpec
 
 

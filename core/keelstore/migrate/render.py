@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from keelstore.plugins import Plugins
-from keelstore.schema.declarations import Schema
-from keelstore.schema.layout import lay_out
+from keelstore.schema.schema import Schema, lay_out
 
 
 def schema_sql(schemas: Iterable[Schema | str], backend: str, prefix: str = "") -> str:

@@ -5,10 +5,12 @@ from typing import Any
 
 from keelstore.errors import SchemaError, SchemaVersionMismatch
 from keelstore.migrate.ledger import Ledger, Record, applied
-from keelstore.schema.declarations import Schema
+from keelstore.planning.support import require
 from keelstore.schema.layout import Placed, name_parts
 from keelstore.schema.naming import names_in
-from keelstore.spi.shapes import changed_tables, to_shape
+from keelstore.schema.recorded import changed_tables, with_recorded_checks
+from keelstore.schema.schema import Schema
+from keelstore.spi.shapes import to_shape
 from keelstore.spi.tables import TableSpec
 
 
@@ -21,15 +23,14 @@ class Versions:
         self.ledger = ledger
         self.schemas = {schema.full_name: schema for schema in schemas}
         self.tables = tables
+        for table in (spec for placed, spec in tables.items() if placed.table.managed):
+            for check in table.checks:
+                require(ledger.backend, check.condition, f"the check `{check.label}`")
         #: Whether `need_work` saw an upgrade announced.
         self.found_notice = False
 
     def tables_of(self, name: str) -> dict[Placed, TableSpec]:
-        return {
-            p: spec
-            for p, spec in self.tables.items()
-            if p.schema.full_name == name and p.table.managed
-        }
+        return {p: spec for p, spec in self.tables.items() if p.schema == name and p.table.managed}
 
     def shape_of(self, name: str) -> list[Any]:
         return sorted(map(to_shape, self.tables_of(name).values()), key=lambda table: table["name"])
@@ -59,7 +60,11 @@ class Versions:
         latest = [*applied(records).values(), *(r for r in records if not r.applied_at)]
         own = {t.name: t for r in latest if r.name in self.schemas for t in r.tables}
         others = [t for r in latest if r.name not in self.schemas for t in r.tables]
-        self.tables = name_parts(self.tables, own.values(), names_in([self.ledger.spec, *others]))
+        named = name_parts(self.tables, own.values(), names_in([self.ledger.spec, *others]))
+        self.tables = {
+            placed: with_recorded_checks(spec, own[spec.name]) if spec.name in own else spec
+            for placed, spec in named.items()
+        }
 
     def need_work(self, migrate: bool, read_only: bool) -> bool:
         """Asked without the lock, and with no need of the right to write."""

@@ -1,27 +1,24 @@
-"""Plans for adding entities, and the batches that feed them."""
+"""Plans for adding entities."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from itertools import groupby
-from typing import Any, NamedTuple, TypeGuard
+from typing import NamedTuple
 
 from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError
 from keelstore.planning.model import Model, Prepared
-from keelstore.query.bind import NUMBERS, Binder
-from keelstore.query.expressions import Shape
+from keelstore.planning.support import require
+from keelstore.query.bind import Binder
+from keelstore.query.terms import Term
 from keelstore.spi import plans
-from keelstore.spi.attempts import atomic
-from keelstore.spi.backend import Params, Session
+from keelstore.spi.functions import NUMBERS
 from keelstore.spi.tables import IndexSpec
 
 
 class Overwrite(NamedTuple):
-    """The shape of an upsert."""
+    """What an upsert does to a stored row."""
 
     only: tuple[str, ...] | None
     increment: tuple[str, ...]
-    where: Shape
+    where: Term
 
 
 def insert(
@@ -42,6 +39,7 @@ def insert(
             if field.column.generated and plans.Incoming(field.column) in plans.walk(where):
                 raise field.invalid("is still `AUTO`, so `incoming` has no value for it")
         changes = _overwrites(model, auto, on, overwrite, binder)
+    require(model.backend, (changes, where), "an upsert")
     generate = any(field.column.generated for field in auto)
     return model.prepare(plans.Insert(model.spec, generate, index, changes, where), binder)
 
@@ -80,71 +78,15 @@ def _overwrites(
         wanted = field not in auto and (name not in kept if only is None else name in only)
         if name in increment:
             binder.calculated.append(field)
-            total = plans.Arithmetic(column, "+", plans.Stored(column), plans.Incoming(column))
-            changes.append(
-                plans.Change(column, _skipping_none(total) if column.nullable else total)
-            )
+            sides: list[plans.Value] = [plans.Stored(column), plans.Incoming(column)]
+            total = plans.call("+", sides, column.type)
+            if column.nullable:
+                # A None on one side adds nothing, where plain addition would wipe the count.
+                total = plans.call("coalesce", [total, *sides], column.type)
+            changes.append(plans.Change(column, total))
         elif wanted and name != table.touch:
             changes.append(plans.Change(column, plans.Incoming(column)))
     if table.touch:
         touched = model.fields[table.touch]
         changes.append(plans.Change(touched.column, binder.param(Slot(touched, touched.storable))))
     return tuple(changes)
-
-
-def _skipping_none(total: plans.Arithmetic) -> plans.Value:
-    """A None on one side adds nothing, where plain addition would wipe the count."""
-    return plans.Coalesce(total.column, (total, total.left, total.right))
-
-
-def is_in_hand(entities: object) -> TypeGuard[Sequence[Any]]:
-    """If so, going through them runs none of the caller's code, which might use the store."""
-    return type(entities) in (list, tuple)
-
-
-def write_all(
-    session: Session,
-    model: Model,
-    entities: Iterable[Any],
-    on: tuple[str, ...] | None = None,
-    overwrite: Overwrite | None = None,
-    constants: tuple[Any, ...] = (),
-) -> int:
-    """Insert entities, and return how many were new.
-
-    Those in hand get a transaction only if they make several batches. Others must be in one.
-    """
-    count, batches = 0, _batches(model, entities, on, overwrite, constants)
-    with ExitStack() as stack:
-        for number, (prepared, rows, extra) in enumerate(batches):
-            if number == 0 and is_in_hand(entities) and len(rows) < len(entities):
-                stack.enter_context(atomic(session))
-            count += prepared.apply(session.insert_many, rows, extra)
-    return count
-
-
-def _batches(
-    model: Model,
-    entities: Iterable[Any],
-    on: tuple[str, ...] | None,
-    overwrite: Overwrite | None,
-    constants: tuple[Any, ...],
-) -> Iterator[tuple[Prepared[plans.Insert], list[Params], Params]]:
-    if not isinstance(entities, Iterable):
-        raise UsageError(
-            f"Expected entities in a list or other iterable, got {type(entities).__name__}."
-        )
-    model.updates += overwrite is not None
-    touch = overwrite is not None and model.table.touch is not None
-    now = model.now() if model.needs_time or touch else None
-    constants += (now,) if touch else ()
-    # Bad arguments are refused even if there turn out to be no entities.
-    model.planned(insert, (), on, overwrite).bind(constants)
-    runs: Iterable[tuple[tuple[Field, ...], Iterator[Any]]] = [((), iter(entities))]
-    if model.auto:
-        runs = groupby(entities, model.still_auto)
-    for auto, run in runs:
-        prepared: Prepared[plans.Insert] = model.planned(insert, auto, on, overwrite)
-        extra = prepared.bind(constants)
-        while rows := model.encode(run, now):
-            yield prepared, rows, extra

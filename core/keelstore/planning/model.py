@@ -9,44 +9,21 @@ from typing import Any, Generic, TypeVar
 import attrs
 
 from keelstore.entities import codegen
-from keelstore.entities.fields import Field
-from keelstore.errors import InvalidValue
+from keelstore.entities.fields import Field, Slot
 from keelstore.hooks import Operation
+from keelstore.planning.support import lacking
 from keelstore.query.bind import Binder
-from keelstore.schema.declarations import Table
 from keelstore.schema.layout import Placed
+from keelstore.schema.table import Table
 from keelstore.spi import plans
-from keelstore.spi.backend import Backend, Params, Row, Session
+from keelstore.spi.backend import Backend, Codec, Params, Row
 from keelstore.spi.tables import Column, Kind, RefSpec, TableSpec
 
 P = TypeVar("P")
-R = TypeVar("R")
 
 _CACHED_PLANS = 512
-_READS = (
-    "get",
-    "get_many",
-    "all",
-    "first",
-    "count",
-    "exists",
-    "values",
-    "stream",
-    "page",
-    "aggregate",
-    "explain",
-)
-_WRITES = (
-    "add",
-    "add_many",
-    "add_missing",
-    "get_or_add",
-    "upsert",
-    "update",
-    "update_many",
-    "delete",
-    "claim",
-)
+_READS = "get get_many all first count exists values stream page aggregate explain"
+_WRITES = "add add_many add_missing get_or_add upsert update update_many delete claim"
 
 
 @attrs.frozen
@@ -57,24 +34,10 @@ class Prepared(Generic[P]):
     bind: Callable[[Sequence[Any]], Params]
     #: The fields to name if the engine finds a value invalid, since not all say which it was.
     suspects: tuple[Field, ...]
-
-    def select(self: "Prepared[plans.Select]", session: Session, params: Params) -> Sequence[Row]:
-        return self.apply(session.select, params)
-
-    def apply(self, method: Callable[..., R], *arguments: Any) -> R:
-        """Call a session's method with the plan."""
-        try:
-            return method(self.plan, *arguments)
-        except InvalidValue as error:
-            if isinstance(error.__cause__, ValueError):
-                # Not the engine's refusal, but a stored value that a codec could not read.
-                raise
-            labels = " or ".join(dict.fromkeys(f"`{field.label}`" for field in self.suspects))
-            raise InvalidValue(
-                self.suspects[0].name,
-                f"A value worked out for {labels} is out of range, too long, or None where one "
-                "is required. Guard the expression with a condition, `when` or `coalesce`.",
-            ) from (error.__cause__ or error)
+    #: If not, the backend lacks a function, and `bind` leaves the codecs to the fallback.
+    is_native: bool
+    model: "Model"
+    slots: Sequence[Slot]
 
 
 class Model:
@@ -98,10 +61,14 @@ class Model:
         self.updates = 0
         #: The tables that refer to this one.
         self.referrers: list[tuple[Model, RefSpec]] = []
-        self.operations = {n: Operation(n, table.name, n in _WRITES) for n in _READS + _WRITES}
-        #: `planned(planner, *shapes)` is `planner(self, *shapes)`, remembered.
+        self.operations = {
+            name: Operation(name, table.name, writes=names is _WRITES)
+            for names in (_READS, _WRITES)
+            for name in names.split()
+        }
+        #: `planned(planner, *terms)` is `planner(self, *terms)`, remembered.
         self.planned: Callable[..., Any] = lru_cache(_CACHED_PLANS)(
-            lambda planner, *shapes: planner(self, *shapes)
+            lambda planner, *terms: planner(self, *terms)
         )
 
     @cached_property
@@ -122,7 +89,9 @@ class Model:
 
     def prepare(self, plan: P, binder: Binder) -> Prepared[P]:
         suspects = binder.calculated or [slot.field for slot in binder.slots] or self.key
-        return Prepared(plan, codegen.make_binder(binder.slots, self.codec), tuple(suspects))
+        is_native = not lacking(self.backend, plan)
+        bind = codegen.make_binder(binder.slots, self.codec if is_native else lambda _: Codec())
+        return Prepared(plan, bind, tuple(suspects), is_native, self, binder.slots)
 
     def key_parts(self, key: Any) -> tuple[Any, ...]:
         if len(self.key) == 1:

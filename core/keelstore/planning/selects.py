@@ -1,37 +1,27 @@
 """Plans for reading rows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import cast
 
 import attrs
 
 from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError
+from keelstore.planning import walks
 from keelstore.planning.model import Model, Prepared
+from keelstore.planning.support import require
 from keelstore.query import logic
 from keelstore.query.bind import Binder
-from keelstore.query.expressions import Shape
+from keelstore.query.terms import Selected
+from keelstore.query.terms import Selection as Selection
 from keelstore.spi import plans
-from keelstore.spi.access import pinned, walk_direction
-from keelstore.spi.tables import MAX_SORTED_LENGTH, Column, IndexSpec
-
-
-class Selection(NamedTuple):
-    """The shape of a query."""
-
-    where: tuple[Shape, ...] = ()
-    order: tuple[tuple[Shape, bool], ...] = ()
-    limit: int | None = None
-    offset: int = 0
-
-    @property
-    def is_cut(self) -> bool:
-        return self.limit is not None or self.offset > 0
+from keelstore.spi.access import conjuncts, pinned, serving_index
+from keelstore.spi.tables import Column
 
 
 def binder_for(model: Model, writes: bool = False) -> Binder:
-    def subquery(shape: Shape, outer: Binder) -> tuple[plans.Select, Field]:
-        other, selection, slot = shape
+    def subquery(term: Selected, outer: Binder) -> tuple[plans.Select, Field]:
+        other, selection, slot = cast(Model, term.model), term.selection, term.slot
         if other.backend is not model.backend:
             raise UsageError("A subquery must come from the same store. Pass its `values` instead.")
         field = other.fields.in_slot(slot, writes)
@@ -73,31 +63,10 @@ def _total_order(
         if column not in seen and not any(unique <= seen for unique in deciding):
             value: plans.Value = plans.Stored(column)
             if column.is_long:
-                value = plans.Prefix(column, value, MAX_SORTED_LENGTH)
+                value = plans.call("prefix", [value], column.type)
             order.append(plans.Order(value, descending))
             seen.add(column)
     return tuple(order)
-
-
-def serving_index(plan: plans.Select) -> IndexSpec | None:
-    """The index that yields the plan's rows in order, and passes over the fewest others."""
-    table, fixed = plan.table, pinned(plan.where)
-    serving = [
-        index
-        for index in (table.primary, *table.indexes)
-        if not any(term.prefix for term in index.terms)
-        and walk_direction(index.ending_with(table.key), plan.order, fixed)
-    ]
-    return max(
-        serving, key=lambda i: (i.columns[0] in fixed, len(fixed.keys() & i.columns)), default=None
-    )
-
-
-def has_subquery(where: plans.Predicate) -> bool:
-    """If so, a write must find its rows first: some engines run a subquery midway through one."""
-    return any(
-        isinstance(getattr(node, "source", None), plans.Select) for node in plans.walk(where)
-    )
 
 
 def equal_to_params(fields: Sequence[Field], binder: Binder) -> plans.Predicate:
@@ -138,9 +107,12 @@ def by_unique(model: Model, names: tuple[str, ...]) -> Prepared[plans.Select]:
 def by_keys(model: Model, selection: Selection) -> Prepared[plans.Select]:
     """The rows that match and have one of the keys, which follow the bound parameters."""
     binder = binder_for(model)
-    where = bind_where(selection, binder)
+    parts = conjuncts(bind_where(selection, binder))
+    plan = plans.Select(model.spec, model.spec.columns, logic.all_of(*parts))
+    # No index on the filter may draw a planner away from the keys.
+    where = walks.hiding(plan, [part for part in parts if not plans.has_subquery(part)])
     where = logic.all_of(model.key_among(len(binder.slots)), where)
-    return model.prepare(plans.Select(model.spec, model.spec.columns, where), binder)
+    return model.prepare(attrs.evolve(plan, where=where), binder)
 
 
 def keys_to_claim(model: Model, selection: Selection) -> Prepared[plans.Select]:
@@ -148,6 +120,7 @@ def keys_to_claim(model: Model, selection: Selection) -> Prepared[plans.Select]:
         raise UsageError("`claim` needs a `limit`, and takes no `offset`.")
     prepared = keys_to_change(model, selection)
     plan = prepared.plan
+    require(model.backend, plan.where, "a claim")
     # An empty `in_` leaves no conditions to choose an index by, and no row to take.
     if plan.where == plans.FALSE:
         return prepared

@@ -8,17 +8,15 @@ from collections.abc import Collection
 
 import attrs
 
-from keelstore.planning import selects
-from keelstore.planning.model import Model, Prepared
 from keelstore.query import logic
 from keelstore.spi import plans
-from keelstore.spi.access import conjuncts, pinned, walk_direction
+from keelstore.spi.access import conjuncts, pinned, serving_index, walk_direction
 from keelstore.spi.tables import Column
 
 
 def competing_conditions(plan: plans.Select) -> list[plans.Predicate]:
     """The conditions that could draw a planner away from the serving index."""
-    if not plan.order or not (serving := selects.serving_index(plan)):
+    if not plan.order or not (serving := serving_index(plan)):
         return []
     on_the_way = {plan.order[0].value.column, *(pinned(plan.where).keys() & serving.columns)}
     leading = {index.columns[0] for index in (plan.table.primary, *plan.table.indexes)}
@@ -26,35 +24,32 @@ def competing_conditions(plan: plans.Select) -> list[plans.Predicate]:
     return [
         part
         for part in conjuncts(plan.where)
-        if not others.isdisjoint(plans.columns_in(part)) and not selects.has_subquery(part)
+        if not others.isdisjoint(plans.columns_in(part)) and not plans.has_subquery(part)
     ]
 
 
 def along_the_index(plan: plans.Select) -> plans.Select:
     """The same rows in the same order, asked for in a way that no other index can answer."""
-    where = _hiding(plan, competing_conditions(plan))
+    where = hiding(plan, competing_conditions(plan))
     return attrs.evolve(plan, where=where, order=_index_order(plan, pinned(where)))
 
 
-def by_keys_alone(model: Model, selection: selects.Selection) -> Prepared[plans.Select]:
-    """As `selects.by_keys`, but so that no index on the filter can draw a planner from the keys."""
-    prepared = selects.by_keys(model, selection)
-    hidden = [p for p in conjuncts(prepared.plan.where)[1:] if not selects.has_subquery(p)]
-    where = _hiding(prepared.plan, hidden) if hidden else prepared.plan.where
-    return attrs.evolve(prepared, plan=attrs.evolve(prepared.plan, where=where))
-
-
-def _hiding(plan: plans.Select, hidden: Collection[plans.Predicate]) -> plans.Predicate:
+def hiding(plan: plans.Select, hidden: Collection[plans.Predicate]) -> plans.Predicate:
+    """The plan's `where`, with some of its parts in a form that no index can answer."""
+    if not hidden:
+        return plan.where
     key = plan.table.key[0]
-    # No planner looks inside a `When`, and each takes "is not None" to hold for most rows.
-    if_matched = plans.When(key, logic.all_of(*hidden), plans.Stored(key), plans.Const(key, None))
+    # No planner looks inside a `when`, and each takes "is not None" to hold for most rows.
+    if_matched = plans.call(
+        "when", [logic.all_of(*hidden), plans.Stored(key), plans.Const(key, None)], key.type
+    )
     rest = [part for part in conjuncts(plan.where) if part not in hidden]
     return logic.all_of(*rest, plans.IsNull(if_matched, negated=True))
 
 
 def _index_order(plan: plans.Select, fixed: Collection[Column]) -> tuple[plans.Order, ...]:
     """The plan's order, with the terms that it left out because a hidden condition pins them."""
-    serving = selects.serving_index(plan)
+    serving = serving_index(plan)
     assert serving
     terms = serving.ending_with(plan.table.key)
     backwards = walk_direction(terms, plan.order, pinned(plan.where)) < 0

@@ -1,7 +1,6 @@
-"""Checks the shape of an expression against an entity, and turns it into plan nodes."""
+"""Checks a term against an entity, and turns it into plan nodes."""
 
 from collections.abc import Callable, Iterator
-from datetime import date
 from types import MemberDescriptorType
 from typing import Any
 
@@ -11,14 +10,15 @@ from keelstore.entities.fields import Field, Fields, Slot
 from keelstore.entities.slots import Inherited
 from keelstore.errors import UsageError
 from keelstore.query import logic
-from keelstore.query.expressions import CONSTANT, Shape, as_condition
+from keelstore.query.expressions import as_condition
+from keelstore.query.inference import Inference, check_depth, no_type
+from keelstore.query.terms import Apply, Constant, Selected, Term
 from keelstore.spi import plans
-from keelstore.spi.tables import Column, Kind
+from keelstore.spi.functions import FUNCTIONS, NUMBERS, Lazy
+from keelstore.spi.tables import Kind
 
-#: Beyond these, SQLite's parser gives up.
-MAX_NESTING = 20
+#: Beyond this, SQLite's parser gives up.
 MAX_CONSTANTS = 10_000
-NUMBERS = (Kind.INT, Kind.FLOAT, Kind.DECIMAL)
 
 
 @attrs.define
@@ -29,8 +29,8 @@ class Binder:
     slots: list[Slot] = attrs.Factory(list)
     #: The index of the first parameter.
     first: int = 0
-    #: Plans the shape of a subquery. Without it they are refused.
-    subquery: "Callable[[Shape, Binder], tuple[plans.Select, Field]] | None" = None
+    #: Plans a subquery. Without it they are refused.
+    subquery: "Callable[[Selected, Binder], tuple[plans.Select, Field]] | None" = None
     allow_incoming: bool = False
     #: Whether the expressions decide what is written, and so must leave no doubt of their entity.
     writes: bool = False
@@ -42,34 +42,34 @@ class Binder:
     def check(self, condition: object) -> plans.Predicate:
         """Bind a table's check, with its constants in place."""
         self._constants = iter(as_condition(condition).values)
-        return self.condition(as_condition(condition).shape, in_check=True)
+        return self.condition(as_condition(condition).term, in_check=True)
 
     def condition(
-        self, shape: Shape, negated: bool = False, in_check: bool = False
+        self, term: Term, negated: bool = False, in_check: bool = False
     ) -> plans.Predicate:
-        while shape[0] == "~":
-            shape, negated = shape[1], not negated
+        while isinstance(term, Apply) and term.name == "~":
+            term, negated = term.operands[0], not negated
         self._descend()
-        predicate = self._condition(shape, negated, in_check)
+        predicate = self._condition(term, negated, in_check)
         self._depth -= 1
         return predicate
 
-    def _condition(self, shape: Shape, negated: bool, in_check: bool) -> plans.Predicate:
-        match shape:
-            case ("&" | "|" as symbol, *parts):
+    def _condition(self, term: Term, negated: bool, in_check: bool) -> plans.Predicate:
+        match term:
+            case Apply("&" | "|" as symbol, parts):
                 join = logic.all_of if (symbol == "&") != negated else logic.any_of
                 return join(*[self.condition(part, negated, in_check) for part in parts])
-            case ("startswith", subject, within):
+            case Apply("startswith", (subject, within)):
                 self._text(subject, "startswith")
                 return self._condition(within, negated, in_check)
-            case ("contains", subject, part):
+            case Apply("contains", (subject, part)):
                 field = self._text(subject, "contains")
                 text, needle = self.value(subject, field), self.value(part, field)
                 test, holds = plans.Contains(text, needle, negated), negated or in_check
                 return logic.with_none(test, text, needle, holds=holds, spelled_out=in_check)
-            case ("in", subject, members):
+            case Apply("in", (subject, members)):
                 return self._in_list(subject, members, negated, in_check)
-            case ("in_query", subject, query):
+            case Apply("in_query", (subject, Selected() as query)):
                 if self.subquery is None:
                     raise UsageError("A subquery can be used only in a query's `where`.")
                 field = self.comparable(subject)
@@ -77,15 +77,15 @@ class Binder:
                 select, selected = self.subquery(query, self)
                 _require_alike(field, selected)
                 return logic.among(value, select, negated)
-            case (symbol, left, right):
+            case Apply(symbol, (left, right)):
                 is_none_test = right is None and symbol in ("==", "!=")
                 field = self.typed(left) if is_none_test else self.comparable(left, right)
                 sides = self.value(left, field), self.value(right, field)
                 return logic.compare(symbol, *sides, negated=negated, in_check=in_check)
-        raise AssertionError(shape)
+        raise AssertionError(term)
 
     def _in_list(
-        self, subject: Shape, members: Shape, negated: bool, in_check: bool
+        self, subject: Term, members: Term, negated: bool, in_check: bool
     ) -> plans.Predicate:
         field = self.comparable(subject)
         value = self.value(subject, field)
@@ -99,11 +99,11 @@ class Binder:
         ]
         return logic.all_of(*tests) if negated else logic.any_of(*tests)
 
-    def change(self, field: Field, shape: Shape) -> plans.Change:
-        if shape == CONSTANT:
+    def change(self, field: Field, term: Term) -> plans.Change:
+        if isinstance(term, Constant):
             return plans.Change(field.column, self.param(Slot(field, field.storable)))
         self.calculated.append(field)
-        return plans.Change(field.column, self.value(shape, field))
+        return plans.Change(field.column, self.value(term, field))
 
     def param(self, slot: Slot) -> plans.Param:
         if len(self.slots) == MAX_CONSTANTS:
@@ -113,115 +113,73 @@ class Binder:
         self.slots.append(slot)
         return plans.Param(slot.field.column, self.first + len(self.slots) - 1)
 
-    def value(self, shape: Shape, field: Field) -> plans.Value:
+    def value(self, term: Term, field: Field) -> plans.Value:
         """Bind a value that must have the type of `field`."""
-        own = self._infer(shape)
-        if own and (own.hint, field.hint) == (int, float):
-            return plans.ToFloat(field.column, self.value(shape, own))
-        if own:
-            _require_alike(field, own)
+        if (found := self._inference.type_of(term)) and found.is_fixed:
+            if (found.field.hint, field.hint) == (int, float):
+                return plans.call("float", [self.value(term, found.field)], field.column.type)
+            _require_alike(field, field := found.field)
         self._descend()
-        value = self._value(shape, own or field)
+        value = self._value(term, field)
         self._depth -= 1
         return value
 
-    def _value(self, shape: Shape, field: Field) -> plans.Value:
+    def _value(self, term: Term, field: Field) -> plans.Value:
         column = field.column
-        match shape:
+        match term:
             case MemberDescriptorType() | Inherited():
                 return plans.Stored(column)
             case None:
                 return plans.Const(column, None)
-            case str() if self._constants is not None:
+            case Constant() if self._constants is not None:
                 return plans.Const(column, field.operand(next(self._constants)))
-            case str():
+            case Constant():
                 return self.param(Slot(field, field.operand))
-            case ("incoming", _):
+            case Apply("incoming"):
                 if not self.allow_incoming:
                     raise UsageError("`incoming` can be used only in the `where` of `upsert`.")
                 return plans.Incoming(column)
-            case ("hour" | "day" as unit, time):
-                return plans.Bucket(column, self.value(time, self.typed(time)), unit)
-            case ("coalesce", *options):
-                return plans.Coalesce(
-                    column, tuple(self.value(option, field) for option in options)
-                )
-            case ("when", condition, then, otherwise):
-                test = self.condition(condition)
-                return plans.When(
-                    column, test, self.value(then, field), self.value(otherwise, field)
-                )
-            case (symbol, left, right):
-                if column.kind not in NUMBERS or column.choices:
-                    raise field.invalid(f"is not a number, so it takes no `{symbol}`")
-                self.calculated.append(field)
-                types = self._operand_types(symbol, left, field)
-                operands = self.value(left, types[0]), self.value(right, types[1])
-                return plans.Arithmetic(column, symbol, *operands)
-        raise AssertionError(shape)
+            case Apply():
+                return self.call(term, field)[0]
+        raise AssertionError(term)
 
-    def _operand_types(self, symbol: str, left: Shape, field: Field) -> tuple[Field, Field]:
-        if symbol != "*" or field.column.kind is not Kind.DECIMAL:
-            return field, field
-        # A product of two decimals would have to be rounded.
-        factor = _derived(field, Kind.INT, int, f"a factor of {field.label}")
-        own = self._infer(left)
-        return (factor, field) if own and own.hint is int else (field, factor)
+    def call(self, term: Apply, wanted: Field | None = None) -> tuple[plans.Call, Field]:
+        """Bind a function or an aggregate, and give the type of its result."""
+        resolved = self._inference.resolve(term, wanted)
+        if resolved is None:
+            raise no_type()
+        result = resolved.result.field
+        if result.column.kind in NUMBERS and not isinstance(FUNCTIONS[term.name].meaning, Lazy):
+            self.calculated.append(result)
+        arguments = [
+            self.value(operand, field) if field else self.condition(operand)
+            for operand, field in resolved.arguments
+        ]
+        return plans.call(term.name, arguments, result.column.type), result
 
-    def typed(self, *shapes: Shape) -> Field:
+    @property
+    def _inference(self) -> Inference:
+        return Inference(self.fields, self.writes)
+
+    def typed(self, *terms: Term) -> Field:
         """The field whose type the values share."""
-        if field := self._widest(shapes):
-            return field
-        raise UsageError("An expression of constants alone has no type here. Use a field in it.")
+        return self._inference.common(*terms)
 
-    def comparable(self, *shapes: Shape) -> Field:
-        field = self.typed(*shapes)
+    def comparable(self, *terms: Term) -> Field:
+        field = self.typed(*terms)
         if field.column.kind is Kind.JSON:
             raise field.invalid("is a document, which can only be compared with None")
         return field
 
-    def _text(self, shape: Shape, method: str) -> Field:
-        field = self.typed(shape)
+    def _text(self, term: Term, method: str) -> Field:
+        field = self.typed(term)
         if field.hint is not str:
             raise field.invalid(f"is not a `str`, so it has no `{method}`")
         return field
 
-    def _widest(self, shapes: Any, depth: int = 0) -> Field | None:
-        found = [field for shape in shapes if (field := self._infer(shape, depth + 1))]
-        return next(
-            (field for field in found if field.hint is not int), found[0] if found else None
-        )
-
-    def _infer(self, shape: Shape, depth: int = 0) -> Field | None:
-        _check_depth(depth)
-        match shape:
-            case ((MemberDescriptorType() | Inherited()) as slot) | ("incoming", slot):
-                return self.fields.in_slot(slot, self.writes)
-            case None | str():
-                return None
-            case ("hour" | "day" as unit, time):
-                field = self.typed(time)
-                if field.column.kind is not Kind.DATETIME:
-                    raise field.invalid(f"is not a `datetime`, so it has no `{unit}`")
-                return field if unit == "hour" else _derived(field, Kind.DATE, date, field.label)
-            case ("when", _, *operands) | ("coalesce" | "+" | "-" | "*", *operands):
-                return self._widest(operands, depth)
-        raise UsageError("Expected a value here. To make one of a condition, use `when`.")
-
     def _descend(self) -> None:
         self._depth += 1
-        _check_depth(self._depth)
-
-
-def _check_depth(depth: int) -> None:
-    if depth > MAX_NESTING:
-        raise UsageError(f"An expression nests at most {MAX_NESTING} deep. Split the call.")
-
-
-def _derived(field: Field, kind: Kind, hint: type, label: str) -> Field:
-    own = field.column
-    column = Column(field=own.field, name=own.name, position=own.position, kind=kind)
-    return Field(column, label, hint)
+        check_depth(self._depth)
 
 
 def _require_alike(field: Field, other: Field) -> None:

@@ -1,31 +1,30 @@
 """`col` and what is built from it.
 
-An expression is a hashable shape and the constants that fill it, in order. Building one checks
-almost nothing: a shape is checked and planned once, when it first meets a table.
+An expression is a term and the constants that fill it, in order. Building one checks almost
+nothing: a term is checked and planned once, when it first meets a table.
 """
 
 import sys
 from collections.abc import Iterable
 from datetime import date, datetime
+from decimal import Decimal
 from types import MemberDescriptorType
-from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar, overload
 
 from keelstore.entities.slots import Descriptor, Inherited
 from keelstore.errors import UsageError
+from keelstore.query.terms import CONSTANT, Apply, Constant, Term
+from keelstore.query.terms import Ordering as Ordering
 
 V = TypeVar("V")
-
-
-#: A field's slot, `CONSTANT`, None, or a tuple of an operator and its operands.
-Shape: TypeAlias = Any
-CONSTANT = "constant"
+N = TypeVar("N", int, float, Decimal)
 
 
 class Node:
-    __slots__ = ("shape", "values")
+    __slots__ = ("term", "values")
 
-    def __init__(self, shape: Shape, values: tuple[Any, ...] = ()) -> None:
-        self.shape = shape
+    def __init__(self, term: Term, values: tuple[Any, ...] = ()) -> None:
+        self.term = term
         self.values = values
 
     def __bool__(self) -> NoReturn:
@@ -47,14 +46,14 @@ class Condition(Node):
         return self._join("|", other)
 
     def __invert__(self) -> "Condition":
-        return Condition(("~", self.shape), self.values)
+        return _test("~", self)
 
     def _join(self, symbol: str, other: "Condition") -> "Condition":
-        left, right = self.shape, as_condition(other).shape
-        # Kept flat, so that a long chain is not a deep one.
-        left = left[1:] if left[0] == symbol else (left,)
-        right = right[1:] if right[0] == symbol else (right,)
-        return Condition((symbol, *left, *right), self.values + other.values)
+        parts: tuple[Term, ...] = ()
+        for term in (self.term, as_condition(other).term):
+            # Kept flat, so that a long chain is not a deep one.
+            parts += term.operands if type(term) is Apply and term.name == symbol else (term,)
+        return Condition(Apply(symbol, parts), self.values + other.values)
 
 
 def as_condition(value: object) -> Condition:
@@ -72,31 +71,40 @@ class Subquery(Node, Generic[V]):
     __slots__ = ()
 
 
-class Ordering(Node):
-    """A field and a direction, for `order_by`."""
-
-    __slots__ = ()
-
-
 class Measure(Node, Generic[V]):
     """An aggregate, for `aggregate`."""
 
     __slots__ = ()
 
 
-def _combine(symbol: str, *operands: Any) -> tuple[Shape, tuple[Any, ...]]:
-    shapes: list[Shape] = [symbol]
+def _apply(name: str, operands: tuple[Any, ...], typed: bool) -> tuple[Apply, tuple[Any, ...]]:
+    terms: tuple[Term, ...] = ()
     values: tuple[Any, ...] = ()
     for operand in operands:
         if isinstance(operand, Node):
-            shapes.append(operand.shape)
+            terms += (operand.term,)
             values += operand.values
         elif operand is None:
-            shapes.append(None)
+            terms += (None,)
         else:
-            shapes.append(CONSTANT)
+            terms += (_typed(operand) if typed else CONSTANT,)
             values += (operand,)
-    return tuple(shapes), values
+    return Apply(name, terms), values
+
+
+def _typed(constant: object) -> Constant:
+    if isinstance(constant, Decimal) and type(exponent := constant.as_tuple().exponent) is int:
+        return Constant(Decimal, max(0, -exponent))
+    return Constant(type(constant))
+
+
+def _test(name: str, *operands: Any) -> Condition:
+    return Condition(*_apply(name, operands, False))
+
+
+def _call(function: str, *operands: Any) -> "Expr[Any]":
+    """A function of `keelstore.spi.functions`."""
+    return Expr(*_apply(function, operands, True))
 
 
 class Expr(Node, Generic[V]):
@@ -105,22 +113,22 @@ class Expr(Node, Generic[V]):
     __slots__ = ()
 
     def __eq__(self, other: "V | Expr[V] | None") -> Condition:  # type: ignore[override]
-        return Condition(*_combine("==", self, other))
+        return _test("==", self, other)
 
     def __ne__(self, other: "V | Expr[V] | None") -> Condition:  # type: ignore[override]
-        return Condition(*_combine("!=", self, other))
+        return _test("!=", self, other)
 
     def __lt__(self, other: "V | Expr[V]") -> Condition:
-        return Condition(*_combine("<", self, other))
+        return _test("<", self, other)
 
     def __le__(self, other: "V | Expr[V]") -> Condition:
-        return Condition(*_combine("<=", self, other))
+        return _test("<=", self, other)
 
     def __gt__(self, other: "V | Expr[V]") -> Condition:
-        return Condition(*_combine(">", self, other))
+        return _test(">", self, other)
 
     def __ge__(self, other: "V | Expr[V]") -> Condition:
-        return Condition(*_combine(">=", self, other))
+        return _test(">=", self, other)
 
     def between(self, low: "V | Expr[V]", high: "V | Expr[V]") -> Condition:
         """Both ends count."""
@@ -129,14 +137,14 @@ class Expr(Node, Generic[V]):
     def in_(self, values: Iterable[V | None] | Subquery[V]) -> Condition:
         """Equal to any of the values, which may be many, or to any that a subquery selects."""
         if isinstance(values, Subquery):
-            return Condition(*_combine("in_query", self, values))
+            return _test("in_query", self, values)
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise UsageError(
                 f"`in_` takes a list or `query.select(...)`, got {type(values).__name__}."
             )
         given = list(values)
         present = [value for value in given if value is not None]
-        listed = Condition(*_combine("in", self, present or None))
+        listed = _test("in", self, present or None)
         return listed if len(present) == len(given) else listed | (self == None)
 
     def startswith(self: "Expr[str]", prefix: str) -> Condition:
@@ -150,13 +158,13 @@ class Expr(Node, Generic[V]):
         if isinstance(prefix, str) and (stem := prefix.rstrip(chr(sys.maxunicode))):
             following = 0xE000 if stem[-1] == "\ud7ff" else ord(stem[-1]) + 1
             within &= self < stem[:-1] + chr(following)
-        return Condition(("startswith", self.shape, within.shape), within.values)
+        return Condition(Apply("startswith", (self.term, within.term)), within.values)
 
     def contains(self: "Expr[str]", part: "str | Expr[str]") -> Condition:
         """Exactly, with no wildcards."""
         if part is None:
             raise UsageError("`contains` takes text or a field, got None. Test with `== None`.")
-        return Condition(*_combine("contains", self, part))
+        return _test("contains", self, part)
 
     def __rand__(self, other: NoReturn) -> NoReturn:
         # What `a == 1 & b == 2` comes to, since `&` binds tighter.
@@ -164,31 +172,57 @@ class Expr(Node, Generic[V]):
 
     __ror__ = __and__ = __or__ = __rand__
 
-    def __add__(self, other: "V | Expr[V]") -> "Expr[V]":
-        return Expr(*_combine("+", self, other))
+    # An `int` takes the type of the number beside it.
 
-    def __radd__(self, other: V) -> "Expr[V]":
-        return Expr(*_combine("+", other, self))
+    @overload
+    def __add__(self: "Expr[int]", other: "N | Expr[N]") -> "Expr[N]": ...
+    @overload
+    def __add__(self, other: "V | Expr[V] | Expr[int]") -> "Expr[V]": ...
+    def __add__(self, other: Any) -> "Expr[Any]":
+        return _call("+", self, other)
 
-    def __sub__(self, other: "V | Expr[V]") -> "Expr[V]":
-        return Expr(*_combine("-", self, other))
+    @overload
+    def __radd__(self: "Expr[int]", other: N) -> "Expr[N]": ...
+    @overload
+    def __radd__(self, other: V) -> "Expr[V]": ...
+    def __radd__(self, other: Any) -> "Expr[Any]":
+        return _call("+", other, self)
 
-    def __rsub__(self, other: V) -> "Expr[V]":
-        return Expr(*_combine("-", other, self))
+    @overload
+    def __sub__(self: "Expr[int]", other: "N | Expr[N]") -> "Expr[N]": ...
+    @overload
+    def __sub__(self, other: "V | Expr[V] | Expr[int]") -> "Expr[V]": ...
+    def __sub__(self, other: Any) -> "Expr[Any]":
+        return _call("-", self, other)
 
-    def __mul__(self, other: "V | Expr[V] | int | Expr[int]") -> "Expr[V]":
-        return Expr(*_combine("*", self, other))
+    @overload
+    def __rsub__(self: "Expr[int]", other: N) -> "Expr[N]": ...
+    @overload
+    def __rsub__(self, other: V) -> "Expr[V]": ...
+    def __rsub__(self, other: Any) -> "Expr[Any]":
+        return _call("-", other, self)
 
-    def __rmul__(self, other: V | int) -> "Expr[V]":
-        return Expr(*_combine("*", self, other))
+    @overload
+    def __mul__(self: "Expr[int]", other: "N | Expr[N]") -> "Expr[N]": ...
+    @overload
+    def __mul__(self, other: "V | Expr[V] | int | Expr[int]") -> "Expr[V]": ...
+    def __mul__(self, other: Any) -> "Expr[Any]":
+        return _call("*", self, other)
+
+    @overload
+    def __rmul__(self: "Expr[int]", other: N) -> "Expr[N]": ...
+    @overload
+    def __rmul__(self, other: V | int) -> "Expr[V]": ...
+    def __rmul__(self, other: Any) -> "Expr[Any]":
+        return _call("*", self, other)
 
     def hour(self: "Expr[datetime]") -> "Expr[datetime]":
         """The start of the UTC hour."""
-        return Expr(*_combine("hour", self))
+        return _call("hour", self)
 
     def day(self: "Expr[datetime]") -> "Expr[date]":
         """The UTC date."""
-        return Expr(*_combine("day", self))
+        return _call("day", self)
 
     def count(self, *, distinct: bool = False, where: Condition | None = None) -> Measure[int]:
         """How many values, or different values, are not None."""
@@ -214,10 +248,10 @@ class Col(Expr[V]):
     __slots__ = ()
 
     def asc(self) -> Ordering:
-        return Ordering((self.shape, False))
+        return Ordering(as_slot(self), False)
 
     def desc(self) -> Ordering:
-        return Ordering((self.shape, True))
+        return Ordering(as_slot(self), True)
 
 
 def col(field: V | None) -> Col[V]:
@@ -232,23 +266,23 @@ def col(field: V | None) -> Col[V]:
 
 def as_slot(column: object) -> Descriptor:
     if type(column) is Col:
-        return column.shape  # type: ignore[no-any-return]
+        return column.term  # type: ignore[return-value]
     raise UsageError(f"Expected a field such as `col(Run.agent)`, got {type(column).__name__}.")
 
 
 def incoming(field: V | None) -> Expr[V]:
     """A field of the entity that `upsert` offers, for its `where`."""
-    return Expr(("incoming", col(field).shape))
+    return _call("incoming", col(field))
 
 
 def coalesce(first: Expr[V], *others: V | Expr[V]) -> Expr[V]:
     """The first value that is not None."""
-    return Expr(*_combine("coalesce", first, *(others or [None])))
+    return _call("coalesce", first, *(others or [None]))
 
 
 def when(condition: Condition, then: V | Expr[V] | None, otherwise: V | Expr[V] | None) -> Expr[V]:
     """`then` for the rows that satisfy the condition, and `otherwise` for the rest."""
-    return Expr(*_combine("when", as_condition(condition), then, otherwise))
+    return _call("when", as_condition(condition), then, otherwise)
 
 
 def count(*, where: Condition | None = None) -> Measure[int]:
@@ -257,4 +291,6 @@ def count(*, where: Condition | None = None) -> Measure[int]:
 
 
 def _measure(function: str, value: Expr[Any] | None, where: Condition | None) -> Measure[Any]:
-    return Measure(*_combine(function, value, None if where is None else as_condition(where)))
+    return Measure(
+        *_apply(function, (value, where if where is None else as_condition(where)), True)
+    )

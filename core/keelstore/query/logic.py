@@ -18,26 +18,10 @@ def any_of(*parts: Predicate) -> Predicate:
     return TRUE if TRUE in flat else flat[0] if len(flat) == 1 else plans.Or(tuple(flat))
 
 
-def can_be_none(value: Value) -> bool:
-    match value:
-        case plans.Stored(column) | plans.Incoming(column):
-            return column.nullable
-        case plans.Param():
-            return False
-        case plans.Const(_, constant):
-            return constant is None
-        case plans.Coalesce(_, options):
-            return all(map(can_be_none, options))
-        case plans.Arithmetic(_, _, one, other) | plans.When(_, _, one, other):
-            return can_be_none(one) or can_be_none(other)
-        case _:
-            return can_be_none(value.value)
-
-
 def is_none(value: Value, negated: bool = False) -> Predicate:
-    if can_be_none(value) and not isinstance(value, plans.Const):
+    if value.type.nullable and not isinstance(value, plans.Const):
         return plans.IsNull(value, negated)
-    return TRUE if can_be_none(value) != negated else FALSE
+    return TRUE if value.type.nullable != negated else FALSE
 
 
 def with_none(test: Predicate, *operands: Value, holds: bool, spelled_out: bool) -> Predicate:

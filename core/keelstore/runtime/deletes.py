@@ -25,9 +25,10 @@ def delete_matching(
 ) -> int:
     keys: Prepared[plans.Select] = model.planned(selects.keys_to_change, selection)
     params = keys.bind(values)
+    # Some engines run a subquery midway through a write, so its rows are found first.
     if not (
         selection.is_cut
-        or selects.has_subquery(keys.plan.where)
+        or plans.has_subquery(keys.plan.where)
         or model.planned(deletes.needs_steps)
     ):
         return sending.delete(session, model.planned(deletes.by_condition, selection), params)

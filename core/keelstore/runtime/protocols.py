@@ -5,7 +5,8 @@ from typing import Any, Generic, Protocol, TypeVar, overload
 
 import attrs
 
-from keelstore.query.expressions import Col, Condition, Expr, Measure, Ordering, Subquery
+from keelstore.query.expressions import Col, Condition, Expr, Measure, Subquery
+from keelstore.query.terms import Ordering
 
 E = TypeVar("E")
 K = TypeVar("K")

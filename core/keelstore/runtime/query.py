@@ -4,22 +4,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Generic, NoReturn, TypeVar
 
 from keelstore.errors import UsageError
-from keelstore.planning import paging, selects, updates
-from keelstore.planning.aggregates import StoreGroups, whole_number
+from keelstore.planning import paging, selects
 from keelstore.planning.model import Model, Prepared
-from keelstore.planning.selects import Selection
 from keelstore.query.expressions import (
     Col,
     Condition,
     Expr,
     Measure,
-    Ordering,
     Subquery,
     as_condition,
     as_slot,
     count,
 )
-from keelstore.runtime import deletes
+from keelstore.query.terms import Ordering, Selected, Selection
+from keelstore.runtime import deletes, sending, updates
+from keelstore.runtime.groups import StoreGroups, whole_number
 from keelstore.runtime.protocols import Page
 from keelstore.runtime.runner import Runner
 from keelstore.runtime.streams import Stream
@@ -57,13 +56,13 @@ class StoreQuery(Generic[E]):
     def where(self, *conditions: Condition) -> "StoreQuery[E]":
         (where, order, limit, offset), values = self._selection, self._values
         for condition in map(as_condition, conditions):
-            where += (condition.shape,)
+            where += (condition.term,)
             values += condition.values
         return StoreQuery(self._model, self._runner, Selection(where, order, limit, offset), values)
 
     def order_by(self, *terms: Col[Any] | Ordering) -> "StoreQuery[E]":
         where, _, limit, offset = self._selection
-        order = tuple([t.shape if type(t) is Ordering else (as_slot(t), False) for t in terms])
+        order = tuple([t if type(t) is Ordering else Ordering(as_slot(t), False) for t in terms])
         return self._with(Selection(where, order, limit, offset))
 
     def limit(self, count: int) -> "StoreQuery[E]":
@@ -76,9 +75,9 @@ class StoreQuery(Generic[E]):
     def _with(self, selection: Selection) -> "StoreQuery[E]":
         return StoreQuery(self._model, self._runner, selection, self._values)
 
-    def _read(self, operation: str, prepared: Prepared[plans.Select], *more: Any) -> Sequence[Row]:
-        params = prepared.bind(self._values) + more
-        return self._runner.run(self._model.operations[operation], prepared.select, params)
+    def _read(self, operation: str, prepared: Prepared[plans.Select]) -> Sequence[Row]:
+        call = prepared, prepared.bind(self._values)
+        return self._runner.run(self._model.operations[operation], sending.select, call)
 
     def _at_most_one(self) -> Selection:
         where, order, limit, offset = self._selection
@@ -111,7 +110,7 @@ class StoreQuery(Generic[E]):
         def work(session: Session, prepared: Prepared[plans.Select]) -> str:
             if not isinstance(session, Explains):
                 raise UsageError("This backend has no planner to ask. Try a SQL one.")
-            return session.explain(prepared.plan, prepared.bind(self._values))
+            return str(sending.send(session, "explain", prepared, prepared.bind(self._values)))
 
         model = self._model
         return self._runner.run(
@@ -119,7 +118,7 @@ class StoreQuery(Generic[E]):
         )
 
     def select(self, column: Col[V]) -> Subquery[V]:
-        return Subquery((self._model, self._selection, as_slot(column)), self._values)
+        return Subquery(Selected(self._model, self._selection, as_slot(column)), self._values)
 
     def _groups(self) -> StoreGroups:
         return StoreGroups(self._model, self._runner, self._selection, self._values)
@@ -136,17 +135,16 @@ class StoreQuery(Generic[E]):
         model = self._model
         selection = self._selection._replace(limit=whole_number(size, "size", lowest=1) + 1)
         first: Prepared[plans.Select] = model.planned(selects.rows, selection)
+        cursors: paging.Cursors = model.planned(paging.Cursors, first.plan)
         if after is None:
             rows = self._read("page", first)
         else:
-            mark = paging.read_cursor(model, first.plan, after)
-            call = paging.after(model, selection, self._values, mark)
-            rows = self._runner.run(model.operations["page"], paging.read_ranges, call)
+            call = paging.after(model, selection, self._values, cursors.read(after))
+            rows = self._runner.run(model.operations["page"], sending.select_ranges, call)
         items = model.decode(rows)
         if len(items) <= size:
             return Page(items, None)
-        position = paging.position_of(items[size - 1], first.plan.order)
-        return Page(items[:size], paging.write_cursor(model, first.plan, position))
+        return Page(items[:size], cursors.write(items[size - 1]))
 
     def stream(self) -> Iterator[E]:
         return Stream(self._model, self._runner, self._selection, self._values).entities()
@@ -167,12 +165,15 @@ class StoreQuery(Generic[E]):
         def work(session: Session, model: Model) -> list[E]:
             if (block := self._runner.joined()) and block.mode is Mode.SERIAL:
                 raise UsageError("`claim` cannot be serializable. Call it outside `store.run`.")
-            shape, constants = updates.split(model, changes)
+            terms, constants = updates.split(model, changes)
             free: Prepared[plans.Select] = model.planned(selects.keys_to_claim, self._selection)
-            keys = model.read_values(model.spec.key, free.select(session, free.bind(self._values)))
-            if not updates.update_keys(session, model, shape, constants, keys):
+            found = sending.select(session, (free, free.bind(self._values)))
+            keys = model.read_values(model.spec.key, found)
+            if not updates.update_keys(session, model, terms, constants, keys):
                 return []
             fetch = model.planned(selects.by_keys, _EVERYTHING)
-            return model.arranged(keys, fetch.select(session, (model.encode_keys(keys),)))
+            return model.arranged(
+                keys, sending.select(session, (fetch, (model.encode_keys(keys),)))
+            )
 
         return self._runner.run_together(self._model.operations["claim"], work, self._model)

@@ -5,14 +5,16 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from keelstore.errors import UsageError
-from keelstore.planning import inserts, selects, updates
+from keelstore.planning import selects
+from keelstore.planning.inserts import Overwrite, insert
 from keelstore.planning.model import Model, Prepared
+from keelstore.planning.updates import by_key
 from keelstore.query.expressions import Condition, as_condition
-from keelstore.runtime import deletes
+from keelstore.runtime import deletes, inserts, sending, updates
 from keelstore.runtime.keys import under_passed_keys
 from keelstore.runtime.query import StoreQuery
 from keelstore.runtime.runner import Runner
-from keelstore.schema.declarations import names
+from keelstore.schema.parts import names
 from keelstore.spi import plans
 from keelstore.spi.backend import Params, Row, Session
 
@@ -54,7 +56,9 @@ class StoreRepository(Generic[E]):
             return {}
         fetch: Prepared[plans.Select] = model.planned(selects.by_keys, selects.Selection())
         params = (model.encode_keys(wanted),)
-        found = model.by_key(self._runner.run(self._operations["get_many"], fetch.select, params))
+        found = model.by_key(
+            self._runner.run(self._operations["get_many"], sending.select, (fetch, params))
+        )
         return under_passed_keys(model, wanted, found)
 
     def add(self, entity: E) -> E:
@@ -65,7 +69,7 @@ class StoreRepository(Generic[E]):
         auto = model.still_auto(entity) if model.auto else ()
         now = model.now() if auto and model.needs_time else None
         (row,) = model.encode((entity,), now)
-        key = model.planned(inserts.insert, auto).apply(session.insert, row)
+        key = sending.send(session, "insert", model.planned(insert, auto), row)
         return model.fill(entity, key, now) if auto else entity
 
     def add_many(self, entities: Iterable[E]) -> int:
@@ -86,12 +90,10 @@ class StoreRepository(Generic[E]):
         where: Condition | None = None,
     ) -> None:
         def work(session: Session, model: Model, entities: Iterable[E]) -> int:
-            shape, constants = (
-                (None, ()) if where is None else (as_condition(where).shape, where.values)
+            term, constants = (
+                (None, ()) if where is None else (as_condition(where).term, where.values)
             )
-            overwrite = inserts.Overwrite(
-                None if only is None else names(only), names(increment), shape
-            )
+            overwrite = Overwrite(None if only is None else names(only), names(increment), term)
             return inserts.write_all(
                 session, model, entities, self._match(on), overwrite, constants
             )
@@ -114,7 +116,7 @@ class StoreRepository(Generic[E]):
         def work(session: Session, model: Model) -> tuple[E, bool]:
             match = self._match(on)
             # Refuses a bad entity or `on`, whether or not a row is found.
-            model.planned(inserts.insert, model.still_auto(entity), match)
+            model.planned(insert, model.still_auto(entity), match)
             model.encode((entity,), model.now())
             values = [getattr(entity, name) for name in match]
             if None in values:
@@ -122,7 +124,7 @@ class StoreRepository(Generic[E]):
             find: Prepared[plans.Select] = model.planned(selects.by_unique, match)
             params, added = find.bind(values), 0
             # A rival's row may come, and go again, between the two steps.
-            while not (rows := find.select(session, params)):
+            while not (rows := sending.select(session, (find, params))):
                 added = inserts.write_all(session, model, [entity], match)
             return model.decode(rows)[0], bool(added)
 
@@ -133,9 +135,11 @@ class StoreRepository(Generic[E]):
 
     def _update(self, session: Session, call: tuple[Any, Mapping[str, Any]]) -> bool:
         model, (key, changes) = self._model, call
-        shape, constants = updates.split(model, changes)
-        prepared: Prepared[plans.Update] = model.planned(updates.by_key, shape)
-        return prepared.apply(session.update, prepared.bind(constants + model.key_parts(key))) > 0
+        terms, constants = updates.split(model, changes)
+        prepared: Prepared[plans.Update] = model.planned(by_key, terms)
+        return (
+            sending.update(session, prepared, prepared.bind(constants + model.key_parts(key))) > 0
+        )
 
     def update_many(self, changes: Mapping[Any, Mapping[str, Any]]) -> int:
         return self._batch("update_many", updates.update_each, changes)

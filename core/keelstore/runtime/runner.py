@@ -18,11 +18,12 @@ from keelstore.errors import (
     Unavailable,
     UsageError,
 )
-from keelstore.hooks import Operation, hookimpl
+from keelstore.hooks import Operation
 from keelstore.runtime.blocks import Block, Ended
 from keelstore.runtime.fence import Fence
 from keelstore.runtime.retries import Retries
 from keelstore.spi.backend import Mode, Session
+from keelstore.spi.plugins import hookimpl
 from keelstore.spi.waiting import pause
 
 A = TypeVar("A")

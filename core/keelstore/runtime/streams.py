@@ -15,14 +15,16 @@ from typing import Any
 import attrs
 
 from keelstore.planning import paging, selects, walks
-from keelstore.planning.aggregates import StoreGroups
 from keelstore.planning.model import Model, Prepared
-from keelstore.planning.selects import Selection
 from keelstore.query.expressions import Measure, col, count
+from keelstore.query.terms import Ordering, Selection
+from keelstore.runtime import sending
+from keelstore.runtime.groups import StoreGroups
 from keelstore.runtime.runner import Runner
-from keelstore.schema.limits import fits_an_index
 from keelstore.spi import plans
+from keelstore.spi.access import serving_index
 from keelstore.spi.backend import Mode, Row
+from keelstore.spi.limits import fits_an_index
 from keelstore.spi.tables import Column
 
 STREAM_BATCH = 1_000
@@ -44,13 +46,14 @@ class Stream:
     size: int = attrs.field(init=False)
     #: Whether to keep the planner from indexes other than the one that serves the order.
     walk: bool = False
-    order: Sequence[plans.Order] = ()
+    #: The columns of the order that is walked.
+    ordering: Sequence[Column] = ()
 
     def entities(self) -> Iterator[Any]:
         whole: Prepared[plans.Select] = self.model.planned(selects.rows, self.selection)
         # Refuses a bad value now, not when the first row is drawn.
         whole.bind(self.values)
-        index = selects.serving_index(whole.plan)
+        index = serving_index(whole.plan)
         # MySQL would sort again for each batch if the index had no room for the key.
         served = index and (index.unique or fits_an_index(index.ending_with(whole.plan.table.key)))
         # Each batch sends every `in_` list again, so a long list calls for long batches.
@@ -59,7 +62,7 @@ class Stream:
         return islice(chain.from_iterable(batches), self.selection.limit)
 
     def _read(self, prepared: Prepared[plans.Select], params: Any) -> Sequence[Row]:
-        return self.runner.run(self.model.operations["stream"], prepared.select, params)
+        return self.runner.run(self.model.operations["stream"], sending.select, (prepared, params))
 
     def _rows(self, selection: Selection, columns: tuple[Column, ...] = ()) -> Sequence[Row]:
         prepared = self.model.planned(selects.rows, selection, columns)
@@ -73,7 +76,7 @@ class Stream:
 
     def _fetch(self, keys: Sequence[Any]) -> list[Any]:
         """The entities that have these keys and still match."""
-        fetch = self.model.planned(walks.by_keys_alone, Selection(self.selection.where))
+        fetch = self.model.planned(selects.by_keys, Selection(self.selection.where))
         params = (*fetch.bind(self.values), self.model.encode_keys(keys))
         return self.model.arranged(keys, self._read(fetch, params))
 
@@ -85,13 +88,15 @@ class Stream:
             yield from self._decoded(batch)
             return
         self.walk = bool(walks.competing_conditions(plan)) and self._is_quicker_to_walk()
-        self.order = walks.along_the_index(plan).order if self.walk else plan.order
+        self.ordering = paging.sort_columns(
+            (walks.along_the_index(plan) if self.walk else plan).order
+        )
         key, block = plan.table.key, self.runner.joined()
         if not (key[0].generated or (block and block.mode in (Mode.SNAPSHOT, Mode.SCHEMA))):
             with self._noted_after(batch, limit) as noted:
                 yield from chain(self._decoded(batch), self._follow(batch, noted))
             return
-        can_move = any(term.value.column not in key for term in plan.order)
+        can_move = any(column not in key for column in paging.sort_columns(plan.order))
         is_within = self._present_end(plan)
         old = self._present_keys() if can_move and key[0].generated else lambda some: some
         while len(batch) == size and is_within(self.model.decode(batch[-1:])[0]):
@@ -120,11 +125,11 @@ class Stream:
 
     def _present_end(self, plan: plans.Select) -> Callable[[Any], bool]:
         """A test of whether an entity is no further on, by the first term, than any is now."""
-        model, term = self.model, plan.order[0]
-        field = model.fields[term.value.column.field]
+        model, term, columns = self.model, plan.order[0], paging.sort_columns(plan.order)
+        field = model.fields[columns[0].field]
         backwards = tuple(
-            (getattr(model.table.entity, t.value.column.field), not t.descending)
-            for t in plan.order
+            Ordering(getattr(model.table.entity, column.field), not each.descending)
+            for column, each in zip(columns, plan.order, strict=True)
         )
         last = self._rows(Selection(self.selection.where, backwards, 1), (field.column,))
         if not last:
@@ -150,12 +155,12 @@ class Stream:
 
     def _position(self, batch: Sequence[Row]) -> paging.Position:
         # Decoded anew, because the reader may have changed an entity that is not frozen.
-        return paging.position_of(self.model.decode(batch[-1:])[0], self.order)
+        return paging.position_of(self.model.decode(batch[-1:])[0], self.ordering)
 
     def _after(self, position: paging.Position, columns: tuple[Column, ...] = ()) -> Sequence[Row]:
         later = self.selection._replace(limit=self.size, offset=0)
         call = paging.after(self.model, later, self.values, position, self.walk, columns)
-        return self.runner.run(self.model.operations["stream"], paging.read_ranges, call)
+        return self.runner.run(self.model.operations["stream"], sending.select_ranges, call)
 
     def _decoded(self, rows: Sequence[Row]) -> Iterator[list[Any]]:
         """A few at a time, so that most are freed before the garbage collector would visit them."""
@@ -179,8 +184,7 @@ class Stream:
 
     def _keys_after(self, position: paging.Position) -> Iterator[list[list[Any]]]:
         """Each batch's keys, column by column, in the backend's form."""
-        model, key = self.model, self.model.spec.key
-        ordering = [term.value.column for term in self.order]
+        model, key, ordering = self.model, self.model.spec.key, self.ordering
         columns = (*key, *(column for column in ordering if column not in key))
         while rows := self._after(position, columns):
             yield [_column(rows, n) for n in range(len(key))]

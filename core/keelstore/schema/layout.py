@@ -3,22 +3,22 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from keelstore.errors import SchemaError
 from keelstore.schema import limits
 from keelstore.schema.naming import set_apart
+from keelstore.schema.parts import Ref
+from keelstore.schema.table import Table
 from keelstore.spi.tables import CheckSpec, IndexSpec, IndexTerm, RefSpec, TableSpec, fit_name
-
-if TYPE_CHECKING:
-    from keelstore.schema.declarations import Ref, Schema, Table
 
 
 class Placed(NamedTuple):
     """A declared table, with the prefix that it has in one store."""
 
-    schema: "Schema"
-    table: "Table"
+    #: Its schema's full name.
+    schema: str
+    table: Table
     prefix: str
 
     @property
@@ -26,13 +26,8 @@ class Placed(NamedTuple):
         return self.prefix * self.table.managed + self.table.name
 
 
-def lay_out(
-    schemas: Sequence["Schema"], prefix: str, *, partial: bool = False
-) -> dict[Placed, TableSpec]:
-    """Every table, parents first. If `partial`, references to other schemas are left out."""
-    tables = [Placed(s, table, prefix + s.prefix) for s in schemas for table in s.tables]
-    _refuse_repeats("schema", [schema.full_name for schema in schemas])
-    _refuse_repeats("entity", [placed.table.entity for placed in tables])
+def specs_of(tables: Sequence[Placed], partial: bool) -> dict[Placed, TableSpec]:
+    refuse_repeats("entity", [placed.table.entity for placed in tables])
     by_entity = {placed.table.entity: placed for placed in tables}
     for placed in tables:
         for ref in placed.table.refs:
@@ -57,7 +52,7 @@ def name_parts(
     return dict(zip(tables, specs, strict=True))
 
 
-def _refuse_repeats(what: str, items: Sequence[Any]) -> None:
+def refuse_repeats(what: str, items: Sequence[Any]) -> None:
     for item, count in Counter(items).items():
         if count > 1:
             name = getattr(item, "__name__", item)
@@ -72,11 +67,11 @@ def _refuse_shared_names(tables: Iterable[Placed]) -> None:
     for placed in tables:
         table, entity = placed.table, f"`{placed.table.entity.__name__}`"
         unnamed = [index for index in table.indexes if index.name is None]
-        _refuse_repeats(
+        refuse_repeats(
             "index",
             [f"{table.name} ({', '.join(i.terms)})" + " unique" * i.unique for i in unnamed],
         )
-        _refuse_repeats(
+        refuse_repeats(
             "reference",
             [f"{table.name} ({', '.join(r.fields)}) to {r.target.__name__}" for r in table.refs],
         )
@@ -173,7 +168,7 @@ def _indexes(placed: Placed, primary: IndexSpec) -> tuple[IndexSpec, ...]:
     return tuple(sorted(indexes, key=rank))
 
 
-def _ref(placed: Placed, ref: "Ref", parent: Placed) -> RefSpec:
+def _ref(placed: Placed, ref: Ref, parent: Placed) -> RefSpec:
     table, target = placed.table, parent.table
     label = f"The reference ({', '.join(ref.fields)}) of `{table.entity.__name__}`"
     to = ref.to or target.key

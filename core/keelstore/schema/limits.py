@@ -1,20 +1,17 @@
 """What the strictest engine can hold. A table beyond that is refused on all of them."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import attrs
 
 from keelstore.errors import SchemaError
+from keelstore.schema.parts import TableParts
+from keelstore.spi.limits import MAX_INDEX_FIELDS, declared_bytes, fits_an_index
 from keelstore.spi.plans import columns_in
-from keelstore.spi.tables import MAX_NAME_LENGTH, MAX_SORTED_LENGTH, Column, IndexTerm, Kind
-
-if TYPE_CHECKING:
-    from keelstore.schema.declarations import Table
+from keelstore.spi.tables import MAX_NAME_LENGTH, MAX_SORTED_LENGTH, IndexTerm, Kind
 
 MAX_INDEXES = 60
-MAX_INDEX_FIELDS = 16
 MAX_CASCADE_TABLES = 15
 _MAX_INDEX_PREFIX = 255
 _MAX_COMMENT_LENGTH = 1024
@@ -36,7 +33,7 @@ def check_name(name: object, what: str, fix: str = "Rename it") -> None:
         raise SchemaError(f"An engine keeps the {what} name {name!r} for itself. {fix}.")
 
 
-def check_table(table: "Table") -> None:
+def check_table(table: TableParts) -> None:
     check_name(table.name, "table")
     for name in table.checks:
         check_name(name, "check")
@@ -44,7 +41,7 @@ def check_table(table: "Table") -> None:
         raise SchemaError(problem)
 
 
-def _column_problems(table: "Table") -> Iterator[str]:
+def _column_problems(table: TableParts) -> Iterator[str]:
     checked = {column.field for column in columns_in(tuple(table.checks.values()))}
     cleared = {
         name
@@ -83,7 +80,7 @@ def _column_problems(table: "Table") -> Iterator[str]:
             )
 
 
-def _index_problems(table: "Table") -> Iterator[str]:
+def _index_problems(table: TableParts) -> Iterator[str]:
     if len(table.indexes) + len(table.refs) > MAX_INDEXES:
         yield f"`{table.name}` has more than {MAX_INDEXES} indexes and references. Remove some."
     uniques = [table.key, *(index.fields for index in table.indexes if index.unique)]
@@ -108,46 +105,17 @@ def _index_problems(table: "Table") -> Iterator[str]:
             )
 
 
-def _width_problems(table: "Table") -> Iterator[str]:
+def _width_problems(table: TableParts) -> Iterator[str]:
     columns = table.columns(table.fields)
     # MySQL: 65,535 declared bytes a row, and 8,126 in its page, where the key stays whole.
-    if sum(12 if c.is_long else _declared_bytes(c) + 3 for c in columns) > 65_500:
+    if sum(12 if c.is_long else declared_bytes(c) + 3 for c in columns) > 65_500:
         yield (
             f"The `MaxLen`s of `{table.entity.__name__}` add up to more than the 16,000 characters "
             f"that MySQL holds. Remove some: text with none, or one above {MAX_SORTED_LENGTH}, "
             "is free."
         )
-    if 41 * len(columns) + sum(map(_declared_bytes, table.columns(table.key))) > 7_900:
+    if 41 * len(columns) + sum(map(declared_bytes, table.columns(table.key))) > 7_900:
         yield f"`{table.entity.__name__}` has too many fields for MySQL. Move some into a document."
-
-
-def declared_length(column: Column) -> int:
-    """The length to declare for short text or bytes, on an engine that needs one.
-
-    One above the limit lets a check see trailing spaces that the engine would trim. Below 256
-    bytes, MySQL would have to keep the value in the row's page.
-    """
-    return max(64 if column.kind is Kind.TEXT else 256, (column.max_len or 0) + 1)
-
-
-def _declared_bytes(column: Column) -> int:
-    if column.kind is Kind.TEXT:
-        return 4 * declared_length(column)
-    return declared_length(column) if column.kind is Kind.BYTES else 36
-
-
-def fits_an_index(terms: Sequence[IndexTerm]) -> bool:
-    """Whether Postgres (2,704 bytes of data) and MySQL (3,072 as declared) hold every entry."""
-    if any(term.column.is_long and not term.prefix for term in terms):
-        return False
-    length = sum(term.prefix or term.column.max_len or 0 for term in terms)
-    declared = sum(4 * t.prefix if t.prefix else _declared_bytes(t.column) for t in terms)
-    return (
-        len(terms) <= MAX_INDEX_FIELDS
-        and length <= MAX_SORTED_LENGTH
-        and 4 * length + 24 * len(terms) <= 2_680
-        and declared <= 3_072
-    )
 
 
 def with_prefixes(terms: tuple[IndexTerm, ...]) -> tuple[IndexTerm, ...]:

@@ -15,16 +15,16 @@ from keelstore.errors import (
     TransactionConflict,
     Unavailable,
     UniqueViolation,
+    Unsupported,
     UsageError,
 )
-from keelstore.hooks import hookimpl
-from keelstore.plugins import needs_extra
-from keelstore.schema.limits import declared_length, fits_an_index
 from keelstore.spi import plans
 from keelstore.spi.access import conjuncts, pinned, walk_direction
 from keelstore.spi.attempts import VIOLATIONS, atomic, in_order
 from keelstore.spi.backend import Backend, Codec, Mode, Params, Row, Session
 from keelstore.spi.evaluate import Evaluator, sort_rows
+from keelstore.spi.functions import SPI_VERSION
+from keelstore.spi.limits import declared_length, fits_an_index
 from keelstore.spi.optional import (
     Borrows,
     Compacts,
@@ -39,10 +39,12 @@ from keelstore.spi.optional import (
     LiveTable,
     TellsTime,
 )
+from keelstore.spi.plugins import hookimpl, needs_extra
 from keelstore.spi.shapes import from_shape, to_shape
 from keelstore.spi.tables import (
     EXACT,
     MAX_INT,
+    MAX_SORTED_LENGTH,
     CheckSpec,
     Column,
     IndexSpec,
@@ -51,15 +53,15 @@ from keelstore.spi.tables import (
     RefSpec,
     TableChange,
     TableSpec,
+    Type,
     fit_name,
 )
 from keelstore.spi.waiting import WAIT_STEP, cancellation, stop_if_cancelled, wait_for_lock
 
-SPI_VERSION = 2
-
 __all__ = [
     "EXACT",
     "MAX_INT",
+    "MAX_SORTED_LENGTH",
     "SPI_VERSION",
     "VIOLATIONS",
     "WAIT_STEP",
@@ -101,8 +103,10 @@ __all__ = [
     "TellsTime",
     "TransactionAborted",
     "TransactionConflict",
+    "Type",
     "Unavailable",
     "UniqueViolation",
+    "Unsupported",
     "Url",
     "UsageError",
     "atomic",

@@ -21,9 +21,9 @@ FATAL = (errors.TransactionConflict, errors.LockTimeout, errors.Unavailable)
 
 
 @contextmanager
-def atomic(session: Session) -> Iterator[None]:
+def atomic(session: Session, mode: Mode = Mode.WRITE) -> Iterator[None]:
     """A transaction or, inside one, a savepoint."""
-    session.begin(Mode.WRITE)
+    session.begin(mode)
     try:
         yield
     except FATAL:

@@ -96,7 +96,11 @@ class Session(Protocol):
 
 
 class Backend(Protocol):
-    """An open database, shared by all threads."""
+    """An open database, shared by all threads.
+
+    It may also have `spi_version`, which is otherwise 1, and `supports(call)`. It is sent only
+    the functions of that version that it supports, and the core works out the others.
+    """
 
     #: Whether the data outlives the store that wrote it.
     durable: bool

@@ -1,7 +1,10 @@
-"""The meaning of values and predicates, in Python."""
+"""The meaning of values, predicates and aggregates, in Python."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from decimal import localcontext
+from itertools import islice
 from math import isfinite
 from typing import Any
 
@@ -10,6 +13,7 @@ import attrs
 from keelstore.errors import InvalidValue
 from keelstore.spi import plans
 from keelstore.spi.backend import Row
+from keelstore.spi.functions import NUMBERS, Fold, Getter, Lazy, function_named
 from keelstore.spi.tables import EXACT, MAX_INT, Kind
 
 _COMPARISONS = {
@@ -20,8 +24,7 @@ _COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_DECIMAL_ARITHMETIC = {"+": EXACT.add, "-": EXACT.subtract, "*": EXACT.multiply}
+_FOLDED_AT_ONCE = 1_000
 
 
 @attrs.frozen
@@ -35,7 +38,7 @@ class Evaluator:
     def value(self, node: plans.Value) -> Callable[[Row], Any]:
         params = self.params
         match node:
-            case plans.Stored(column):
+            case plans.Stored(column, 0):
                 return operator.itemgetter(column.position)
             case plans.Incoming(column):
                 return lambda row: params[column.position]
@@ -43,47 +46,37 @@ class Evaluator:
                 return lambda row: params[index]
             case plans.Const(_, constant):
                 return lambda row: constant
-            case plans.Arithmetic(_, _, left, right):
-                return self._pair(_checked(node), left, right, None)
-            case plans.ToFloat(_, value):
-                return self._unless_none(float, value)
-            case plans.Prefix(_, value, length):
-                return self._unless_none(lambda text: text[:length], value)
-            case plans.Bucket(_, value, "day"):
-                return self._unless_none(lambda time: time.date(), value)
-            case plans.Bucket(_, value):
-                return self._unless_none(
-                    lambda time: time.replace(minute=0, second=0, microsecond=0), value
-                )
-            case plans.Coalesce(_, values):
-                options = [self.value(value) for value in values]
-                return lambda row: next((v for f in options if (v := f(row)) is not None), None)
-            case plans.When(_, condition, then, otherwise):
-                test, yes, no = self.predicate(condition), self.value(then), self.value(otherwise)
-                return lambda row: yes(row) if test(row) else no(row)
+            case plans.Call(name, arguments):
+                meaning = function_named(name).meaning
+                getters = [
+                    self.predicate(a) if isinstance(a, plans.Predicate) else self.value(a)
+                    for a in arguments
+                ]
+                if isinstance(meaning, Lazy):
+                    return meaning.combine(*getters)
+                if not isinstance(meaning, Fold):
+                    return _unless_none(_checked(meaning, node), getters, None)
+        raise plans.unknown(node)
 
     def predicate(self, node: plans.Predicate) -> Callable[[Row], bool]:
         match node:
-            case plans.Compare(symbol, left, right):
-                return self._pair(_COMPARISONS[symbol], left, right, False)
+            case plans.Compare(symbol, left, right) if symbol in _COMPARISONS:
+                sides = [self.value(left), self.value(right)]
+                return _unless_none(_COMPARISONS[symbol], sides, False)
             case plans.Contains(value, needle, negated):
-                return self._pair(
-                    lambda text, part: (part in text) != negated, value, needle, False
-                )
+                sides = [self.value(value), self.value(needle)]
+                return _unless_none(lambda text, part: (part in text) != negated, sides, False)
             case plans.IsNull(value, negated):
                 get = self.value(value)
                 return lambda row: (get(row) is None) != negated
+            case plans.HasNull() | plans.In() if plans.is_correlated(node):
+                return lambda row: self.predicate(plans.with_outer_row(node, row))(row)
             case plans.HasNull(source, negated):
                 found = any(row[0] is None for row in self.subquery(source))
                 return lambda row: found != negated
             case plans.In(values, _, negated):
                 members, getters = self.members(node), [self.value(value) for value in values]
-
-                def among(row: Row) -> bool:
-                    item = tuple([get(row) for get in getters])
-                    return None not in item and (item in members) != negated
-
-                return among
+                return _unless_none(lambda *item: (item in members) != negated, getters, False)
             case plans.And(parts) | plans.Or(parts):
                 tests, decisive = [self.predicate(p) for p in parts], isinstance(node, plans.Or)
 
@@ -94,6 +87,7 @@ class Evaluator:
                     return not decisive
 
                 return combined
+        raise plans.unknown(node)
 
     def members(self, node: plans.In) -> set[tuple[Any, ...]]:
         if isinstance(node.source, plans.Select):
@@ -101,37 +95,71 @@ class Evaluator:
         items = self.params[node.source.index]
         return set(items if len(node.values) > 1 else zip(items))
 
-    def _unless_none(self, change: Callable[[Any], Any], node: plans.Value) -> Callable[[Row], Any]:
-        get = self.value(node)
-        return lambda row: None if (value := get(row)) is None else change(value)
+    def aggregate(self, plan: plans.Aggregate, matching: Iterable[Row]) -> list[Row]:
+        """The plan's result, from the rows that satisfy its `where`. It keeps none of them."""
+        getters = [self.value(value) for value in plan.groups]
+        measures = [self._measure(call) for call in plan.measures]
+        totals: dict[tuple[Any, ...], list[Any]] = defaultdict(
+            lambda: [fold.start(call.type.kind.type) for call, fold, _ in measures]
+        )
+        if not getters:
+            totals[()] = totals[()]
+        rows = iter(matching)
+        while batch := list(islice(rows, _FOLDED_AT_ONCE)):
+            groups = defaultdict(list)
+            for row in batch:
+                groups[tuple([get(row) for get in getters])].append(row)
+            with localcontext(EXACT):
+                for group, members in groups.items():
+                    own = totals[group]
+                    for at, (_, fold, values_in) in enumerate(measures):
+                        if values := values_in(members):
+                            own[at] = fold.add(own[at], values)
+        results: list[Row] = [
+            (*group, *(m[1].finish(total) for m, total in zip(measures, own, strict=True)))
+            for group, own in totals.items()
+        ]
+        sort_rows(results, [(operator.itemgetter(at), descending) for at, descending in plan.order])
+        return results[: plan.limit]
 
-    def _pair(
-        self, combine: Callable[[Any, Any], Any], left: plans.Value, right: plans.Value, absent: Any
-    ) -> Callable[[Row], Any]:
-        get_left, get_right = self.value(left), self.value(right)
-
-        def evaluate(row: Row) -> Any:
-            a, b = get_left(row), get_right(row)
-            return absent if a is None or b is None else combine(a, b)
-
-        return evaluate
+    def _measure(self, call: plans.Call) -> tuple[plans.Call, Fold, Getter]:
+        """An aggregate, its meaning, and a function from some rows to its values in them."""
+        if not isinstance(fold := function_named(call.function).meaning, Fold):
+            raise plans.unknown(call)
+        get, test = self.value(call.value) if call.value else bool, self.predicate(call.where)
+        return call, fold, lambda rows: [v for v in map(get, filter(test, rows)) if v is not None]
 
 
-def _checked(node: plans.Arithmetic) -> Callable[[Any, Any], Any]:
-    kind, field = node.column.kind, node.column.field
-    combine = (_DECIMAL_ARITHMETIC if kind is Kind.DECIMAL else _ARITHMETIC)[node.operator]
+def _unless_none(function: Callable[..., Any], getters: Sequence[Getter], absent: Any) -> Getter:
+    """`function` of the getters' values, or `absent` if one is None."""
+    if len(getters) != 2:
+        return lambda row: absent if None in (v := [g(row) for g in getters]) else function(*v)
+    get_left, get_right = getters
 
-    def calculate(a: Any, b: Any) -> Any:
+    # Most are comparisons, which this makes twice as quick.
+    def of_two(row: Row) -> Any:
+        left, right = get_left(row), get_right(row)
+        return absent if left is None or right is None else function(left, right)
+
+    return of_two
+
+
+def _checked(meaning: Callable[..., Any], call: plans.Call) -> Callable[..., Any]:
+    kind = call.type.kind
+
+    def calculate(*arguments: Any) -> Any:
         # Adding zero turns a negative zero into the plain one.
         if kind is Kind.DECIMAL:
-            size = EXACT.scaleb(result := EXACT.add(combine(a, b), 0), node.column.scale)
+            with localcontext(EXACT):
+                size = (result := meaning(*arguments) + 0).scaleb(call.type.scale)
         else:
-            size = result = combine(a, b) + 0
+            size = result = meaning(*arguments) + 0
         if isfinite(size) if kind is Kind.FLOAT else -MAX_INT - 1 <= size <= MAX_INT:
             return result
+        field = next((column.field for column in plans.columns_in(call)), "")
         raise InvalidValue(field, f"Arithmetic on `{field}` overflows. Use smaller values.")
 
-    return calculate
+    return calculate if kind in NUMBERS else meaning
 
 
 def sort_rows(rows: list[Any], order: Sequence[tuple[Callable[[Any], Any], bool]]) -> None:

@@ -5,26 +5,46 @@ None, `negated` or not, and nothing negates a whole predicate, so SQL's "unknown
 for false. A plan holds no caller's values and is reused: cache what you derive from it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 import attrs
 import msgspec
 
-from keelstore.spi.tables import Column, IndexSpec, TableSpec
+from keelstore.errors import Unsupported
+from keelstore.spi.functions import Fold, Lazy, function_named
+from keelstore.spi.tables import Column, IndexSpec, Node, TableSpec, Type
+from keelstore.spi.tables import Predicate as Predicate
 
 
-class Node(msgspec.Struct, frozen=True):
-    """A part of a plan. Structs, because this many attrs classes would slow every start."""
+class And(Predicate, frozen=True):
+    """True if it has no parts."""
+
+    parts: tuple[Predicate, ...] = ()
 
 
-# Values. Each has a `column`, whose type it shares.
+class Or(Predicate, frozen=True):
+    """False if it has no parts."""
+
+    parts: tuple[Predicate, ...] = ()
+
+
+TRUE = And()
+FALSE = Or()
+
+# Values. Each has a `type`, and a `column` of that type whose codec serves it.
 
 
 class Stored(Node, frozen=True):
-    """A column of the stored row."""
+    """A column of a stored row."""
 
     column: Column
+    #: Whose row: 0 is the nearest plan's, 1 that of the plan round that subquery, and so on.
+    source: int = 0
+
+    @property
+    def type(self) -> Type:
+        return self.column.type
 
 
 class Incoming(Node, frozen=True):
@@ -32,12 +52,20 @@ class Incoming(Node, frozen=True):
 
     column: Column
 
+    @property
+    def type(self) -> Type:
+        return self.column.type
+
 
 class Param(Node, frozen=True):
-    """The call's parameter at `index`."""
+    """The call's parameter at `index`. It can be None only as the whole value of a `Change`."""
 
     column: Column
     index: int
+
+    @property
+    def type(self) -> Type:
+        return Type(self.column.kind, self.column.scale)
 
 
 class Const(Node, frozen=True):
@@ -46,74 +74,67 @@ class Const(Node, frozen=True):
     column: Column
     value: Any
 
-
-class Arithmetic(Node, frozen=True):
-    """None if an operand is. Overflow of a double, or of 64 bits' worth of digits, is invalid."""
-
-    column: Column
-    operator: Literal["+", "-", "*"]
-    left: "Value"
-    right: "Value"
+    @property
+    def type(self) -> Type:
+        return Type(self.column.kind, self.column.scale, self.value is None)
 
 
-class ToFloat(Node, frozen=True):
-    column: Column
-    value: "Value"
+class Call(Node, frozen=True):
+    """A function or an aggregate, by its name in `keelstore.spi.functions`. Made by `call`."""
+
+    function: str
+    arguments: "tuple[Value | Predicate, ...]"
+    type: Type
+    #: For an aggregate, the rows that it takes.
+    where: Predicate = TRUE
+
+    @property
+    def column(self) -> Column:
+        return self.type.column
+
+    @property
+    def value(self) -> "Value | None":
+        """The first argument that is a value. A count of rows has none."""
+        return next((each for each in self.arguments if not isinstance(each, Predicate)), None)
 
 
-class Coalesce(Node, frozen=True):
-    column: Column
-    values: "tuple[Value, ...]"
+Value: TypeAlias = Stored | Incoming | Param | Const | Call
 
 
-class When(Node, frozen=True):
-    column: Column
-    condition: "Predicate"
-    then: "Value"
-    otherwise: "Value"
+def call(
+    function: str, arguments: Sequence[Value | Predicate], like: Type, where: Predicate = TRUE
+) -> Call:
+    """A call whose result has the kind and scale of `like`."""
+    meaning = function_named(function).meaning
+    absent = [each.type.nullable for each in arguments if not isinstance(each, Predicate)]
+    if isinstance(meaning, Fold):
+        nullable = meaning.finish(meaning.start(like.kind.type)) is None
+    else:
+        nullable = meaning.is_nullable(absent) if isinstance(meaning, Lazy) else any(absent)
+    return Call(function, tuple(arguments), Type(like.kind, like.scale, nullable), where)
 
-
-class Prefix(Node, frozen=True):
-    """The first `length` characters or bytes."""
-
-    column: Column
-    value: "Value"
-    length: int
-
-
-class Bucket(Node, frozen=True):
-    """A time's UTC hour, as a time, or its UTC day, as a date."""
-
-    column: Column
-    value: "Value"
-    unit: Literal["hour", "day"]
-
-
-Value: TypeAlias = (
-    Stored | Incoming | Param | Const | Arithmetic | ToFloat | Coalesce | When | Prefix | Bucket
-)
 
 # Predicates
 
 
-class Compare(Node, frozen=True):
+class Compare(Predicate, frozen=True):
     operator: Literal["==", "!=", "<", "<=", ">", ">="]
     left: Value
     right: Value
 
 
-class IsNull(Node, frozen=True):
+class IsNull(Predicate, frozen=True):
     value: Value
     negated: bool = False
 
 
-class Contains(Node, frozen=True):
+class Contains(Predicate, frozen=True):
     value: Value
     needle: Value
     negated: bool = False
 
 
-class In(Node, frozen=True):
+class In(Predicate, frozen=True):
     """Whether `values` are among the source's rows, leaving out those that hold None.
 
     A parameter is a non-empty list: of values, or of tuples if there are several `values`.
@@ -124,39 +145,14 @@ class In(Node, frozen=True):
     negated: bool = False
 
 
-class HasNull(Node, frozen=True):
+class HasNull(Predicate, frozen=True):
     """Whether a subquery of one column yields None."""
 
     source: "Select"
     negated: bool = False
 
 
-class And(Node, frozen=True):
-    """True if it has no parts."""
-
-    parts: "tuple[Predicate, ...]" = ()
-
-
-class Or(Node, frozen=True):
-    """False if it has no parts."""
-
-    parts: "tuple[Predicate, ...]" = ()
-
-
-Predicate: TypeAlias = Compare | IsNull | Contains | In | HasNull | And | Or
-TRUE = And()
-FALSE = Or()
-
 # Plans. They compare by identity, which makes them quick cache keys.
-
-
-class Measure(Node, frozen=True):
-    """An aggregate over the values that are not None. Of no values, only a count or sum is 0."""
-
-    function: Literal["count", "distinct", "sum", "min", "max"]
-    #: None counts rows.
-    value: Value | None
-    where: Predicate = TRUE
 
 
 class Order(Node, frozen=True):
@@ -193,7 +189,7 @@ class Aggregate:
     table: TableSpec
     where: Predicate
     groups: tuple[Value, ...]
-    measures: tuple[Measure, ...]
+    measures: tuple[Call, ...]
     #: Positions in the result row, each with whether it descends.
     order: tuple[tuple[int, bool], ...] = ()
     limit: int | None = None
@@ -238,6 +234,44 @@ def walk(node: object) -> Iterator[object]:
         yield from walk(msgspec.structs.astuple(node))
 
 
+def walk_deep(node: object, depth: int = 0) -> Iterator[tuple[object, int]]:
+    """As `walk`, but into subqueries too. Each node comes with how many are round it."""
+    for part in walk(node):
+        yield part, depth
+        if isinstance(part, In | HasNull) and isinstance(part.source, Select):
+            yield from walk_deep((part.source.where, part.source.order), depth + 1)
+
+
 def columns_in(node: object) -> list[Column]:
-    """The stored columns that a node reads."""
-    return [part.column for part in walk(node) if isinstance(part, Stored)]
+    """The columns that a node reads from the row of its own plan."""
+    return [n.column for n, depth in walk_deep(node) if isinstance(n, Stored) and n.source == depth]
+
+
+def has_subquery(node: object) -> bool:
+    return any(isinstance(getattr(part, "source", None), Select) for part in walk(node))
+
+
+def is_correlated(node: In | HasNull) -> bool:
+    """Whether the node's subquery reads the row that the node tests."""
+    return isinstance(node.source, Select) and bool(columns_in(HasNull(node.source)))
+
+
+def with_outer_row(node: Any, row: Sequence[Any], depth: int = 0) -> Any:
+    """The node, with constants wherever its subqueries read this row."""
+    match node:
+        case Stored(column, source) if source == depth > 0:
+            return Const(column, row[column.position])
+        case Select():
+            where, order = with_outer_row((node.where, node.order), row, depth + 1)
+            return attrs.evolve(node, where=where, order=order)
+        case tuple():
+            return tuple(with_outer_row(part, row, depth) for part in node)
+        case Node():
+            return type(node)(*with_outer_row(msgspec.structs.astuple(node), row, depth))
+    return node
+
+
+def unknown(node: object) -> Unsupported:
+    """The error for a node that has no meaning here. It must never be taken for another."""
+    name = node.function if isinstance(node, Call) else repr(node)[:80]
+    return Unsupported(f"`{name}` has no meaning here. Upgrade keelstore and its backend.")

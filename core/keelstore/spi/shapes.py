@@ -3,32 +3,28 @@
 from collections.abc import Mapping
 from typing import Any
 
-import attrs
 import msgspec
 
-from keelstore.spi import plans
+from keelstore.errors import SchemaError
+from keelstore.spi import conditions
 from keelstore.spi.tables import CheckSpec, Column, IndexSpec, IndexTerm, Kind, RefSpec, TableSpec
 
-#: The nodes that a check can hold, by their names in the stored format.
-_NODES: dict[str, Any] = {
-    "column": plans.Stored,
-    "constant": plans.Const,
-    "arithmetic": plans.Arithmetic,
-    "to_float": plans.ToFloat,
-    "coalesce": plans.Coalesce,
-    "when": plans.When,
-    "bucket": plans.Bucket,
-    "compare": plans.Compare,
-    "is_null": plans.IsNull,
-    "contains": plans.Contains,
-    "and": plans.And,
-    "or": plans.Or,
+#: The version of keelstore's own stored forms.
+FORMAT = 2
+#: What is recorded of a column, and the value that a missing key stands for.
+_COLUMN_KEYS = {
+    **dict.fromkeys(("field", "name", "kind", "max_len", "default", "doc", "outline")),
+    "nullable": False,
+    "auto": False,
+    "digits": 0,
+    "scale": 0,
+    "choices": (),
 }
-_NODE_NAMES = {cls: name for name, cls in _NODES.items()}
 
 
 def to_shape(table: TableSpec) -> dict[str, Any]:
     shape: dict[str, Any] = {
+        "format": FORMAT,
         "name": table.name,
         "label": table.label,
         "columns": [_column_shape(column) for column in table.columns],
@@ -45,8 +41,8 @@ def to_shape(table: TableSpec) -> dict[str, Any]:
             for ref in table.refs
         ],
         "checks": [
-            {"name": check.name, "label": check.label, "condition": _node_shape(check.condition)}
-            for check in table.checks
+            {"name": c.name, "label": c.label, "condition": conditions.encode(c.condition)}
+            for c in table.checks
         ],
     }
     if table.type_checks:
@@ -55,9 +51,8 @@ def to_shape(table: TableSpec) -> dict[str, Any]:
 
 
 def _column_shape(column: Column) -> dict[str, Any]:
-    return attrs.asdict(
-        column, filter=lambda a, value: a.name != "position" and value is not a.default
-    )
+    values = {key: getattr(column, key) for key in _COLUMN_KEYS}
+    return {key: value for key, value in values.items() if value != _COLUMN_KEYS[key]}
 
 
 def _type_shape(column: Column) -> dict[str, Any]:
@@ -69,30 +64,20 @@ def _index_shape(index: IndexSpec) -> dict[str, Any]:
     return {"name": index.name, "terms": terms, "unique": index.unique}
 
 
-def _node_shape(node: Any) -> Any:
-    if isinstance(node, Column):
-        return _type_shape(node)
-    if isinstance(node, tuple):
-        return [_node_shape(part) for part in node]
-    if type(node) in _NODE_NAMES:
-        return {_NODE_NAMES[type(node)]: _node_shape(msgspec.structs.astuple(node))}
-    return node
-
-
-def changed_tables(old: list[Any], new: list[Any]) -> list[str]:
-    """The tables whose shapes differ in more than comments and the order of their parts."""
-
-    def essence(table: dict[str, Any]) -> dict[str, Any]:
-        parts = ("columns", "indexes", "refs")
-        return table | {
-            kind: {part["name"]: part | {"doc": None} for part in table[kind]} for kind in parts
-        }
-
-    before, after = ({table["name"]: essence(table) for table in side} for side in (old, new))
-    return sorted(name for name in before | after if before.get(name) != after.get(name))
+def in_current_format(shape: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A shape that this or an earlier keelstore recorded, as this one would record it."""
+    if (found := shape.get("format", 1)) > FORMAT:
+        raise SchemaError(
+            f"A newer keelstore wrote `{shape['name']}`, in format {found}. Upgrade keelstore."
+        )
+    if found == FORMAT:
+        return shape
+    checks = [c | {"condition": conditions.from_format_1(c["condition"])} for c in shape["checks"]]
+    return {**shape, "format": FORMAT, "checks": checks}
 
 
 def from_shape(shape: Mapping[str, Any]) -> TableSpec:
+    shape = in_current_format(shape)
     columns = {c["name"]: _column(c, position) for position, c in enumerate(shape["columns"])}
 
     def index(part: Mapping[str, Any]) -> IndexSpec:
@@ -104,18 +89,8 @@ def from_shape(shape: Mapping[str, Any]) -> TableSpec:
         targets = tuple(_column({"field": c["name"], **c}, 0) for c in part["target_columns"])
         return RefSpec(part["name"], own, part["target"], targets, part["on_delete"])
 
-    def node(part: Any) -> Any:
-        match part:
-            case list():
-                return tuple(map(node, part))
-            case {"name": name, "kind": kind}:
-                return attrs.evolve(columns[name], kind=Kind(kind))
-            case {"constant": [column, value]}:
-                return plans.Const(node(column), _value(value, node(column).kind))
-            case dict():
-                ((name, arguments),) = part.items()
-                return _NODES[name](*node(arguments))
-        return part
+    def check(part: Mapping[str, Any]) -> CheckSpec:
+        return CheckSpec(part["name"], part["label"], conditions.decode(part["condition"], columns))
 
     return TableSpec(
         shape["name"],
@@ -124,20 +99,13 @@ def from_shape(shape: Mapping[str, Any]) -> TableSpec:
         index(shape["primary"]),
         tuple(map(index, shape["indexes"])),
         tuple(map(ref, shape["refs"])),
-        tuple(CheckSpec(c["name"], c["label"], node(c["condition"])) for c in shape["checks"]),
+        tuple(map(check, shape["checks"])),
         shape.get("type_checks", {}),
     )
 
 
 def _column(shape: Mapping[str, Any], position: int) -> Column:
-    kind = Kind(shape["kind"])
-    typed = {
-        "kind": kind,
-        "choices": tuple(shape.get("choices", ())),
-        "default": _value(shape.get("default"), kind),
-    }
-    return Column(**{**shape, **typed}, position=position)
-
-
-def _value(data: Any, kind: Kind) -> Any:
-    return None if data is None else msgspec.convert(data, kind.type)
+    values = {key: shape.get(key, missing) for key, missing in _COLUMN_KEYS.items()}
+    values |= {"kind": Kind(values["kind"]), "choices": tuple(values["choices"])}
+    values["default"] = conditions.decode_value(values["default"], values["kind"])
+    return Column(**values, position=position)

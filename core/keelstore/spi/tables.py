@@ -5,16 +5,16 @@ import zlib
 from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Context, Decimal
+from functools import cache
 from math import isfinite
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from uuid import UUID
 
 import attrs
-
-if TYPE_CHECKING:
-    from keelstore.spi.plans import Predicate
+import msgspec
 
 MAX_INT = 2**63 - 1
+MAX_DIGITS = 18
 MAX_NAME_LENGTH = 63
 #: Ordering looks at this much of a text, and a key or unique index holds no more.
 MAX_SORTED_LENGTH = 640
@@ -49,6 +49,26 @@ _TYPES = dict(
 )
 
 
+class Type(msgspec.Struct, frozen=True):
+    """What a value in a plan is."""
+
+    kind: Kind
+    #: A decimal's places.
+    scale: int = 0
+    nullable: bool = False
+
+    @property
+    def column(self) -> "Column":
+        """A column of no table that holds any such value, since codecs and dialects take those."""
+        return _column_for(self)
+
+
+@cache
+def _column_for(of: Type) -> "Column":
+    digits = MAX_DIGITS if of.kind is Kind.DECIMAL else 0
+    return Column(field="", name="", position=-1, digits=digits, **msgspec.structs.asdict(of))
+
+
 @attrs.frozen(kw_only=True, cache_hash=True)
 class Column:
     field: str
@@ -65,6 +85,10 @@ class Column:
     doc: str | None = None
     #: A document's declared structure, so that a change of it is noticed.
     outline: str | None = None
+
+    @property
+    def type(self) -> Type:
+        return Type(self.kind, self.scale, self.nullable)
 
     @property
     def generated(self) -> bool:
@@ -124,13 +148,21 @@ class RefSpec:
     on_delete: OnDelete
 
 
+class Node(msgspec.Struct, frozen=True):
+    """A part of a plan. Structs, because this many attrs classes would slow every start."""
+
+
+class Predicate(Node, frozen=True):
+    """A condition on a row. Its kinds are in `plans`."""
+
+
 @attrs.frozen
 class CheckSpec:
     name: str
     #: The name that `CheckViolation` reports.
     label: str
     #: Holds only constants, and is true or false for every row, never unknown.
-    condition: "Predicate"
+    condition: Predicate
 
 
 @attrs.frozen(eq=False)

@@ -9,10 +9,10 @@ from contextlib import closing
 from pathlib import Path
 
 import duckdb
-import keelstore_duckdb
 import pytest
 
 import keelstore
+import keelstore_duckdb
 import keelstore_sql
 from keelstore import (
     CheckViolation,

@@ -11,7 +11,16 @@ import filelock
 import lmdb
 import msgspec
 
-from keelstore.spi import Codec, Column, Config, ConfigError, Row, TableSpec, wait_for_lock
+from keelstore.spi import (
+    SPI_VERSION,
+    Codec,
+    Column,
+    Config,
+    ConfigError,
+    Row,
+    TableSpec,
+    wait_for_lock,
+)
 from keelstore_lmdb.spaces import Changes, Snapshot, translated
 from keelstore_memory.session import KeyValueSession, Space
 
@@ -23,6 +32,8 @@ _opening = threading.Lock()
 class LmdbBackend:
     durable = True
     shared = True
+    # The row logic comes with keelstore, so it has every function.
+    spi_version = SPI_VERSION
 
     def __init__(self, config: Config) -> None:
         url = config.url

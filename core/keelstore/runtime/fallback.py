@@ -1,0 +1,164 @@
+"""Running a plan that calls functions which the backend lacks.
+
+The backend selects by the conditions that it has, a batch at a time, and the core does the rest.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from keelstore.entities.fields import Field
+from keelstore.errors import InvalidValue
+from keelstore.planning import paging, support
+from keelstore.planning.model import Model, Prepared
+from keelstore.spi import plans
+from keelstore.spi.attempts import atomic
+from keelstore.spi.backend import Mode, Params, Row, Session
+from keelstore.spi.evaluate import Evaluator, sort_rows
+from keelstore.spi.tables import Column
+
+_Plan = plans.Select | plans.Aggregate | plans.Update | plans.Delete
+#: Decoded values by their columns' positions and, under `_AS_READ`, the backend's own row.
+_Candidate = Any
+_AS_READ = -1
+
+
+class Fallback:
+    """Stands in for a session. Its parameters have been through no codec, but for lists of keys."""
+
+    def __init__(self, session: Session, prepared: Prepared[Any]) -> None:
+        self._session = session
+        self._model = prepared.model
+        self._slots = prepared.slots
+
+    def select(self, plan: plans.Select, params: Params) -> list[Row]:
+        with atomic(self._session, Mode.SNAPSHOT):
+            return [row[_AS_READ][: len(plan.columns)] for row in self._selected(plan, params)]
+
+    def aggregate(self, plan: plans.Aggregate, params: Params) -> list[Row]:
+        with atomic(self._session, Mode.SNAPSHOT):
+            rows = chain.from_iterable(self._matching(plan, params))
+            return self._evaluator(params).aggregate(plan, rows)
+
+    def explain(self, plan: plans.Select, params: Params) -> str:
+        batch = self._model.planned(_scan, plan).batch
+        names = ", ".join(dict.fromkeys(support.lacking(self._model.backend, plan)))
+        own = self._session.explain(batch, self._encoded(params))  # type: ignore[attr-defined]
+        return f"{own}\nThen, in keelstore, on each of those rows: {names}"
+
+    def update(self, plan: plans.Update, params: Params) -> int:
+        evaluator, key = self._evaluator(params), plan.table.key
+        getters = [(change.column, evaluator.value(change.value)) for change in plan.changes]
+        getters += [(column, evaluator.value(plans.Stored(column))) for column in key]
+        by_key, count = self._model.planned(_update_by_key, plan), 0
+        with atomic(self._session):
+            for batch in filter(None, self._matching(plan, params)):
+                rows = [tuple([self._storable(c, get(row)) for c, get in getters]) for row in batch]
+                count += self._session.update_many(by_key, rows)
+        return count
+
+    def update_many(self, plan: plans.Update, rows: Sequence[Params]) -> int:
+        return sum(self.update(plan, params) for params in rows)
+
+    def delete(self, plan: plans.Delete, params: Params) -> int:
+        by_keys, count = self._model.planned(_delete_by_keys), 0
+        with atomic(self._session):
+            for batch in filter(None, self._matching(plan, params)):
+                parts = [
+                    [self._encode(c, row[c.position]) for row in batch] for c in plan.table.key
+                ]
+                keys = parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
+                count += self._session.delete(by_keys, (keys,))
+        return count
+
+    def _evaluator(self, params: Params) -> Evaluator:
+        def subquery(plan: plans.Select) -> Iterator[Row]:
+            return ([r[c.position] for c in plan.columns] for r in self._selected(plan, params))
+
+        return Evaluator(params, subquery)
+
+    def _selected(self, plan: plans.Select, params: Params) -> Iterator[_Candidate]:
+        end = None if plan.limit is None else min(plan.offset + plan.limit, 2**62)
+        batches = self._matching(plan, params)
+        if self._model.planned(_scan, plan).is_in_order:
+            return islice(chain.from_iterable(batches), plan.offset, end)
+        order = [(self._evaluator(params).value(t.value), t.descending) for t in plan.order]
+        best: list[_Candidate] = []
+        for batch in batches:
+            best += batch
+            if end is not None and len(best) > 2 * end:
+                sort_rows(best, order)
+                del best[end:]
+        sort_rows(best, order)
+        return iter(best[plan.offset : end])
+
+    def _matching(self, plan: _Plan, params: Params) -> Iterator[list[_Candidate]]:
+        first, rest, _ = self._model.planned(_scan, plan)
+        holds, encoded = self._evaluator(params).predicate(rest), self._encoded(params)
+        ordering = [term.value.column for term in first.order]
+        ranges = [first]
+        marks: list[Any] = []
+        while True:
+            rows = paging.first_rows(
+                (self._session.select(each, (*encoded, *marks)) for each in ranges), first.limit
+            )
+            batch = self._decoded(first, rows)
+            yield list(filter(holds, batch))
+            if len(rows) < first.limit:
+                return
+            last = [(column, batch[-1][column.position]) for column in ordering]
+            marks = [self._encode(column, value) for column, value in last if value is not None]
+            absent = tuple(value is None for _, value in last)
+            ranges = self._model.planned(_ranges_after, first, absent, len(encoded))
+
+    def _decoded(self, plan: plans.Select, rows: Sequence[Row]) -> list[_Candidate]:
+        lists = {_AS_READ: list(rows)}
+        for at, column in enumerate(plan.columns):
+            field = Field(column, f"{plan.table.label}.{column.field}", column.kind.type)
+            decode = self._model.codec(column).decode
+            lists[column.position] = field.loaded([row[at] for row in rows], decode)
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+
+    def _encoded(self, params: Params) -> Params:
+        own = [
+            [self._encode(slot.field.column, item) for item in value]
+            if slot.is_list
+            else self._encode(slot.field.column, value)
+            for slot, value in zip(self._slots, params, strict=False)
+        ]
+        return (*own, *params[len(own) :])
+
+    def _encode(self, column: Column, value: Any) -> Any:
+        encode = self._model.codec(column).encode
+        return encode(value) if encode and value is not None else value
+
+    def _storable(self, column: Column, value: Any) -> Any:
+        if not column.admits(value):
+            raise InvalidValue(column.field, f"`{column.field}` cannot hold this value.")
+        return self._encode(column, value)
+
+
+# Planners, for `Model.planned`
+
+
+def _scan(model: Model, plan: _Plan) -> support.Scan:
+    return support.scan(model.backend, plan)
+
+
+def _ranges_after(
+    model: Model, plan: plans.Select, absent: tuple[bool, ...], first: int
+) -> list[plans.Select]:
+    return paging.ranges_after(plan, absent, first)
+
+
+def _update_by_key(model: Model, plan: plans.Update) -> plans.Update:
+    """Its parameters are the new values, then the key."""
+    columns = [*(change.column for change in plan.changes), *plan.table.key]
+    params = [plans.Param(column, index) for index, column in enumerate(columns)]
+    changes = tuple(plans.Change(param.column, param) for param in params[: len(plan.changes)])
+    same = [plans.Compare("==", plans.Stored(p.column), p) for p in params[len(changes) :]]
+    return plans.Update(plan.table, changes, plans.And(tuple(same)))
+
+
+def _delete_by_keys(model: Model) -> plans.Delete:
+    return plans.Delete(model.spec, model.key_among(0))
