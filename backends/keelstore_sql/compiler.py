@@ -79,8 +79,8 @@ class ValueDialect(ABC):
     def call(self, call: plans.Call, *arguments: str) -> str:
         """A function, from the SQL of its arguments. Override it for those that differ."""
         match call.function:
-            case "coalesce":
-                return f"coalesce({', '.join(arguments)})"
+            case "abs" | "coalesce":
+                return f"{call.function}({', '.join(arguments)})"
             case "when":
                 return "CASE WHEN {} THEN {} ELSE {} END".format(*arguments)
             case "float":

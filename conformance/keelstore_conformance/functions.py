@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 
@@ -17,4 +18,5 @@ class Function(NamedTuple):
 FUNCTIONS = [
     Function("hour", lambda time: time.replace(minute=0, second=0, microsecond=0), (datetime,)),
     Function("day", datetime.date, (datetime,), date),
+    Function("__abs__", abs, (int, float, Decimal)),
 ]

@@ -216,6 +216,9 @@ class Expr(Node, Generic[V]):
     def __rmul__(self, other: Any) -> "Expr[Any]":
         return _call("*", self, other)
 
+    def __abs__(self: "Expr[N]") -> "Expr[N]":
+        return _call("abs", self)
+
     def hour(self: "Expr[datetime]") -> "Expr[datetime]":
         """The start of the UTC hour."""
         return _call("hour", self)

@@ -91,6 +91,7 @@ FUNCTIONS = {
     "+": Function(_ARITHMETIC, operator.add),
     "-": Function(_ARITHMETIC, operator.sub),
     "*": Function(_PRODUCT, operator.mul),
+    "abs": Function([Signature([T], T, NUMBERS)], abs, since=2),
     "float": Function([Signature([Kind.INT], Kind.FLOAT)], float),
     "coalesce": Function([Signature([T], T)], Lazy(_coalesce, all)),
     "when": Function([Signature([Role.CONDITION, T, T], T)], Lazy(_when)),
