@@ -85,6 +85,8 @@ class ValueDialect(ABC):
                 return "CASE WHEN {} THEN {} ELSE {} END".format(*arguments)
             case "float":
                 return f"CAST({arguments[0]} AS {self.float_type})"
+            case "length" if call.value:
+                return self.integer(self.length(arguments[0], call.value.column))
             case "prefix":
                 return self.prefix(arguments[0], MAX_SORTED_LENGTH, call.column)
             case "hour" | "day":

@@ -19,4 +19,5 @@ FUNCTIONS = [
     Function("hour", lambda time: time.replace(minute=0, second=0, microsecond=0), (datetime,)),
     Function("day", datetime.date, (datetime,), date),
     Function("__abs__", abs, (int, float, Decimal)),
+    Function("length", len, (str, bytes), int),
 ]

@@ -219,6 +219,10 @@ class Expr(Node, Generic[V]):
     def __abs__(self: "Expr[N]") -> "Expr[N]":
         return _call("abs", self)
 
+    def length(self: "Expr[str] | Expr[bytes]") -> "Expr[int]":
+        """As `len` counts."""
+        return _call("length", self)
+
     def hour(self: "Expr[datetime]") -> "Expr[datetime]":
         """The start of the UTC hour."""
         return _call("hour", self)

@@ -95,6 +95,8 @@ FUNCTIONS = {
     "float": Function([Signature([Kind.INT], Kind.FLOAT)], float),
     "coalesce": Function([Signature([T], T)], Lazy(_coalesce, all)),
     "when": Function([Signature([Role.CONDITION, T, T], T)], Lazy(_when)),
+    # In code points, or bytes.
+    "length": Function([Signature([T], Kind.INT, SIZED)], len, since=2),
     # The part of a long value that an order looks at.
     "prefix": Function([Signature([T], T, SIZED)], lambda value: value[:MAX_SORTED_LENGTH]),
     # Both in UTC.
