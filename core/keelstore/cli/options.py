@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from keelstore import Config, ConfigError, Schema, StoreError
+from keelstore import Config, StoreError
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -49,12 +49,6 @@ def with_config(command: Callable[..., None]) -> Callable[..., None]:
         command(config=load_config(url, schemas, file), **options)
 
     return configured
-
-
-def schemas_of(config: Config) -> tuple[Schema | str, ...]:
-    if not config.schemas:
-        raise ConfigError("No schema is given. Pass --schema, or set `schemas` in keelstore.toml.")
-    return config.schemas
 
 
 def _files(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> list[Any]:

@@ -1,15 +1,23 @@
-"""Printing results, for people and for scripts."""
+"""Printing: results on standard output, and progress and notes on standard error."""
 
-from collections.abc import Iterable, Sequence
+import io
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
 
 import click
 import msgspec
 
+from keelstore.cli.options import Decorator
+
 _NARROWEST_COLUMN = 8
 
-format_option = click.option(
-    "--format", "format_", type=click.Choice(["table", "json"]), default="table", show_default=True
-)
+
+def format_option(*formats: str) -> Decorator:
+    """`--format`, whose default is the first."""
+    choice = click.Choice(formats)
+    return click.option("--format", "format_", type=choice, default=formats[0], show_default=True)
 
 
 def printable(text: str) -> str:
@@ -48,3 +56,39 @@ def show(header: Sequence[str], rows: Iterable[Sequence[object]], format_: str =
 
 def show_json(data: object) -> None:
     click.echo(json_escaped(msgspec.json.format(msgspec.json.encode(data)).decode()))
+
+
+def tell(*messages: object) -> None:
+    for message in messages:
+        click.echo(printable(str(message)), err=True)
+
+
+@contextmanager
+def progress_line(wanted: bool = True) -> Iterator[Callable[[str, int], None]]:
+    """Gives a function that shows, on a terminal, how many rows of a table are done."""
+    if not (wanted and sys.stderr.isatty()):
+        yield lambda table, rows: None
+        return
+    # Imported late, to keep `--help` quick.
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("") as status:
+        yield lambda table, rows: status.update(Text(f"{printable(table)}: {rows:,} rows"))
+
+
+class _EscapedOutput(io.RawIOBase):
+    """Passes UTF-8 on, with JSON's escapes for the characters that a terminal would act on."""
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        text = bytes(data).decode(errors="backslashreplace").replace("\r\n", "\n")
+        click.echo(json_escaped(text), nl=False)
+        return len(data)
+
+
+def data_output() -> IO[bytes]:
+    """Standard output, which takes the data as it is unless it is a terminal."""
+    return _EscapedOutput() if sys.stdout.isatty() else sys.stdout.buffer  # type: ignore[return-value]

@@ -1,17 +1,43 @@
 """The group that holds every command, the plugins' included."""
 
+import pkgutil
 import re
 from typing import Any
 
 import click
 
 from keelstore import Plugins, StoreError
-from keelstore.cli.lazy import LazyCommand
 from keelstore.cli.output import printable
 
 _PASSWORD = re.compile(r"(?<=://).*(?=@)|(?<=password=)\S+|(?<=secret=)\S+|(?<=_key=)\S+")
-#: The modules of `commands`. One whose name is a keyword has an underscore after it.
-_BUILT_IN = ("backends", "copy", "export", "import_", "migrate", "query", "schema", "status")
+#: By module. A command whose name is a keyword has an underscore after it.
+_BUILT_IN = {
+    "data": ("copy", "export", "import_", "query"),
+    "schemas": ("backends", "migrate", "schema", "status"),
+}
+
+
+class LazyCommand(click.Command):
+    """Stands in for the command or group at `module:attribute`.
+
+    With a `help` of its own, listing it imports nothing.
+    """
+
+    def __init__(self, name: str, path: str, help: str | None = None) -> None:
+        super().__init__(name, help=help)
+        self._path = path
+
+    def _load(self) -> click.Command:
+        command: click.Command = pkgutil.resolve_name(self._path)
+        command.help = command.help or self.help
+        return command
+
+    def get_short_help_str(self, limit: int = 45) -> str:
+        self.help = self.help or self._load().help
+        return super().get_short_help_str(limit)
+
+    def make_context(self, *args: Any, **settings: Any) -> click.Context:
+        return self._load().make_context(*args, **settings)
 
 
 class _Root(click.Group):
@@ -44,7 +70,11 @@ class _Root(click.Group):
 
 @click.group(
     cls=_Root,
-    commands=[LazyCommand(m.rstrip("_"), f"keelstore.cli.commands.{m}:{m}") for m in _BUILT_IN],
+    commands=[
+        LazyCommand(name.rstrip("_"), f"keelstore.cli.{module}:{name}")
+        for module, names in _BUILT_IN.items()
+        for name in names
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="keelstore")

@@ -19,7 +19,7 @@ def keelstore_schemas() -> dict[str, str]:
 
 @hookimpl
 def keelstore_commands() -> list[object]:
-    from keelstore.cli.lazy import LazyCommand
+    from keelstore.cli.root import LazyCommand
 
     return [
         LazyCommand(name, f"keelstore.domains.{name}.commands:{name}", summary)

@@ -1,6 +1,6 @@
 """What the domains' commands share: options, opening and printing."""
 
-import functools
+import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self
@@ -10,9 +10,8 @@ import click
 
 import keelstore
 from keelstore import Config, Plugins, Schema, Store
-from keelstore.cli.options import Decorator, with_config
-from keelstore.cli.output import format_option, show, show_json
-from keelstore.cli.streams import progress_line, tell, tell_all
+from keelstore.cli.options import Decorator, files_argument, together, with_config
+from keelstore.cli.output import format_option, progress_line, show, show_json, tell
 from keelstore.transfer.ages import parse_age
 
 
@@ -29,11 +28,10 @@ class Rows(NamedTuple):
 
 #: Named figures, and named groups of them.
 Figures = Mapping[str, Any]
-Callback = Callable[..., None]
 
 
 class Domain(click.Group):
-    """A domain's commands. Their decorators open the store, and print what they return."""
+    """A domain's commands. `report` opens the store for one, and prints what it returns."""
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema.name)
@@ -52,42 +50,40 @@ class Domain(click.Group):
             store.close()
         return keelstore.open(config)
 
-    def report(self, function: Callable[..., Rows | Figures], create: bool = False) -> Callback:
-        """Wraps `function(store, **options)`, and adds `--format` and the database's options."""
+    def report(self, example: str, *, create: bool = False) -> Decorator:
+        """Adds `function(store, **options)` as the command that `example` starts with."""
 
-        @with_config
-        @format_option
-        @functools.wraps(function)
-        def run(config: Config, format_: str, **options: Any) -> None:
-            write = options.get("dry_run") is False
-            with self.open(config, write=write, create=create) as store:
-                result = function(store, **options)
-            _show(result, format_)
+        def add(function: Callable[..., Any]) -> click.Command:
+            own, epilog = click.command()(function), f"Example: keelstore {self.name} {example}"
 
-        return run
+            @self.command(example.split()[0], params=own.params, help=own.help, epilog=epilog)
+            @with_config
+            @format_option("table", "json")
+            def run(config: Config, format_: str, **options: Any) -> None:
+                # Only a clean-up has this option, and only a real one opens for writing.
+                dry_run = options.get("dry_run")
+                with self.open(config, write=dry_run is False, create=create) as store:
+                    result = function(store, **options)
+                _show(result if dry_run is None else dict(result, dry_run=dry_run), format_)
 
-    def cleanup(self, function: Callable[..., Figures]) -> Callback:
-        """As `report`, with `--dry-run` and `--compact`. Only a real run opens for writing."""
+            return run
 
-        @click.option("--dry-run", is_flag=True, help="Only count what would change.")
-        @click.option("--compact", is_flag=True, help="Free the space afterwards.")
-        @functools.wraps(function)
-        def run(store: Store, **options: Any) -> Figures:
-            return {**function(store, **options), "dry_run": options["dry_run"]}
+        return add
 
-        return self.report(run)
+    def add_import(self, help: str, example: str) -> None:
+        """Add `import`, which creates the tables and calls the domain's `logs.import_logs`."""
 
-    def importer(self, function: Callable[..., Any]) -> Callback:
-        """As `report`, for `function(store, files, refused=, progress=)`. It creates the tables."""
-
-        @functools.wraps(function)
-        def run(store: Store, files: Iterable[Any]) -> Figures:
+        @self.report(f"import {example}", create=True)
+        @files_argument
+        def run(store: Store, files: list[Any]) -> Figures:
+            # Imported late, since only this command needs `transfer`.
+            import_logs = pkgutil.resolve_name(f"keelstore.domains.{self.name}.logs:import_logs")
             with progress_line() as progress:
-                figures = attrs.asdict(function(store, files, refused=tell, progress=progress))
-            tell_all(figures.pop("notes"))
+                figures = attrs.asdict(import_logs(store, files, refused=tell, progress=progress))
+            tell(*sorted(figures.pop("notes")))
             return figures
 
-        return self.report(run, create=True)
+        self.commands["import"].help = help
 
 
 def _age(text: str) -> timedelta:
@@ -107,6 +103,10 @@ def choice_option(name: str, choices: Iterable[Any]) -> Decorator:
 
 
 limit_option = click.option("--limit", type=click.IntRange(1), default=20, show_default=True)
+cleanup_options = together(
+    click.option("--dry-run", is_flag=True, help="Only count what would change."),
+    click.option("--compact", is_flag=True, help="Free the space afterwards."),
+)
 
 
 def _show(result: Rows | Figures, format_: str) -> None:

@@ -2,13 +2,24 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 
 from keelstore import InvalidValue, Query, Store
 from keelstore.domains.common.filters import bounded
 from keelstore.domains.common.serial import serially
 
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
+
+
+class Purging(TypedDict, total=False):
+    """The options of every `purge`."""
+
+    #: How many rows go in each commit.
+    batch_size: int
+    #: Only count them.
+    dry_run: bool
+    #: Free their space afterwards.
+    compact: bool
 
 
 def ago(store: Store, age: timedelta, least: timedelta = timedelta(0)) -> datetime:
@@ -25,10 +36,10 @@ def before(now: datetime, age: timedelta, least: timedelta = timedelta(0)) -> da
 def delete_in_batches(
     store: Store,
     rows: Query[Any],
-    batch_size: int,
-    dry_run: bool,
-    compact: bool,
     *,
+    batch_size: int = 10_000,
+    dry_run: bool = False,
+    compact: bool = False,
     serial: bool = False,
 ) -> int:
     """Delete a query's rows, with a commit for each batch. Returns how many went, or would go."""

@@ -14,10 +14,9 @@ from keelstore.domains.crawler import Crawler, Status, schema
 crawler = common.Domain(schema)
 
 
-@crawler.command(epilog="Example: keelstore crawler runs --status running")
+@crawler.report("runs --status running")
 @common.choice_option("--status", Status)
 @common.limit_option
-@crawler.report
 def runs(store: Store, status: Status | None, limit: int) -> common.Rows:
     """List the latest crawls, and how far each has come."""
     found = Crawler(store).list_runs(status, limit)
@@ -31,9 +30,8 @@ def runs(store: Store, status: Status | None, limit: int) -> common.Rows:
     )
 
 
-@crawler.command(epilog="Example: keelstore crawler summary --format json")
+@crawler.report("summary --format json")
 @click.argument("run_id", type=click.UUID, required=False)
-@crawler.report
 def summary(store: Store, run_id: UUID | None) -> common.Figures:
     """Sum up one crawl, or else the latest."""
     crawls = Crawler(store)
@@ -49,9 +47,9 @@ def summary(store: Store, run_id: UUID | None) -> common.Figures:
     }
 
 
-@crawler.command(epilog="Example: keelstore crawler cleanup --older-than 90d --dry-run")
+@crawler.report("cleanup --older-than 90d --dry-run")
 @common.age_option("--older-than", "30d", "Delete the crawls created before this.")
-@crawler.cleanup
+@common.cleanup_options
 def cleanup(store: Store, **options: Any) -> common.Figures:
     """Delete old crawls that are not running, with all that they recorded."""
     return {"deleted": Crawler(store).purge(**options)}

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 from uuid import UUID, uuid4
 
 import attrs
 
 from keelstore import Store, col, count
 from keelstore.domains.common.filters import bounded, matching, within
-from keelstore.domains.common.retention import ago, delete_in_batches
+from keelstore.domains.common.retention import Purging, ago, delete_in_batches
 from keelstore.domains.crawler import urls
 from keelstore.domains.crawler.entities import (
     CrawlError,
@@ -103,20 +103,14 @@ class Crawler:
         """Delete a run with all that it recorded."""
         return self.runs.delete(run_id)
 
-    def purge(
-        self,
-        older_than: timedelta,
-        *,
-        batch_size: int = 10,
-        dry_run: bool = False,
-        compact: bool = False,
-    ) -> int:
+    def purge(self, older_than: timedelta, **options: Unpack[Purging]) -> int:
         """Delete the runs created before an age, unless they are running."""
         created = col(Run.created_at)
         old = self.runs.where(
             created < ago(self.store, older_than), col(Run.status) != Status.RUNNING
         )
-        return delete_in_batches(self.store, old.order_by(created), batch_size, dry_run, compact)
+        options.setdefault("batch_size", 10)
+        return delete_in_batches(self.store, old.order_by(created), **options)
 
     # What a run records
 

@@ -15,21 +15,19 @@ from keelstore.domains.cronlog.repository import DayFigures
 cronlog = common.Domain(schema)
 
 
-@cronlog.command(epilog="Example: keelstore cronlog runs --origin seo --status failed")
+@cronlog.report("runs --origin seo --status failed")
 @common.choice_option("--origin", Origin)
 @click.option("--code", "cron_code")
 @common.choice_option("--status", Status)
 @common.limit_option
-@cronlog.report
 def runs(store: Store, **filters: Any) -> common.Rows:
     """List the latest runs."""
     fields = "id origin cron_code status started_at targets_found success_count failure_count"
     return common.Rows.of(CronLog(store).recent(**filters), fields)
 
 
-@cronlog.command(epilog="Example: keelstore cronlog summary --format json")
+@cronlog.report("summary --format json")
 @common.age_option("--since", "24h", "How far back to look.")
-@cronlog.report
 def summary(store: Store, since: timedelta) -> common.Figures:
     """Give the overall state, and that of each origin's latest run."""
     log = CronLog(store)
@@ -38,18 +36,17 @@ def summary(store: Store, since: timedelta) -> common.Figures:
     return {"state": overview.state, "latest": latest, "long_running": len(log.long_running())}
 
 
-@cronlog.command(epilog="Example: keelstore cronlog days --since 30d")
+@cronlog.report("days --since 30d")
 @common.age_option("--since", "7d", "How far back to look.")
-@cronlog.report
 def days(store: Store, since: timedelta) -> common.Rows:
     """Give the figures for each day and origin."""
     figures = CronLog(store).daily_figures(ago(store, since))
     return common.Rows([*attrs.fields_dict(DayFigures)], map(attrs.astuple, figures))
 
 
-@cronlog.command(epilog="Example: keelstore cronlog cleanup --older-than 30d --dry-run")
+@cronlog.report("cleanup --older-than 30d --dry-run")
 @common.age_option("--older-than", "90d", "Delete the runs that started before this.")
-@cronlog.cleanup
+@common.cleanup_options
 def cleanup(store: Store, **options: Any) -> common.Figures:
     """Delete old runs."""
     return {"deleted": CronLog(store).purge(**options)}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum, auto
+from typing import Unpack
 from uuid import UUID, uuid4
 
 import attrs
@@ -15,7 +16,7 @@ import attrs
 from keelstore import AUTO, InvalidValue, Store, col, count
 from keelstore.domains.common.errors import TRANSIENT
 from keelstore.domains.common.filters import matching, within
-from keelstore.domains.common.retention import ago, delete_in_batches
+from keelstore.domains.common.retention import Purging, ago, delete_in_batches
 from keelstore.domains.common.serial import serially
 from keelstore.domains.cronlog.entities import CronRun, Origin, Status
 from keelstore.domains.cronlog.tally import Tally
@@ -157,17 +158,10 @@ class CronLog:
             finished if self.rows.update(changes.pop("id"), **changes) else self.rows.add(finished)
         )
 
-    def purge(
-        self,
-        older_than: timedelta,
-        *,
-        batch_size: int = 10_000,
-        dry_run: bool = False,
-        compact: bool = False,
-    ) -> int:
+    def purge(self, older_than: timedelta, **options: Unpack[Purging]) -> int:
         """Delete the rows that started before an age."""
         old = self.rows.where(_started < ago(self.store, older_than)).order_by(_started)
-        return delete_in_batches(self.store, old, batch_size, dry_run, compact)
+        return delete_in_batches(self.store, old, **options)
 
     # Reading
 

@@ -1,7 +1,7 @@
 """Background jobs that belong to users, and a queue that delivers each at least once."""
 
 from keelstore.domains.jobs.entities import Job, Status, User, schema, schema_for
-from keelstore.domains.jobs.errors import JobCancelled, LeaseLost
+from keelstore.domains.jobs.leases import JobCancelled, LeaseLost
 from keelstore.domains.jobs.repository import Jobs
 from keelstore.domains.jobs.worker import Task, Worker
 

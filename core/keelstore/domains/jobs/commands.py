@@ -47,20 +47,18 @@ def work(
         Worker(Jobs(store, lease=lease), by_type, batch=batch, poll=poll).run(until_idle=until_idle)
 
 
-@jobs.command("list", epilog="Example: keelstore jobs list --status running")
+@jobs.report("list --status running")
 @click.option("--user", "user_id", type=int, metavar="ID")
 @common.choice_option("--status", Status)
 @click.option("--type", "job_type")
 @common.limit_option
-@jobs.report
 def list_(store: Store, **filters: Any) -> common.Rows:
     """List the latest jobs, with their progress."""
     fields = "id job_type user_id status progress total attempts created_at error_message"
     return common.Rows.of(Jobs(store).recent(**filters).jobs, fields)
 
 
-@jobs.command(epilog="Example: keelstore jobs summary --format json")
-@jobs.report
+@jobs.report("summary --format json")
 def summary(store: Store) -> common.Rows:
     """Count the jobs, by type and status."""
     rows = [(job_type, *counts.values()) for job_type, counts in Jobs(store).counts().items()]
@@ -79,10 +77,10 @@ def cancel(config: Config, job_id: int) -> None:
     click.echo(f"Cancelled job {job_id}.")
 
 
-@jobs.command(epilog="Example: keelstore jobs cleanup --older-than 7d --dry-run")
+@jobs.report("cleanup --older-than 7d --dry-run")
 @common.age_option("--older-than", "24h", "Delete the finished jobs created before this.")
 @common.age_option("--abandoned-after", "1h", "Fail the jobs left running for this long.")
-@jobs.cleanup
+@common.cleanup_options
 def cleanup(store: Store, abandoned_after: timedelta, **options: Any) -> common.Figures:
     """Delete old finished jobs, and fail abandoned ones."""
     # In this order, so that a job is not deleted before anyone has seen it fail.

@@ -1,4 +1,4 @@
-"""`HeldJobs`: the jobs that one worker holds, and the outcomes that it has yet to record."""
+"""The jobs that one worker holds, their unrecorded outcomes, and the threads that keep them."""
 
 import logging
 import threading
@@ -10,10 +10,11 @@ from datetime import datetime
 from functools import partial
 from itertools import takewhile
 
-from keelstore import StoreError, col
+import keelstore
+from keelstore import Store, StoreError, col
 from keelstore.domains.jobs import leases
 from keelstore.domains.jobs.entities import Job
-from keelstore.domains.jobs.errors import LeaseLost
+from keelstore.domains.jobs.leases import LeaseLost
 from keelstore.domains.jobs.repository import Jobs
 
 _log = logging.getLogger("keelstore.jobs")
@@ -128,3 +129,44 @@ class HeldJobs:
             yield now
         self._completed, self._endings = [], []
         self._claimed = [self._current] if self._current else []
+
+
+@contextmanager
+def keeping_alive(store: Store, held: HeldJobs) -> Iterator[None]:
+    ended = threading.Event()
+    spare: Store | None = None
+
+    def stand_by() -> None:
+        """Answer challenges while heartbeats cannot get through."""
+        nonlocal spare
+        if store.shared and (jobs := held.overdue()):
+            # A store of its own, since a handler may have every connection of the worker's.
+            spare = spare or keelstore.open(store.config, migrate=False)
+            leases.answer(spare, jobs)
+        elif spare:
+            spare.close()
+            spare = None
+
+    def repeat(step: Callable[[], None]) -> None:
+        while not ended.wait(held.interval):
+            # The main thread meets the same error, when it can act on it.
+            with suppress(StoreError):
+                step()
+
+    threads = [
+        threading.Thread(target=repeat, args=[step], name="keelstore-heartbeat", daemon=True)
+        for step in (held.keep_alive, stand_by)
+    ]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        for thread in threads:
+            thread.join()
+        if spare:
+            spare.close()
+        # Even Ctrl-C should not make the jobs that have finished run again.
+        with suppress(StoreError):
+            held.flush()

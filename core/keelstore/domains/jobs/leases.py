@@ -9,7 +9,7 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Any
 
-from keelstore import Query, Store, coalesce, col
+from keelstore import Query, Store, StoreError, coalesce, col
 from keelstore.domains.common.serial import in_a_transaction
 from keelstore.domains.jobs.entities import Job
 
@@ -23,6 +23,20 @@ _GRACE = timedelta(seconds=_TURNS * _PAUSE_SECONDS)
 ANSWER_SECONDS = 2 * _PAUSE_SECONDS
 
 _id, _challenged = col(Job.id), col(Job.lease_challenged_at)
+
+
+class LeaseLost(StoreError):
+    """The job was taken back, finished or deleted. The call changed nothing."""
+
+    problem = "is no longer held under this lease"
+
+    def __init__(self, job_id: int) -> None:
+        super().__init__(f"Job {job_id} {self.problem}. Stop working on it.")
+        self.job_id = job_id
+
+
+class JobCancelled(LeaseLost):
+    problem = "was cancelled"
 
 
 def held(store: Store, jobs: Collection[Job]) -> Query[Job]:

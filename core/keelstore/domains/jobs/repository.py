@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, Unpack
 from uuid import uuid4
 
 import attrs
@@ -13,10 +13,10 @@ import attrs
 from keelstore import AUTO, Condition, InvalidValue, Query, Store, col, count, when
 from keelstore.domains.common.errors import TRANSIENT
 from keelstore.domains.common.filters import bounded, matching
-from keelstore.domains.common.retention import before, delete_in_batches
+from keelstore.domains.common.retention import Purging, before, delete_in_batches
 from keelstore.domains.jobs import leases
 from keelstore.domains.jobs.entities import ACTIVE, KEY_SCOPE, Job, Status, User
-from keelstore.domains.jobs.errors import JobCancelled, LeaseLost
+from keelstore.domains.jobs.leases import JobCancelled, LeaseLost
 
 _id, _status, _created = col(Job.id), col(Job.status), col(Job.created_at)
 _token, _expiry, _run_after = col(Job.lease_token), col(Job.lease_expires_at), col(Job.run_after)
@@ -301,17 +301,10 @@ class Jobs:
 
     # Clean-up
 
-    def purge(
-        self,
-        older_than: timedelta = timedelta(hours=24),
-        *,
-        batch_size: int = 10_000,
-        dry_run: bool = False,
-        compact: bool = False,
-    ) -> int:
+    def purge(self, older_than: timedelta = timedelta(hours=24), **options: Unpack[Purging]) -> int:
         """Delete the jobs in a final state that were created before an age."""
         old = self._finished_before(before(self.store.database_time(), older_than))
-        return delete_in_batches(self.store, old, batch_size, dry_run, compact)
+        return delete_in_batches(self.store, old, **options)
 
     def fail_abandoned(
         self, older_than: timedelta = timedelta(hours=1), *, dry_run: bool = False

@@ -17,9 +17,8 @@ from keelstore import InvalidValue
 from keelstore.domains.common.errors import TRANSIENT, describe
 from keelstore.domains.common.filters import bounded
 from keelstore.domains.jobs.entities import Job
-from keelstore.domains.jobs.errors import LeaseLost
-from keelstore.domains.jobs.heartbeats import keeping_alive
-from keelstore.domains.jobs.held import HeldJobs, may_be_batched
+from keelstore.domains.jobs.held import HeldJobs, keeping_alive, may_be_batched
+from keelstore.domains.jobs.leases import LeaseLost
 from keelstore.domains.jobs.repository import Jobs
 
 R = TypeVar("R")

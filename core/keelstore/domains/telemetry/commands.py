@@ -13,31 +13,27 @@ from keelstore.domains.telemetry import Status, Telemetry, schema
 telemetry = common.Domain(schema)
 
 
-@telemetry.command(epilog="Example: keelstore telemetry runs --agent seo --status failure")
+@telemetry.report("runs --agent seo --status failure")
 @click.option("--agent", "agent_name")
 @common.choice_option("--status", Status)
 @common.limit_option
-@telemetry.report
 def runs(store: Store, **filters: Any) -> common.Rows:
     """List the latest runs."""
     fields = "run_id job_type status start_time duration_ms items_succeeded items_failed"
     return common.Rows.of(Telemetry(store).list_runs(**filters), fields)
 
 
-@telemetry.command(epilog="Example: keelstore telemetry summary --format json")
-@telemetry.report
+@telemetry.report("summary --format json")
 def summary(store: Store) -> common.Figures:
     """Count the runs, by status and by agent."""
     return attrs.asdict(Telemetry(store).statistics()) | attrs.asdict(Telemetry(store).metrics())
 
 
-@telemetry.command(
-    epilog="Example: keelstore telemetry cleanup --older-than 90d --stale seo --dry-run"
-)
+@telemetry.report("cleanup --older-than 90d --stale seo --dry-run")
 @common.age_option("--older-than", "30d", "Delete the runs created before this.")
 @click.option("--stale", multiple=True, metavar="AGENT", help="Cancel this agent's stale runs.")
 @common.age_option("--stale-after", "1h", "When a run that still runs is stale.")
-@telemetry.cleanup
+@common.cleanup_options
 def cleanup(
     store: Store, stale: tuple[str, ...], stale_after: timedelta, dry_run: bool, **options: Any
 ) -> common.Figures:
@@ -47,12 +43,6 @@ def cleanup(
     return {"cancelled": ended, "deleted": recorded.purge(dry_run=dry_run, **options)}
 
 
-@telemetry.command("import", epilog="Example: keelstore telemetry import raw/events_*.ndjson")
-@click.argument("files", nargs=-1, required=True)
-@telemetry.importer
-def import_(store: Store, files: list[Any], **listeners: Any) -> object:
-    """Import NDJSON logs, merging the start and the end of each run."""
-    # Imported late, since only this command needs `transfer`.
-    from keelstore.domains.telemetry.logs import import_logs
-
-    return import_logs(store, files, **listeners)
+telemetry.add_import(
+    "Import NDJSON logs, merging the start and the end of each run.", "raw/events_*.ndjson"
+)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from datetime import UTC
 from functools import partial
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -14,10 +13,11 @@ import attrs
 import msgspec
 
 from keelstore import ForeignKeyViolation, Store, col
-from keelstore.domains.telemetry import original, repeated_ids
+from keelstore.domains.telemetry import original
 from keelstore.domains.telemetry.entities import Run, RunEvent, Status
 from keelstore.domains.telemetry.repository import CLEANED_UP
 from keelstore.transfer import BadRow, Progress, Reading, TransferError, import_files
+from keelstore.transfer.files import listed, name_of, path_of
 
 #: A line may have been cut in the middle of a character.
 _READING = Reading(format="jsonl", errors="surrogateescape", timezone=UTC, ignore_unknown=True)
@@ -45,10 +45,12 @@ def import_logs(
     progress: Progress | None = None,
 ) -> LogReport:
     """Import daily logs and buffers in one transaction. `refused` hears of each skipped line."""
-    paths, report = [files] if isinstance(files, str | os.PathLike) else list(files), LogReport()
-    for path in map(Path, paths):
-        if path.exists() and not path.is_file():
-            raise TransferError(f"{path} is not a plain file, and a log has to be read twice.")
+    paths, report = listed(files), LogReport()
+    for log in paths:
+        if (path := path_of(log)) is None or (path.exists() and not path.is_file()):
+            raise TransferError(
+                f"{name_of(log)} is not a plain file, and a log has to be read twice."
+            )
 
     def refuse_event(row: BadRow) -> None:
         # A line that is not JSON has no field, and was reported with the runs.
@@ -104,7 +106,7 @@ def _as_event(
 
 
 def _add_events(store: Store, notes: set[str], events: list[RunEvent]) -> int:
-    linked = repeated_ids.events_with_their_runs(store, events, notes)
+    linked = original.events_with_their_runs(store, events, notes)
     return store.repo(RunEvent).add_missing(linked, on="event_key")
 
 

@@ -3,21 +3,32 @@
 import re
 import socket
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 from uuid import UUID, uuid4
 
 import attrs
 
-from keelstore import Expr, InvalidValue, Query, Store, StoreError, UsageError, col, count
+from keelstore import (
+    Expr,
+    InvalidValue,
+    Query,
+    Store,
+    StoreError,
+    UniqueViolation,
+    UsageError,
+    col,
+    count,
+)
 from keelstore.domains.common.errors import NotFound, describe, storable
 from keelstore.domains.common.filters import bounded, matching, strictly_within, within
-from keelstore.domains.common.retention import ago, delete_in_batches
-from keelstore.domains.telemetry import git, ids, recording
+from keelstore.domains.common.retention import Purging, ago, delete_in_batches
+from keelstore.domains.telemetry import git, ids
 from keelstore.domains.telemetry.entities import Commit, CommitSource, Run, RunEvent, Status
+from keelstore.transfer.batches import batched, write_or_halve
 
 _PATCHABLE = frozenset(
     {"status", "end_time", "duration_ms", "error_summary", "error_details", "output_summary"}
@@ -27,6 +38,21 @@ _PATCHABLE = frozenset(
 #: The summary of a run whose end was assumed, and not reported.
 CLEANED_UP = "Ended by clean-up."
 _UNPOSTED = (col(Run.api_posted) == False) & (col(Run.status) != Status.RUNNING)
+_BATCH_RUNS = 5_000
+
+
+@attrs.define
+class BatchReport:
+    inserted: int = 0
+    duplicates: int = 0
+    #: Why each refused run was refused, by its position in the batch.
+    refused: dict[int, StoreError] = attrs.Factory(dict)
+    #: The new id of each run whose `run_id` was taken, by its `event_id`.
+    renamed: dict[UUID, str] = attrs.Factory(dict)
+
+    @property
+    def total(self) -> int:
+        return self.inserted + self.duplicates + len(self.refused)
 
 
 @attrs.frozen
@@ -96,11 +122,29 @@ class Telemetry:
 
     def record(self, run: Run) -> tuple[Run, bool]:
         """The stored run, and whether it is new. A known `event_id` changes nothing."""
-        return recording.record_one(self.store, run)
+        run = _without_empty_documents(run)
+        try:
+            with self.store.transaction():
+                return self.runs.get_or_add(run, on="event_id")
+        except UniqueViolation:
+            return self.runs.get_or_add(ids.as_duplicate(run), on="event_id")
 
-    def record_batch(self, runs: Iterable[Run]) -> recording.BatchReport:
+    def record_batch(self, runs: Iterable[Run]) -> BatchReport:
         """Record runs in one transaction. One that is refused does not stop the rest."""
-        return recording.record_all(self.store, runs)
+        report = BatchReport()
+
+        def record(some: Sequence[Run]) -> None:
+            offered, renamed = ids.with_free_run_ids(self.store, some)
+            inserted = self.runs.add_missing(offered, on="event_id")
+            report.inserted += inserted
+            report.duplicates += len(some) - inserted
+            report.renamed |= renamed
+
+        with self.store.transaction():
+            for batch in batched(map(_without_empty_documents, runs), _BATCH_RUNS):
+                for _, error in write_or_halve(self.store, record, batch):
+                    report.refused[report.total] = error
+        return report
 
     def start(
         self, agent_name: str, job_type: str, *, run_id: str | None = None, **fields: Any
@@ -330,20 +374,19 @@ class Telemetry:
             output_summary=CLEANED_UP,
         )
 
-    def purge(
-        self,
-        older_than: timedelta = timedelta(days=30),
-        *,
-        batch_size: int = 100_000,
-        dry_run: bool = False,
-        compact: bool = False,
-    ) -> int:
+    def purge(self, older_than: timedelta = timedelta(days=30), **options: Unpack[Purging]) -> int:
         """Delete the runs, of any status, created before an age of one day or more."""
         created = col(Run.created_at)
         old = self.runs.where(created < ago(self.store, older_than, least=timedelta(days=1)))
-        return delete_in_batches(self.store, old.order_by(created), batch_size, dry_run, compact)
+        options.setdefault("batch_size", 100_000)
+        return delete_in_batches(self.store, old.order_by(created), **options)
 
 
 def _tally(rows: Query[Any], value: Expr[Any]) -> dict[Any, int]:
     """How many rows have each value, most first."""
     return dict(rows.group_by(value=value).aggregate(rows=count()).order_by("-rows", "value"))
+
+
+def _without_empty_documents(run: Run) -> Run:
+    empty = {name: None for name in ("metrics_json", "context_json") if getattr(run, name) == {}}
+    return attrs.evolve(run, **empty) if empty else run  # type: ignore[arg-type]

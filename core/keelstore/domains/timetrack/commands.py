@@ -4,7 +4,6 @@ from datetime import timedelta
 from typing import Any
 
 from keelstore import Store
-from keelstore.cli.options import files_argument
 from keelstore.domains.common import commands as common
 from keelstore.domains.common.retention import ago
 from keelstore.domains.timetrack import TimeTrack, schema
@@ -12,9 +11,8 @@ from keelstore.domains.timetrack import TimeTrack, schema
 timetrack = common.Domain(schema)
 
 
-@timetrack.command(epilog="Example: keelstore timetrack streams --limit 5")
+@timetrack.report("streams --limit 5")
 @common.limit_option
-@timetrack.report
 def streams(store: Store, limit: int) -> common.Rows:
     """List the latest streams, with their time and tags."""
     found = TimeTrack(store).get_streams_with_tags(limit)
@@ -23,9 +21,8 @@ def streams(store: Store, limit: int) -> common.Rows:
     return common.Rows([*fields, "tags"], rows)
 
 
-@timetrack.command(epilog="Example: keelstore timetrack summary --since 1d")
+@timetrack.report("summary --since 1d")
 @common.age_option("--since", "7d", "How far back to look.")
-@timetrack.report
 def summary(store: Store, since: timedelta) -> common.Figures:
     """Sum up the streams that were active lately, and say when each source last reported."""
     tracker, period = TimeTrack(store), (ago(store, since), store.now())
@@ -39,19 +36,11 @@ def summary(store: Store, since: timedelta) -> common.Figures:
     }
 
 
-@timetrack.command(epilog="Example: keelstore timetrack cleanup --dry-run")
-@timetrack.cleanup
+@timetrack.report("cleanup --dry-run")
+@common.cleanup_options
 def cleanup(store: Store, **options: Any) -> common.Figures:
     """Delete the streams that have no events."""
     return {"deleted": TimeTrack(store).delete_orphaned_streams(**options)}
 
 
-@timetrack.command("import", epilog="Example: keelstore timetrack import events.jsonl")
-@files_argument
-@timetrack.importer
-def import_(store: Store, files: list[Any], **listeners: Any) -> object:
-    """Import JSONL event logs, or standard input for -."""
-    # Imported late, since only this command needs `transfer`.
-    from keelstore.domains.timetrack.logs import import_logs
-
-    return import_logs(store, files, **listeners)
+timetrack.add_import("Import JSONL event logs, or standard input for -.", "events.jsonl")

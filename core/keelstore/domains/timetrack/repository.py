@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Unpack
 
 import attrs
 
 from keelstore import Condition, Store, StoreError, coalesce, col
 from keelstore.domains.common.filters import strictly_within
-from keelstore.domains.common.retention import delete_in_batches
+from keelstore.domains.common.retention import Purging, delete_in_batches
 from keelstore.domains.timetrack.entities import (
     AgentSession,
     AssignmentSource,
@@ -137,9 +138,7 @@ class TimeTrack:
         inferred = col(Event.assignment_source) == AssignmentSource.INFERRED
         return self.events.where(inferred).update(stream_id=None)
 
-    def delete_orphaned_streams(
-        self, *, batch_size: int = 10_000, dry_run: bool = False, compact: bool = False
-    ) -> int:
+    def delete_orphaned_streams(self, **options: Unpack[Purging]) -> int:
         """Delete the streams that no event points to, and their tags."""
         key, assigned = col(Stream.id), col(Event.stream_id)
         used = {group.stream_id for group in self.events.where().group_by(assigned)}
@@ -148,7 +147,7 @@ class TimeTrack:
         used_since = self.events.where(assigned.in_(unused)).select(assigned)
         orphans = self.streams.where(key.in_(unused), ~key.in_(used_since))
         # On Postgres, only a serializable delete notices an event that commits while it waits.
-        return delete_in_batches(self.store, orphans, batch_size, dry_run, compact, serial=True)
+        return delete_in_batches(self.store, orphans, serial=True, **options)
 
     def update_stream_times(self, times: Iterable[StreamTimes]) -> int:
         """Store recomputed times, and clear each stream's flag. Returns how many streams exist."""

@@ -1,1 +1,0 @@
-"""The built-in commands. Each module defines the one that it is named for."""
