@@ -21,9 +21,5 @@ def to_cell(text: str) -> str:
     return f"'{text}" if _NEEDS_MARK(text) else text
 
 
-def is_marked(cell: str) -> bool:
-    return cell.startswith("'") and bool(_NEEDS_MARK(cell))
-
-
-def from_cell(cell: str) -> str | None:
-    return cell[1:] if is_marked(cell) else cell or None
+def from_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _NEEDS_MARK(cell) else cell

@@ -1,21 +1,20 @@
 """Letting a column's other values settle what 03.04.2031 or 12.125 means."""
 
-import pickle
 import re
 import shlex
-import tempfile
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from keelstore.transfer import spellings
 from keelstore.transfer.errors import TransferError
-
-B = TypeVar("B")
+from keelstore.transfer.reading import Context, Medium
 
 _THREE_PLACES = re.compile(r"\n *+([+\-−]?[1-9]\d{0,2}\.\d{3}) *\n")
 _POINTS_IN_GROUPS = re.compile(r"\.\d{3}\.")
 _DAY_AND_MONTH = re.compile(r"\n *+(\d\d?([ ./-]) ?\d\d?\2 ?\d{4})(?!\d)")
+_DELIMITERS_MARK = {Medium.COMMA_CSV: ".", Medium.SEMICOLON_CSV: ","}
+TIMES = ("date", "datetime")
 #: What the marks of numbers are kept under. The orders of dates are kept under their separator.
 NUMBERS = "numbers"
 
@@ -23,9 +22,16 @@ NUMBERS = "numbers"
 class Conventions:
     """What the values of one column have shown of the way that it is written."""
 
-    def __init__(self, field: str, is_date: bool) -> None:
+    def __init__(self, field: str, kind: str, context: Context) -> None:
+        reading = context.reading
         self._field = field
-        self._is_date = is_date
+        self._is_date = kind in TIMES
+        if self._is_date:
+            self._is_open = not (reading.date_formats or reading.epoch)
+        else:
+            self._is_open = kind in ("int", "float", "decimal") and not reading.decimal_mark
+        self._delimiters_mark = _DELIMITERS_MARK.get(context.medium)
+        self._doubts_point = self._delimiters_mark == "," or kind == "int"
         #: For each family of spellings, the ways that some value can only be read in.
         self._proven: dict[str, set[str]] = {}
         #: For each family, values that can be read in two ways: one for each mark in them.
@@ -35,24 +41,48 @@ class Conventions:
         ways = self._proven.get(family, ())
         return next(iter(ways)) if len(ways) == 1 else None
 
-    def has_proof(self, family: str) -> bool:
-        return family in self._proven
+    def likely_mark(self, text: str) -> str | None:
+        """The column's own, or else the point, unless there is cause to doubt that."""
+        if NUMBERS not in self._proven:
+            return self._usual_mark(text)
+        mark, usual = self.way(NUMBERS), self._delimiters_mark
+        # One stray value must not make thousands of what the delimiter says are decimals.
+        return None if usual and usual != mark and usual in text else mark
 
-    def doubts(self) -> list[tuple[str, str]]:
-        """Values that can be read in two ways, each after its family."""
-        return [(f, text) for f, texts in self._doubtful.items() for text in texts.values()]
+    def _usual_mark(self, text: str) -> str | None:
+        return "." if "." in text and not self._doubts_point else None
 
-    def is_mixed(self, family: str) -> bool:
-        return len(self._proven.get(family, ())) > 1
+    def ways(self) -> dict[str, str]:
+        """For each family of spellings, the decimal mark or date format that was taken."""
+        if self._is_date:
+            return {f: way.replace(" ", f) for f in self._doubtful if (way := self.way(f))}
+        marks = map(self.likely_mark, self._doubtful.get(NUMBERS, {}).values())
+        mark = self.way(NUMBERS) or next(filter(None, marks), None)
+        return {NUMBERS: mark} if mark else {}
 
-    @property
-    def is_waiting(self) -> bool:
-        """Whether a value is in doubt that a later one could settle."""
-        return not self._doubtful.keys() <= self._proven.keys()
+    def settled(self) -> dict[str, str]:
+        """For each family in which only the column's other values gave one a meaning, that one."""
+        return {
+            family: text
+            for family, text in self._relied()
+            if family != NUMBERS or self.likely_mark(text) not in (None, self._usual_mark(text))
+        }
 
-    def observe(self, lines: str) -> None:
-        """Take in some values, one on each line."""
-        relied = {family: text for family, text in self.doubts() if self.way(family)}
+    def _relied(self) -> list[tuple[str, str]]:
+        """The values in doubt whose family has one proven way, each after that family."""
+        return [
+            (f, t) for f, texts in self._doubtful.items() if self.way(f) for t in texts.values()
+        ]
+
+    def observe(self, values: Sequence[Any]) -> bool:
+        """Take in some values. Returns whether one is in doubt that a later one could settle."""
+        if not self._is_open:
+            return False
+        try:
+            lines = "\n".join(values)
+        except TypeError:
+            lines = "\n".join([value for value in values if type(value) is str])
+        relied = dict(self._relied())
         lines = unicodedata.normalize("NFKC", f"\n{lines}\n")
         for family, text, ways in self._dates(lines) if self._is_date else self._numbers(lines):
             if len(ways) == 1:
@@ -60,12 +90,13 @@ class Conventions:
             elif ways:
                 self._doubtful.setdefault(family, {}).setdefault("," if "," in text else ".", text)
         for family, text in relied.items():
-            if self.is_mixed(family):
+            if len(self._proven[family]) > 1:
                 option = "--date-format" if self._is_date else "--decimal-mark"
                 raise TransferError(
                     f"`{self._field}` is written in two ways, so {text} has no one meaning. Write "
                     f"the whole column in one way, or pass `{option}`."
                 )
+        return not self._doubtful.keys() <= self._proven.keys()
 
     def _dates(self, lines: str) -> Iterator[tuple[str, str, list[str]]]:
         for text, separator in set(_DAY_AND_MONTH.findall(lines)):
@@ -87,21 +118,3 @@ class Conventions:
 
 def as_option(family: str, way: str) -> str:
     return shlex.join(["--decimal-mark" if family == NUMBERS else "--date-format", way])
-
-
-def settled(batches: Iterable[B], is_waiting: Callable[[B], bool]) -> Iterator[B]:
-    """Holds batches back while one waits for a later value. A pipe cannot be read twice."""
-    batches = iter(batches)
-    for batch in batches:
-        if not is_waiting(batch):
-            yield batch
-            continue
-        with tempfile.TemporaryFile() as held:
-            pickle.dump(batch, held)
-            for later in batches:
-                pickle.dump(later, held)
-                if not is_waiting(later):
-                    break
-            held.seek(0)
-            while held.peek(1):
-                yield pickle.load(held)

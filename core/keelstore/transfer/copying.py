@@ -13,12 +13,11 @@ import attrs
 import keelstore
 from keelstore import Config, Plugins, Schema, Store
 from keelstore.transfer import keys
-from keelstore.transfer.digests import Digest
+from keelstore.transfer.digests import Digest, digest_of
 from keelstore.transfer.errors import TransferError, bad_row
 from keelstore.transfer.loading import Row
-from keelstore.transfer.matching import match_tables, recorded_schemas
 from keelstore.transfer.reading import Reading
-from keelstore.transfer.sources import OwnTable, Source, digest_of, place_of
+from keelstore.transfer.sources import OwnTable, Source, match_tables, place_of, recorded_schemas
 from keelstore.transfer.tables import Progress
 from keelstore.transfer.writing import Counts, Writer
 

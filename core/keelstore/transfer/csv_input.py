@@ -7,14 +7,13 @@ from itertools import chain, islice
 from typing import Any
 
 from keelstore import Table
-from keelstore.transfer.cells import QUOTED_EMPTY, QuotedText, is_marked
+from keelstore.transfer.cells import QUOTED_EMPTY, QuotedText, from_cell
 from keelstore.transfer.errors import BadRow, TransferError, Unreadable
 from keelstore.transfer.files import Input, in_batches
 from keelstore.transfer.loading import Batch, Faults, required
-from keelstore.transfer.reading import Reading
+from keelstore.transfer.reading import Medium, Reading
 from keelstore.transfer.records import Escaped, Quoted, Record
 from keelstore.transfer.tables import Names, is_row_number
-from keelstore.transfer.values import Medium
 
 _LINES_SEARCHED = 50
 _MEDIA = {",": Medium.COMMA_CSV, ";": Medium.SEMICOLON_CSV}
@@ -25,11 +24,11 @@ class CsvInput:
     def __init__(self, text: Input, table: Table, reading: Reading, notes: set[str]) -> None:
         self._notes = notes
         self._reading = reading
-        self._text = text
+        self.name = text.name
         self._table = table
         self._names = Names(table)
         self._lines = text.lines()
-        self._above, self._delimiter = self._find_header(reading.delimiter)
+        self._above, self._delimiter = self._find_header(text.head, reading.delimiter)
         *above, first = (line for _, line in islice(self._lines, self._above + 1))
         if title := sum(bool(line.strip(" ,;\t\r\n")) for line in above):
             notes.add(f"{text.name}: skipped {title} line(s) above the header.")
@@ -63,10 +62,10 @@ class CsvInput:
         #: Equal for files whose rows can share one header.
         self.layout: object = self._header, self._delimiter, padded
 
-    def _find_header(self, delimiter: str | None) -> tuple[int, str]:
+    def _find_header(self, head: str, delimiter: str | None) -> tuple[int, str]:
         """The line, and the way to split it, that names the most fields."""
         best, found = 0, (0, "")
-        lines = islice(io.StringIO(self._text.head, newline=""), _LINES_SEARCHED)
+        lines = islice(io.StringIO(head, newline=""), _LINES_SEARCHED)
         for above, line in enumerate(lines):
             for each in delimiter or ",;\t|":
                 with suppress(Unreadable):
@@ -77,7 +76,7 @@ class CsvInput:
             # A file that is one endless line should be told so.
             next(self._lines, None)
             raise TransferError(
-                f"{self._text.name} has no header with fields of `{self._table.name}`, such as "
+                f"{self.name} has no header with fields of `{self._table.name}`, such as "
                 f"{', '.join(islice(self._table.fields, 3))}. Add one, or check `--delimiter`, "
                 "`--encoding` and `--format`."
             )
@@ -99,7 +98,7 @@ class CsvInput:
         return fields
 
     def _bad_header(self, field: str | None, cause: str) -> BadRow:
-        return BadRow(self._text.name, self._above + 1, field, cause)
+        return BadRow(self.name, self._above + 1, field, cause)
 
     def batches(self) -> Iterator[Batch]:
         for numbers, lines in in_batches(self._lines):
@@ -123,7 +122,7 @@ class CsvInput:
                 row, cells = self._read(line, more)
             except Unreadable as problem:
                 cause = str(problem) if self._reading.backslashes else f"{problem} {_IF_DUMP}"
-                raise BadRow(self._text.name, number, None, cause) from None
+                raise BadRow(self.name, number, None, cause) from None
             if "\\" in row:
                 self._doubt_escapes(row, number)
             if cells and (cells[0].strip() or self._has_value(row, cells)):
@@ -139,14 +138,14 @@ class CsvInput:
 
     def _note_quotes(self) -> None:
         self._notes.add(
-            f"{self._text.name}: quotes round a cell were removed, since MySQL adds them. "
+            f"{self.name}: quotes round a cell were removed, since MySQL adds them. "
             "Postgres does not: if it wrote this file, write it again with tabs."
         )
 
     def _doubt_escapes(self, row: str, line: int) -> None:
         if self._refuses_escapes and (cell := self._quoted.escaped_cell(row, likely=True)):
             raise BadRow(
-                self._text.name,
+                self.name,
                 line,
                 None,
                 f"`{cell:.60}` looks like the text format of Postgres or MySQL. If it is, pass "
@@ -156,7 +155,7 @@ class CsvInput:
         if self._notes_escapes and self._quoted.escaped_cell(row, likely=False):
             self._notes_escapes = False
             self._notes.add(
-                f"{self._text.name}: backslashes were kept as they are, first on line {line}. "
+                f"{self.name}: backslashes were kept as they are, first on line {line}. "
                 f"{_IF_DUMP} If not, `--backslashes literal` says so."
             )
 
@@ -165,9 +164,7 @@ class CsvInput:
     ) -> Batch:
         faults: Faults = {}
         if self._unnamed[:1] == [0] and is_row_number(self._table, self._fields, rows[0][0]):
-            self._notes.add(
-                f"{self._text.name}: left out the first column, which numbers the rows."
-            )
+            self._notes.add(f"{self.name}: left out the first column, which numbers the rows.")
             del self._unnamed[0]
         if self._unnamed or set(map(len, rows)) != {len(self._header)}:
             rows = [self._fitted(row, n, faults) for n, row in enumerate(rows)]
@@ -206,10 +203,10 @@ class CsvInput:
         return self._unmarked(name, texts) if has_marks else texts
 
     def _unmarked(self, name: str, texts: list[str | None]) -> list[str | None]:
-        unmarked = [text[1:] if text and is_marked(text) else text for text in texts]
+        unmarked = [text and from_cell(text) for text in texts]
         if not (self.may_be_export or self._reading.apostrophes) and unmarked != texts:
             self._notes.add(
-                f"{self._text.name}: in `{name}`, a leading apostrophe was removed as a "
+                f"{self.name}: in `{name}`, a leading apostrophe was removed as a "
                 "spreadsheet's mark of text. To keep it, pass `--apostrophes literal`."
             )
         return unmarked

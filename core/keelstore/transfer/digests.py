@@ -1,13 +1,14 @@
 """A digest of a table's content, whatever the order of its rows."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from hashlib import blake2b
 from typing import Any
 
 import attrs
 import msgspec
 
-from keelstore import Table
+from keelstore import Store, Table
+from keelstore.transfer.batches import batched
 from keelstore.transfer.exporting import each, for_json
 
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -42,3 +43,13 @@ class Digest:
 
 def sum_of_hashes(rows: Iterable[bytes]) -> int:
     return sum([int.from_bytes(blake2b(row, digest_size=_BYTES).digest()) for row in rows])
+
+
+def digest_of(
+    store: Store, table: Table, fields: Collection[str], progress: Callable[[int], object]
+) -> Digest:
+    digest = Digest(table, fields)
+    for entities in batched(store.repo(table.entity).where().stream()):
+        digest.add(entities, stored=True)
+        progress(digest.rows)
+    return digest

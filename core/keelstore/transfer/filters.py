@@ -11,9 +11,9 @@ from keelstore import Col, Condition, Query, Store, Table
 from keelstore.transfer.ages import parse_age
 from keelstore.transfer.cells import from_cell
 from keelstore.transfer.errors import TransferError
-from keelstore.transfer.reading import Reading
+from keelstore.transfer.reading import Context, Medium, Reading
 from keelstore.transfer.tables import Names, column_of, find_table
-from keelstore.transfer.values import Context, Converter, Medium
+from keelstore.transfer.values import Converter
 
 _TESTS: dict[str, Callable[[Any, Any], Condition]] = {
     "==": operator.eq,
@@ -61,7 +61,7 @@ def select(
             raise TransferError(
                 f"`{text}` is not a filter. Write a field, one of {' '.join(_TESTS)}, and a value."
             )
-        field, cell = names[parts[1]], from_cell(parts[4])
+        field, cell = names[parts[1]], from_cell(parts[4]) if parts[4] else None
         if cell is None and _TESTS[parts[3]] not in (operator.eq, operator.ne):
             raise TransferError(f"`{text}` needs a value.")
         if parts[3] in ("^=", "*=") and found.fields[field].hint is not str:

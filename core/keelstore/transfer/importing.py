@@ -1,31 +1,31 @@
-"""Importing files into a table."""
+"""Importing files into a table, and keeping the rows that it refuses."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import IO, Any, Literal, TypeAlias
 
 import attrs
 
 from keelstore import Store, StoreError, Table
 from keelstore.transfer import files as file_io
 from keelstore.transfer import keys
+from keelstore.transfer.conventions import as_option
 from keelstore.transfer.csv_input import CsvInput
 from keelstore.transfer.errors import BadRow, TransferError, bad_row
 from keelstore.transfer.files import File, Input
-from keelstore.transfer.json_input import JsonInput, Reshape, in_array, in_lines
+from keelstore.transfer.json_input import JsonInput, Reshape
 from keelstore.transfer.loading import Loader, Refusal, Row
 from keelstore.transfer.merging import Merge
-from keelstore.transfer.reading import Reading
-from keelstore.transfer.rejects import Rejects
+from keelstore.transfer.reading import Context, Reading, as_options
 from keelstore.transfer.tables import Progress, find_table
-from keelstore.transfer.values import Context
 from keelstore.transfer.writing import Counts, Writer
 
 #: Stores entities in the block that is open, and returns how many were new.
 Write: TypeAlias = Callable[[list[Any]], int]
+_Source: TypeAlias = CsvInput | JsonInput
 
 
 @attrs.define
@@ -68,7 +68,7 @@ def import_files(
         job = _Import(tx, found, reading, merge, write, reshape, refused, progress)
         if rejects is not None:
             kept = file_io.created(rejects, reading.encoding, reading.errors)
-            job.rejects = Rejects(stack.enter_context(kept))
+            job.rejects = _Rejects(stack.enter_context(kept))
         for source in sources:
             with file_io.opened(source, reading.encoding, reading.errors) as text:
                 job.read(text)
@@ -86,7 +86,7 @@ def import_files(
     return report
 
 
-def _format_of(text: Input) -> str:
+def _format_of(text: Input) -> Literal["json", "jsonl", "csv"]:
     """The content counts for more than the name: a file of rejects may have any."""
     start, named = text.head.lstrip(), file_io.format_by_name(text.name)
     if re.match(r"\[\s*[{\]]|\{\s*\n", start) or (named == "json" and start.startswith("[")):
@@ -94,6 +94,41 @@ def _format_of(text: Input) -> str:
     if start[:1] in ("{", "") or (named in ("json", "jsonl") and re.search(r"(?m)^[{\[]", start)):
         return "jsonl"
     return "csv"
+
+
+@attrs.define
+class _Rejects:
+    """The file of refused rows, and how to read it as their own files were read."""
+
+    file: IO[str]
+    #: The decimal marks and date formats that were settled in files with refused rows.
+    conventions: set[tuple[str, str]] = attrs.Factory(set)
+    #: That of the file whose header the rejects have been given.
+    _layout: object = None
+
+    def keep(self, source: _Source, row: str) -> None:
+        if self._layout is None:
+            self._layout = source.layout
+            self.file.write(source.preamble)
+        if source.layout != self._layout:
+            raise TransferError(
+                f"{source.name} has another format or header than the files before it, so one file "
+                "cannot hold the rejects of both. Import it by itself."
+            )
+        self.file.write(source.as_text(row))
+
+    def advice(self, reading: Reading) -> Iterator[str]:
+        """The rejects may lack the values that settled `conventions`, so options must stand in."""
+        options = list(as_options(reading))
+        if len(dict(self.conventions)) < len(self.conventions):
+            yield (
+                "Numbers or dates were written in more than one way, so no option reads the "
+                "rejects as before. Rewrite theirs in one way, such as 1234.5 and 2031-03-04."
+            )
+        else:
+            options += sorted(as_option(*convention) for convention in self.conventions)
+        if options:
+            yield f"To read the rejects as their file was read, pass `{' '.join(options)}`."
 
 
 @attrs.define
@@ -106,53 +141,46 @@ class _Import:
     reshape: Reshape | None
     refused: Callable[[BadRow], object] | None
     progress: Progress | None
-    rejects: Rejects | None = None
+    rejects: _Rejects | None = None
     report: Imported = attrs.Factory(Imported)
     last_key: int = 0
 
     def read(self, text: Input) -> None:
-        table, reading, notes = self.table, self.reading, self.report.notes
-        source: CsvInput | JsonInput
+        table, notes = self.table, self.report.notes
+        reading = attrs.evolve(self.reading, format=self.reading.format or _format_of(text))
         if not text.head.strip():
             notes.add(f"{text.name} is empty.")
-        if (format_ := reading.format or _format_of(text)) == "csv":
-            source = CsvInput(text, table, reading, notes)
+        if reading.format == "csv":
+            source: _Source = CsvInput(text, table, reading, notes)
         else:
-            objects = in_array(text) if format_ == "json" else in_lines(text)
-            source = JsonInput(objects, table, reading, notes, self.reshape)
+            source = JsonInput(text, table, reading, notes, self.reshape)
         loader = Loader(table, Context(reading, source.medium, notes, source.may_be_export))
         writer = Writer(self.tx, table, partial(self._write, source), self.report)
         refused = self.report.refused
         for batch in loader.settled(source.batches()):
             rows, unfit = loader.load(batch)
-            self._refuse(text.name, source, writer.write(rows), unfit)
-        self._refuse(text.name, source, writer.finish(), [])
+            self._refuse(source, writer.write(rows), unfit)
+        self._refuse(source, writer.finish(), [])
         self.last_key = max(self.last_key, loader.last_key)
         if self.rejects and self.report.refused > refused:
             self.rejects.conventions |= loader.conventions()
 
-    def _write(self, source: CsvInput | JsonInput, rows: Sequence[Row]) -> int:
+    def _write(self, source: _Source, rows: Sequence[Row]) -> int:
         if self.write:
             return self.write([row.entity for row in rows])
         return self.merge(rows, source.fields_of)
 
-    def _refuse(
-        self,
-        name: str,
-        source: CsvInput | JsonInput,
-        writing: Iterable[Refusal],
-        bad: list[Refusal],
-    ) -> None:
+    def _refuse(self, source: _Source, writing: Iterable[Refusal], bad: list[Refusal]) -> None:
         """Deal with the rows that are known to be `bad`, and those that `writing` finds."""
         report, carry_on = self.report, self.rejects or self.refused
         bad += islice(writing, None if carry_on else 1)
         for row, error in sorted(bad, key=lambda refusal: refusal[0].order()):
-            refusal = bad_row(name, self.table, error, row.place)
+            refusal = bad_row(source.name, self.table, error, row.place)
             if not carry_on:
                 raise refusal
             report.refused += 1
             if self.rejects:
-                self.rejects.keep(name, source, row.text)
+                self.rejects.keep(source, row.text)
             if self.refused:
                 self.refused(refusal)
         if self.progress:

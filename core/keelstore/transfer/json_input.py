@@ -13,9 +13,8 @@ from keelstore.transfer import documents
 from keelstore.transfer.errors import BadRow, TransferError, Unreadable
 from keelstore.transfer.files import BATCH_CHARACTERS, LONGEST_ROW, TOO_LONG, Input, in_batches
 from keelstore.transfer.loading import ABSENT, Batch, Faults
-from keelstore.transfer.reading import Reading
+from keelstore.transfer.reading import Medium, Reading
 from keelstore.transfer.tables import Names, is_row_number
-from keelstore.transfer.values import Medium
 
 #: Reshapes an object to a table's fields, or returns None if it is not meant for that table.
 Reshape: TypeAlias = Callable[[dict[str, Any]], dict[str, Any] | None]
@@ -26,11 +25,11 @@ _UP_TO_BRACKET = re.compile(r'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+")*+([{}\[\]])'
 _BETWEEN_OBJECTS = " \t\r\n,"
 
 
-def in_lines(text: Input) -> Iterator[tuple[int, str]]:
+def _in_lines(text: Input) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in text.lines() if not line.isspace())
 
 
-def in_array(text: Input) -> Iterator[tuple[int, str]]:
+def _in_array(text: Input) -> Iterator[tuple[int, str]]:
     """Cuts out each object by its brackets, since msgspec parses only whole documents."""
     held, line, arrays = text.head, 1, 0
     not_objects = "Expected an array of objects, and this is something else, or is cut short."
@@ -66,15 +65,11 @@ class JsonInput:
     layout: object = "json"
 
     def __init__(
-        self,
-        objects: Iterator[tuple[int, str]],
-        table: Table,
-        reading: Reading,
-        notes: set[str],
-        reshape: Reshape | None,
+        self, text: Input, table: Table, reading: Reading, notes: set[str], reshape: Reshape | None
     ) -> None:
+        self.name = text.name
         self.medium = Medium.LOG if reshape else Medium.JSON
-        self._objects: Iterator[tuple[Any, str]] = objects
+        self._objects = _in_array(text) if reading.format == "json" else _in_lines(text)
         self._table = table
         self._nulls = reading.nulls
         self._names = Names(table)
@@ -83,7 +78,7 @@ class JsonInput:
         self._reshape = reshape
 
     def batches(self) -> Iterator[Batch]:
-        objects = self._objects
+        objects: Iterator[tuple[Any, str]] = self._objects
         if not self._reshape:
             objects = chain.from_iterable(chain(map(self._as_rows, islice(objects, 1)), [objects]))
         for places, texts in in_batches(objects):

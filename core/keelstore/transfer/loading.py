@@ -1,5 +1,7 @@
 """Turning batches of raw values into entities, a column at a time."""
 
+import pickle
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -9,9 +11,10 @@ import attrs
 import msgspec
 
 from keelstore import InvalidValue, StoreError, Table
-from keelstore.transfer.conventions import as_option, settled
+from keelstore.transfer.conventions import as_option
 from keelstore.transfer.keys import generated_key
-from keelstore.transfer.values import Context, Converter
+from keelstore.transfer.reading import Context
+from keelstore.transfer.values import Converter
 
 #: Stands for a field that a row does not mention. It is still itself after pickling.
 ABSENT: Any = ...
@@ -59,10 +62,24 @@ class Loader:
 
     def settled(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """The batches, each once enough has been read to `load` it."""
-        yield from settled(batches, self._observe)
+        batches = iter(batches)
+        for batch in batches:
+            if not self._observe(batch):
+                yield batch
+                continue
+            # Held back while one waits for a later value. A pipe cannot be read twice.
+            with tempfile.TemporaryFile() as held:
+                pickle.dump(batch, held)
+                for later in batches:
+                    pickle.dump(later, held)
+                    if not self._observe(later):
+                        break
+                held.seek(0)
+                while held.peek(1):
+                    yield pickle.load(held)
         for name, converter in self._converters.items():
-            for family, text in converter.settled().items():
-                option = as_option(family, converter.ways()[family])
+            for family, text in converter.conventions.settled().items():
+                option = as_option(family, converter.conventions.ways()[family])
                 self._notes.add(
                     f"Going by the other values of `{self._table.name}.{name}`, those like {text} "
                     f"were read as with `{option}`."
@@ -70,18 +87,17 @@ class Loader:
 
     def conventions(self) -> set[tuple[str, str]]:
         """Each way in which a column was read, in the families where other values settled one."""
-        converters = self._converters.values()
-        families = {family for converter in converters for family in converter.settled()}
-        return {way for c in converters for way in c.ways().items() if way[0] in families}
+        columns = [converter.conventions for converter in self._converters.values()]
+        families = {family for column in columns for family in column.settled()}
+        return {way for column in columns for way in column.ways().items() if way[0] in families}
 
     def _observe(self, batch: Batch) -> bool:
-        for name, values in batch.columns.items():
-            if nulls := self._converters[name].nulls():
-                batch.columns[name] = [None if v in nulls else v for v in values]
         waits = False
         for name, converter in self._converters.items():
             values = batch.columns.get(name, ())
-            waits |= converter.observe(_without_faults(values, batch.faults))
+            if values and (nulls := converter.nulls()):
+                values = batch.columns[name] = [None if v in nulls else v for v in values]
+            waits |= converter.conventions.observe(_without_faults(values, batch.faults))
         return waits
 
     def load(self, batch: Batch) -> tuple[list[Row], list[Refusal]]:

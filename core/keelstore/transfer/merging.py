@@ -21,9 +21,8 @@ class Merge:
         self._tx = tx
         self._rows = tx.repo(table.entity)
         self._table = table
-        self._names = Names(table)
         self._upsert = upsert
-        self._on = tuple(self._names[name] for name in on)
+        self._on = tuple(Names(table)[name] for name in on)
         self._auto = [name for name in table.key if table.fields[name].column.auto]
         self._unique = next((index.fields for index in table.indexes if index.unique), None)
         #: The highest key from before this import first generated one.

@@ -1,13 +1,12 @@
 """What an entity's author knows of the table that another program kept for it."""
 
-import pkgutil
 from collections.abc import Callable, Mapping
 from datetime import UTC, tzinfo
 from typing import Any
 
 import attrs
 
-from keelstore import Store, Table
+from keelstore import Store
 
 
 @attrs.frozen(kw_only=True)
@@ -29,8 +28,3 @@ class Original:
 
 
 IN_UTC = Original(timezone=UTC)
-
-
-def original_of(table: Table) -> Original:
-    name = getattr(table.entity, "__original__", None)
-    return pkgutil.resolve_name(name) if name else Original()

@@ -1,14 +1,15 @@
-"""The options for reading files and values, as keywords and on the command line."""
+"""What decides how files and values are read: the options, and where they come from."""
 
+import enum
 import re
 import shlex
 from collections.abc import Iterator
 from datetime import tzinfo
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import attrs
 
-from keelstore.transfer.errors import TransferError
+from keelstore.transfer.errors import TransferError, Unreadable
 
 
 @attrs.frozen(kw_only=True)
@@ -47,6 +48,40 @@ class Reading:
         for format_ in self.date_formats:
             if len(parts := re.findall("%[^%]", format_.replace("%%", ""))) > len(set(parts)):
                 raise TransferError(f"The date format `{format_}` names one part twice.")
+
+
+class Medium(enum.Enum):
+    """Where values come from, which decides what a text means."""
+
+    CSV = enum.auto()
+    #: Saved where the decimal mark is most likely a point.
+    COMMA_CSV = enum.auto()
+    #: Saved where the decimal mark is a comma, so 1.234 may be over a thousand.
+    SEMICOLON_CSV = enum.auto()
+    #: The text format of Postgres and MySQL.
+    DUMP = enum.auto()
+    JSON = enum.auto()
+    #: JSON that a program reads for its user, who can pass it no options.
+    LOG = enum.auto()
+    #: On a command line, where the only option is the zone.
+    FILTER = enum.auto()
+    DATABASE = enum.auto()
+
+    def advice(self, problem: Unreadable) -> str:
+        """The problem, with its option if the user can pass that."""
+        is_offered = self is not Medium.FILTER or "--timezone" in problem.option
+        if problem.option and is_offered and self is not Medium.LOG:
+            return f"{problem}, or pass {problem.option}"
+        return str(problem)
+
+
+class Context(NamedTuple):
+    """What decides how the values of one file or table are read, and the notes on that."""
+
+    reading: Reading
+    medium: Medium
+    notes: set[str]
+    may_be_export: bool = True
 
 
 def option_for(keyword: str) -> str:

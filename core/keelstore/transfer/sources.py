@@ -1,21 +1,26 @@
-"""The tables that a copy reads: keelstore's own, or another program's."""
+"""The tables that a copy reads, keelstore's own or another program's, and finding them."""
 
+import pkgutil
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
+from graphlib import TopologicalSorter
+from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeAlias
 
 import attrs
+import msgspec
 
-from keelstore import AUTO, Store, Table
+from keelstore import AUTO, Schema, Store, Table, UsageError
 from keelstore.transfer.batches import batched
-from keelstore.transfer.digests import Digest, sum_of_hashes
+from keelstore.transfer.digests import Digest, digest_of, sum_of_hashes
 from keelstore.transfer.errors import TransferError, bad_row
 from keelstore.transfer.loading import Batch, Loader, required
-from keelstore.transfer.originals import original_of
-from keelstore.transfer.reading import Reading
-from keelstore.transfer.tables import Names
-from keelstore.transfer.values import Context, Medium
+from keelstore.transfer.originals import Original
+from keelstore.transfer.reading import Context, Medium, Reading
+from keelstore.transfer.tables import Names, loosely
+
+_LEDGER = "keelstore_migrations"
 
 
 @attrs.frozen
@@ -51,7 +56,8 @@ class ForeignTable:
         self._notes = notes
         #: Of the rows as they were read, since what is copied of them may depend on the target.
         self._hashes = 0
-        self._original = original_of(table)
+        named = getattr(table.entity, "__original__", None)
+        self._original: Original = pkgutil.resolve_name(named) if named else Original()
         timezone = reading.timezone
         reading = attrs.evolve(reading, timezone=self._original.timezone or timezone)
         if timezone not in (None, reading.timezone):
@@ -151,15 +157,65 @@ def _hashed(raw: list[tuple[Any, ...]]) -> int:
     return sum_of_hashes(repr(row).encode() for row in rows)
 
 
-def digest_of(
-    store: Store, table: Table, fields: Collection[str], progress: Callable[[int], object]
-) -> Digest:
-    digest = Digest(table, fields)
-    for entities in batched(store.repo(table.entity).where().stream()):
-        digest.add(entities, stored=True)
-        progress(digest.rows)
-    return digest
-
-
 def place_of(table: Table, key: Sequence[Any]) -> str:
     return ", ".join(f"{name} {part}" for name, part in zip(table.key, key, strict=True))
+
+
+def _live_names(source: Store) -> list[str] | None:
+    try:
+        return list(source.live_tables())
+    except UsageError:
+        # A backend that cannot list its tables holds none but keelstore's.
+        return None
+
+
+def recorded_schemas(source: Store, wanted: Sequence[Schema]) -> list[str]:
+    """The names of the schemas that keelstore made in a database."""
+    live, ledger = _live_names(source), source.config.prefix + _LEDGER
+    if live is None:
+        return [schema.full_name for schema in wanted]
+    if ledger not in live:
+        return []
+    return sorted({name for batch in source.read_live(ledger, ["name"]) for (name,) in batch})
+
+
+def _refuse_if_recorded(source: Store, live: Sequence[str], table: str) -> None:
+    """Stored forms are not plain values: read as another program's, 1.50 could become 150."""
+    for ledger in (name for name in live if name.endswith(_LEDGER)):
+        for schema, stored in [*chain.from_iterable(source.read_live(ledger, ["name", "shape"]))]:
+            tables = msgspec.json.decode(stored) if isinstance(stored, str) else stored
+            if any(recorded["name"] == table for recorded in tables):
+                raise TransferError(
+                    f"keelstore made the source's `{table}`, for the schema `{schema}` in "
+                    f"`{ledger}`. Copy it with that schema and prefix."
+                )
+
+
+def match_tables(
+    source: Store, schemas: Sequence[Schema], reading: Reading, notes: set[str]
+) -> tuple[list[Source], list[str]]:
+    """The tables to read, parents first, and the tables and columns that nothing will hold."""
+    prefix, live = source.config.prefix, _live_names(source) or []
+    unclaimed = [name for name in live if name != prefix + _LEDGER]
+    own = {table.entity for schema in source.schemas for table in schema.tables}
+    found: dict[type, Source] = {}
+    wanted = [(prefix + s.prefix + t.name, t) for s in schemas for t in s.tables if t.managed]
+    for name, table in wanted:
+        alike = [name] if name in live else [n for n in unclaimed if loosely(n) == loosely(name)]
+        if table.entity in own:
+            found[table.entity] = OwnTable(table, name, source)
+        elif len(alike) == 1:
+            _refuse_if_recorded(source, live, alike[0])
+            found[table.entity] = ForeignTable(table, alike[0], source, reading, notes)
+        else:
+            notes.add(f"The source has no table `{name}`.")
+            continue
+        unclaimed = [other for other in unclaimed if other != found[table.entity].name]
+    if not found:
+        raise TransferError(
+            f"The source has none of the tables {', '.join(name for name, _ in wanted)}. "
+            "Check its URL, `--schema` and `--source-prefix`."
+        )
+    parents = {e: [r.target for r in t.table.refs if r.target is not e] for e, t in found.items()}
+    tables = [found[e] for e in TopologicalSorter(parents).static_order() if e in found]
+    return tables, unclaimed + [column for table in tables for column in table.left_behind]

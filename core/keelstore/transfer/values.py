@@ -11,63 +11,26 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 from uuid import UUID
 
 import msgspec
 
 from keelstore import InvalidValue, Table
 from keelstore.transfer import documents, spellings
-from keelstore.transfer.conventions import NUMBERS, Conventions
+from keelstore.transfer.conventions import TIMES, Conventions
 from keelstore.transfer.errors import Unreadable
-from keelstore.transfer.reading import Reading
+from keelstore.transfer.reading import Context, Medium
 from keelstore.transfer.tables import loosely
 
-
-class Medium(enum.Enum):
-    """Where values come from, which decides what a text means."""
-
-    CSV = enum.auto()
-    #: Saved where the decimal mark is most likely a point.
-    COMMA_CSV = enum.auto()
-    #: Saved where the decimal mark is a comma, so 1.234 may be over a thousand.
-    SEMICOLON_CSV = enum.auto()
-    #: The text format of Postgres and MySQL.
-    DUMP = enum.auto()
-    JSON = enum.auto()
-    #: JSON that a program reads for its user, who can pass it no options.
-    LOG = enum.auto()
-    #: On a command line, where the only option is the zone.
-    FILTER = enum.auto()
-    DATABASE = enum.auto()
-
-    def advice(self, problem: Unreadable) -> str:
-        """The problem, with its option if the user can pass that."""
-        is_offered = self is not Medium.FILTER or "--timezone" in problem.option
-        if problem.option and is_offered and self is not Medium.LOG:
-            return f"{problem}, or pass {problem.option}"
-        return str(problem)
-
-
 _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
-_USUAL_MARKS = {Medium.COMMA_CSV: ".", Medium.SEMICOLON_CSV: ","}
 _HEX = re.compile(r"(0[xX]|\\x)?((?:[0-9a-fA-F]{2})*+)").fullmatch
-_TIMES = ("date", "datetime")
 _COUNT = re.compile(r"-?(\d+)(\.\d+)?").fullmatch
 _NO_VALUE = re.compile(r"null|none|nan|nat|#?n/?a|\\N", re.IGNORECASE).fullmatch
 _PYTHON_BYTES = re.compile(r"""b(['"])(?:(?!\1)[^\\]|\\[\\'nrtx])*+\1""").fullmatch
 #: Only words match loosely, since that would make 1 of -1.
 _WORD = re.compile(r"\s*[^\W\d].{0,400}", re.DOTALL).fullmatch
 _AwareDatetime = Annotated[datetime, msgspec.Meta(tz=True)]
-
-
-class Context(NamedTuple):
-    """What decides how the values of one file or table are read, and the notes on that."""
-
-    reading: Reading
-    medium: Medium
-    notes: set[str]
-    may_be_export: bool = True
 
 
 class Converter:
@@ -79,11 +42,7 @@ class Converter:
         self._medium = medium
         #: Whether a text is a document's value, rather than its JSON.
         self._is_parsed = field.hint is Any and medium in (Medium.JSON, Medium.LOG)
-        self._conventions = Conventions(name, is_date=kind in _TIMES)
-        if kind in _TIMES:
-            self._is_open = not (reading.date_formats or reading.epoch)
-        else:
-            self._is_open = kind in ("int", "float", "decimal") and not reading.decimal_mark
+        self.conventions = Conventions(name, kind, context)
         self._convert: Callable[[Any], Any] = getattr(self, f"_{kind}")
         self._members = {c: field.read(c) if field.read else c for c in field.column.choices}
 
@@ -93,35 +52,6 @@ class Converter:
         if self._medium is not Medium.DATABASE and self._kind in ("text", "bytes"):
             return [null for null in nulls if choices and null not in choices]
         return () if self._is_parsed else nulls
-
-    def ways(self) -> dict[str, str]:
-        """For each family of spellings, the decimal mark or date format that was taken."""
-        conventions = self._conventions
-        if self._kind in _TIMES:
-            orders = {family: conventions.way(family) for family, _ in conventions.doubts()}
-            return {family: way.replace(" ", family) for family, way in orders.items() if way}
-        marks = [self._likely_mark(text) for _, text in conventions.doubts()]
-        mark = conventions.way(NUMBERS) or next(filter(None, marks), None)
-        return {NUMBERS: mark} if mark else {}
-
-    def settled(self) -> dict[str, str]:
-        """For each family in which only the column's other values gave one a meaning, that one."""
-        return {
-            family: text
-            for family, text in self._conventions.doubts()
-            if self._conventions.way(family)
-            and (family != NUMBERS or self._likely_mark(text) not in (None, self._usual_mark(text)))
-        }
-
-    def observe(self, values: Sequence[Any]) -> bool:
-        """Learn how the column is written. Returns whether later values are needed for that."""
-        if self._is_open:
-            try:
-                lines = "\n".join(values)
-            except TypeError:
-                lines = "\n".join([value for value in values if type(value) is str])
-            self._conventions.observe(lines)
-        return self._conventions.is_waiting
 
     def one(self, value: Any) -> Any:
         """A value other than None as the field's type. Raises `InvalidValue` otherwise."""
@@ -168,25 +98,13 @@ class Converter:
     def _is_plain(self, texts: str) -> bool:
         """Whether msgspec, which rounds and knows of no options, cannot misread these."""
         reading = self._reading
-        if self._kind in _TIMES:
+        if self._kind in TIMES:
             return not (reading.date_formats or _PAST_MICROSECONDS.search(texts))
         if self._kind in ("int", "float"):
-            mark = reading.decimal_mark or self._likely_mark(".")
+            mark = reading.decimal_mark or self.conventions.likely_mark(".")
             has_decimals = self._kind == "float" and mark == "."
             return not re.search("[nN]" if has_decimals else "[.eEnN]", texts)
         return self._kind in ("bool", "uuid")
-
-    def _likely_mark(self, text: str) -> str | None:
-        """The column's own, or else the point, unless there is cause to doubt that."""
-        if not self._conventions.has_proof(NUMBERS):
-            return self._usual_mark(text)
-        mark, usual = self._conventions.way(NUMBERS), _USUAL_MARKS.get(self._medium)
-        # One stray value must not make thousands of what the delimiter says are decimals.
-        return None if usual and usual != mark and usual in text else mark
-
-    def _usual_mark(self, text: str) -> str | None:
-        is_doubted = self._medium is Medium.SEMICOLON_CSV or self._kind == "int"
-        return "." if "." in text and not is_doubted else None
 
     def _member(self, value: Any) -> Any:
         with suppress(Unreadable, KeyError):
@@ -203,19 +121,20 @@ class Converter:
         raise Unreadable(f"is not one of {', '.join(map(str, self._members))}")
 
     def _text(self, value: Any) -> str:
-        if self._medium is Medium.DATABASE and type(value) in (int, UUID, Decimal):
+        if self._medium is not Medium.DATABASE:
+            return _expect_text(value, "text. Put it in quotes")
+        if type(value) in (int, UUID, Decimal):
             return str(value)
-        in_database = self._medium is Medium.DATABASE
-        return _expect_text(
-            value, f"text. {'Store it as text' if in_database else 'Put it in quotes'}"
-        )
+        return _expect_text(value, "text. Store it as text")
 
     def _number(self, value: Any) -> Decimal:
         if type(value) in (int, Decimal):
             return Decimal(value)
         if type(value) is not float:
             text = _spelling(value, "a number")
-            return spellings.number(text, self._reading.decimal_mark, self._likely_mark(text))
+            return spellings.number(
+                text, self._reading.decimal_mark, self.conventions.likely_mark(text)
+            )
         if abs(value) >= 10 ** (sys.float_info.dig - self._field.column.scale):
             raise Unreadable("is so large a float that it may have lost digits. Write it as text")
         return Decimal(repr(value))
@@ -298,7 +217,7 @@ class Converter:
                 "`--epoch` with its unit since 1970: s, ms (as from pandas), us or ns",
             )
         else:
-            moment = spellings.moment(text, self._reading.date_formats, self._conventions.way)
+            moment = spellings.moment(text, self._reading.date_formats, self.conventions.way)
             is_cut = bool(_PAST_MICROSECONDS.search(text))
         if is_cut:
             self._notes.add(f"Some times in `{self._field.name}` were cut to whole microseconds.")
