@@ -118,6 +118,13 @@ def test_a_mistyped_url_creates_no_database(ask, tmp_path, domain):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.backends("sqlite")
+@pytest.mark.parametrize("domain", ["telemetry", "timetrack"])
+def test_a_misspelt_log_creates_no_database(ask, tmp_path, domain):
+    assert "No such file" in ask(domain, "import", "nothing.jsonl", fails=True)
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_report_does_not_import_what_moves_data(long_ago, url):
     long_ago("telemetry")
     program = f"""
