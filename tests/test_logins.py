@@ -124,9 +124,9 @@ def test_a_lent_connection_must_be_to_the_database_that_an_option_names(server):
 @pytest.mark.backends("postgres")
 def test_a_postgres_that_is_too_old_is_refused(server, monkeypatch):
     major = int(raw.execute(server.url, "SELECT current_setting('server_version_num')")[0][0][:2])
-    monkeypatch.setattr("keelstore_postgres.connect.OLDEST", major)
+    monkeypatch.setattr("keelstore_postgres.session.OLDEST", (major,))
     keelstore.open(server.url).close()
-    monkeypatch.setattr("keelstore_postgres.connect.OLDEST", major + 1)
+    monkeypatch.setattr("keelstore_postgres.session.OLDEST", (major + 1,))
     with pytest.raises(ConfigError, match=f"PostgreSQL {major}.*Upgrade it to {major + 1}"):
         keelstore.open(server.url)
 

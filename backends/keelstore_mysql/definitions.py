@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import ceil
 
 from keelstore.spi import (
-    Config,
+    LiveRef,
     LiveTable,
     LockTimeout,
     RefSpec,
@@ -16,23 +16,67 @@ from keelstore.spi import (
     TableSpec,
     TransactionConflict,
     Unavailable,
+    fit_name,
 )
-from keelstore_mysql import catalog, faults, literals
+from keelstore_mysql import faults, literals
 from keelstore_mysql.dialect import MariadbDialect, MysqlDialect
-from keelstore_sql import InspectingSession, Statement
+from keelstore_sql import Catalog, Difference, ddl
+from keelstore_sql.servers import ServerSession
 
 _QUERY_NOTE = 1003
+_HERE = "table_schema = database() AND table_name = {0}"
+#: A host's session may quote names in the standard way.
+_NAME = r"""`(?:[^`]|``)+`|"(?:[^"]|"")+\""""
+_NAMES = rf"(?:(?:{_NAME})(?:, ?)?)+"
+_REFERENCE = re.compile(
+    rf"^  CONSTRAINT (?:{_NAME}) FOREIGN KEY \(({_NAMES})\) "
+    rf"REFERENCES (?:(?:{_NAME})\.)?({_NAME}) \(({_NAMES})\)"
+    r"(?: ON DELETE (CASCADE|SET NULL|SET DEFAULT))?",
+    re.M,
+)
+_RULES = {
+    "": "restrict",
+    "CASCADE": "cascade",
+    "SET NULL": "set_null",
+    "SET DEFAULT": "set_default",
+}
+
+_CATALOG = Catalog(
+    tables="""
+        SELECT table_name FROM information_schema.tables
+        WHERE table_schema = database() AND table_type = 'BASE TABLE'
+    """,
+    columns=f"""
+        SELECT column_name,
+            concat(
+                replace(CAST(column_type AS CHAR), 'bigint(20)', 'bigint'),
+                coalesce(concat(' COLLATE ', collation_name), ''),
+                IF(extra LIKE '%auto_increment%', ' AUTO_INCREMENT', '')
+            ),
+            is_nullable = 'YES'
+        FROM information_schema.columns WHERE {_HERE} ORDER BY ordinal_position
+    """,
+    indexes=f"""
+        SELECT nullif(index_name, 'PRIMARY'), non_unique = 0,
+            concat_ws('', coalesce(column_name, 'an expression'), concat('(', sub_part, ')')),
+            collation <=> 'D'
+        FROM information_schema.statistics WHERE {_HERE} ORDER BY index_name, seq_in_index
+    """,
+    refs="",  # See `live_refs`.
+    referrers="""
+        SELECT table_name FROM information_schema.referential_constraints
+        WHERE constraint_schema = database() AND referenced_table_name = {0}
+    """,
+    name_taken=f"SELECT 1 FROM information_schema.tables WHERE {_HERE}",
+)
 
 
-class MysqlDefinitions(InspectingSession):
-    catalog = catalog.CATALOG
+class MysqlDefinitions(ServerSession):
+    catalog = _CATALOG
     dialect: MysqlDialect
-    _config: Config
 
     def about(self, sql: str, table: str) -> Sequence[Row]:
-        if sql == catalog.DEFINITION:
-            return catalog.references(self._definition(table))
-        return super().about(sql, literals.text(table))
+        return self.fetch(sql, literals.text(table))
 
     def _look_at_targets(self, *refs: RefSpec) -> None:
         for name in {ref.target for ref in refs}:
@@ -51,14 +95,42 @@ class MysqlDefinitions(InspectingSession):
 
     def alter_table(self, change: TableChange) -> None:
         self._look_at_targets(*change.old.refs, *change.new.refs)
-        if sql := catalog.alter_table(self.dialect, change, self.live_checks(change.old.name)):
-            self.commands([sql])
+        difference, quote = Difference(self.dialect, change), self.dialect.quote
+        live_checks = self.live_checks(change.old.name)
+        new = difference.new_indexes, difference.new_checks, difference.new_refs
+        clauses = [
+            *(f"DROP FOREIGN KEY {quote(name)}" for name in difference.old_refs),
+            *(f"DROP CONSTRAINT {quote(n)}" for n in difference.old_checks if n in live_checks),
+            *(f"DROP INDEX {quote(name)}" for name in difference.old_indexes),
+            *(f"DROP COLUMN {quote(column.name)}" for column in change.dropped),
+            *(
+                f"CHANGE {quote(a.name)} {ddl.column_definition(self.dialect, change.new, b)}"
+                for a, b in difference.changed
+            ),
+            *(f"ADD COLUMN {sql}" for sql in difference.added.values()),
+            *(f"ADD {sql}" for parts in new for sql in parts.values()),
+            *[f"RENAME TO {quote(change.new.name)}"] * (change.old.name != change.new.name),
+        ]
+        if clauses:
+            # One statement, because each commits.
+            self.commands([f"ALTER TABLE {quote(change.old.name)} {', '.join(clauses)}"])
+
+    def live_refs(self, name: str) -> list[LiveRef]:
+        # MariaDB's `information_schema` hides references from a user with rights on tables alone.
+        return [
+            LiveRef(_names(own), _names(target)[0], _names(theirs), _RULES[rule])
+            for own, target, theirs, rule in _REFERENCE.findall(self._definition(name))
+        ]
 
     def live_checks(self, name: str) -> dict[str, str]:
-        return catalog.checks(name, self._definition(name))
+        sql = self._definition(name)
+        found = re.findall(r"^  CONSTRAINT `(.+?)` CHECK (.*?),?$", sql, re.M)
+        inline = re.findall(r"^  `(.+?)` (?:[^'\n]|'[^'\n]*')*? CHECK (.*?),?$", sql, re.M)
+        found += [(fit_name(f"{name}__{column}"), condition) for column, condition in inline]
+        return {check: _without_character_sets(condition) for check, condition in found}
 
     def _definition(self, name: str) -> str:
-        return str(super().about(catalog.DEFINITION, self.dialect.quote(name))[0][1])
+        return str(self.fetch("SHOW CREATE TABLE {0}", self.dialect.quote(name))[0][1])
 
     def normal_form(self, table: TableSpec, condition: str) -> str | None:
         """A plan leaves a note of its query in the engine's words, and needs no right to write."""
@@ -70,10 +142,10 @@ class MysqlDefinitions(InspectingSession):
             raise
         except StoreError:
             return None
-        for _, code, text in self.run(self.query, Statement("SHOW WARNINGS")):
+        for _, code, text in self.fetch("SHOW WARNINGS"):
             if code == _QUERY_NOTE:
                 # A four-byte character is shown as one question mark here, and as four in a table.
-                return re.sub(r"\?+", "?", catalog.without_character_sets(text))
+                return re.sub(r"\?+", "?", _without_character_sets(text))
         return None
 
     def last_key(self, table: str) -> int:
@@ -96,13 +168,13 @@ class MysqlDefinitions(InspectingSession):
         Every transaction has read the ledger of versions, so rebuilding that waits for them all.
         New ones queue behind the wait, which is therefore made a second at a time.
         """
-        seconds = self._config.lock_timeout
+        seconds = self.driver.config.lock_timeout
         deadline = time.monotonic() + seconds
         self.commands(["SET lock_wait_timeout = 1"])
         try:
             while True:
                 try:
-                    return self._optimize(f"{self._config.prefix}keelstore_migrations")
+                    return self._optimize(f"{self.driver.config.prefix}keelstore_migrations")
                 except LockTimeout:
                     if time.monotonic() > deadline:
                         raise
@@ -112,8 +184,16 @@ class MysqlDefinitions(InspectingSession):
                 self.commands([f"SET lock_wait_timeout = {ceil(seconds)}"])
 
     def _optimize(self, name: str) -> None:
-        optimize = Statement(f"OPTIMIZE TABLE {self.dialect.quote(name)}")
         # It reports a failure as one of its rows.
-        for _, _, kind, message in self.run(self.query, optimize):
+        for _, _, kind, message in self.fetch(f"OPTIMIZE TABLE {self.dialect.quote(name)}"):
             if kind.lower() == "error":
                 raise faults.from_report(message)
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(name[1:-1].replace(name[0] * 2, name[0]) for name in re.findall(_NAME, text))
+
+
+def _without_character_sets(sql: str) -> str:
+    """MySQL marks each text with the character set of the session that last changed the table."""
+    return re.sub(r"\b_(utf8mb[34]|ascii|latin1)'", "'", sql)

@@ -34,14 +34,6 @@ _TYPES = {
 _FAIL = "(SELECT 1 UNION ALL SELECT 2)"
 
 
-@attrs.frozen
-class InList:
-    """The list in an `IN`, left for the session to write out or to load into a table."""
-
-    columns: Sequence[Column]
-    items: Sequence[Any]
-
-
 class MysqlDialect(Dialect):
     spi_version = SPI_VERSION
     #: Compares code points, and does not pad with spaces.
@@ -85,8 +77,17 @@ class MysqlDialect(Dialect):
         return f"HEX({sql})" if column.kind is Kind.BYTES else sql
 
     def among(self, compiler: Compiler, values: Sequence[plans.Value], param: plans.Param) -> str:
-        columns = [value.column for value in values]
-        number = compiler.number(param.index, lambda items: InList(columns, items))
+        # Wide enough for any value that a filter may compare with these.
+        columns = [attrs.evolve(v.column, max_len=None, digits=18, auto=False) for v in values]
+        types = "".join(f"v{n} {self.column_type(column)}, " for n, column in enumerate(columns))
+        # A server may refuse a table that has no key.
+        table = f"({types}n BIGINT AUTO_INCREMENT PRIMARY KEY){self.table_options}"
+
+        def listed(items: Sequence[Any]) -> literals.InList:
+            rows = [f"({','.join(item)})" for item in items] if len(values) > 1 else items
+            return literals.InList(table, len(values), rows)
+
+        number = compiler.number(param.index, listed)
         return f"({', '.join(map(compiler.value, values))}) IN ({{{number}}})"
 
     def not_among(self, sql: str, subquery: str) -> str:

@@ -1,42 +1,159 @@
-"""What a MySQL session needs of a library."""
+"""What a MySQL session needs of a library, and what the libraries share."""
 
 import ssl
-from collections.abc import Callable
-from typing import Any, Protocol, Self
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing, suppress
+from typing import Any, Self
 
-from keelstore.spi import Config
-from keelstore_sql import Driver
+from keelstore.spi import Config, ConfigError, Unavailable
+from keelstore_mysql.literals import InList, pieces
+from keelstore_sql.servers import ServerDriver, check_version
+
+_FILES = ("sslrootcert", "sslcert", "sslkey")
+_OPTIONS = ("unix_socket", "sslmode", *_FILES)
+_SSL_MODES = ("disable", "require", "verify-ca", "verify-full")
+#: MySQL has had `DROP CONSTRAINT` since then, and MariaDB `SKIP LOCKED`.
+OLDEST = {"MySQL": (8, 0, 19), "MariaDB": (10, 6)}
+#: Any of these makes a server refuse writes. Each engine and version has some of them.
+_READ_ONLY = """
+    SHOW VARIABLES WHERE value NOT IN ('OFF', '0') AND variable_name IN (
+        'read_only', 'innodb_read_only', 'innodb_force_recovery', 'transaction_read_only',
+        'tx_read_only'
+    )
+"""
+_IN_A_CLUSTER = "SHOW STATUS WHERE variable_name = 'wsrep_cluster_size' AND value <> '0'"
+_MIN_PACKET = 16 * 2**20
+#: In bytes, a little under that.
+_MAX_STATEMENT = 16_000_000
 
 
-class MysqlDriver(Driver, Protocol):
-    """Statements arrive whole, with no parameters. Errors and the connection are like MySQLdb's.
+class MysqlDriver(ServerDriver):
+    """Its errors and its connection are like MySQLdb's. It sends each statement `filled`.
 
     `query` gives integers and doubles as numbers. Everything else stays text, as it is in a packed
     row, so that one codec reads both.
     """
 
-    #: The host and port, for a connection of the store's own.
-    address: tuple[str, int]
+    _address: tuple[str | None, int | None]
 
     @classmethod
-    def connect(
-        cls,
-        config: Config,
-        host: str,
-        port: int,
-        tls: ssl.SSLContext | None,
-        first: Callable[[Self], None],
+    @abstractmethod
+    def log_in(
+        cls, config: Config, host: str, port: int, tls: ssl.SSLContext | None
+    ) -> AbstractContextManager[Self]:
+        """Until the context ends, a reply may take `connect_timeout`, and an error closes it."""
+
+    @classmethod
+    def connect(cls, config: Config) -> Self:
+        """A connection to the first host that answers and, if there are several, takes writes."""
+        url = config.url
+        url.allow_options(_OPTIONS)
+        if not url.path:
+            raise ConfigError(
+                f"The URL names no database. Add one: {url.scheme}://user@host/database."
+            )
+        *earlier, last = url.hosts
+        writable = bool(earlier) and not config.read_only
+        for host, port in earlier:
+            with suppress(Unavailable):
+                return cls._connect_to(config, host, port, writable)
+        return cls._connect_to(config, *last, writable)
+
+    @classmethod
+    def _connect_to(
+        cls, config: Config, host: str | None, port: int | None, writable: bool
     ) -> Self:
-        """Log in and call `first`, waiting at most `connect_timeout` for each of their replies."""
+        tls = _tls(config, host)
+        failures: tuple[type[Exception], ...] = (*cls.errors, OSError)
+        try:
+            with cls.log_in(config, host or "localhost", port or 3306, tls) as driver:
+                driver._check_server(writable)
+        except failures as error:
+            raise Unavailable(f"Cannot connect to {config.url}: {error}") from error
+        driver._address = host, port
+        return driver
 
-    @classmethod
-    def adopt(cls, connection: Any) -> Self:
-        """Raises `ConfigError` unless it is this library's, and open."""
+    def _check_server(self, writable: bool) -> None:
+        # A proxy may greet with a version of its own.
+        ((version, packet),) = self.query("SELECT version(), @@max_allowed_packet", ())
+        engine = "MariaDB" if "MariaDB" in version else "MySQL"
+        check_version(engine, version, OLDEST[engine])
+        if writable and self.query(_READ_ONLY, ()):
+            raise Unavailable(f"No host of {self.config.url} takes writes.")
+        if packet < _MIN_PACKET:
+            raise ConfigError(
+                f"The server's `max_allowed_packet` is {packet:,}. Raise it to 16M or more."
+            )
+        if self.query(_IN_A_CLUSTER, ()):
+            # This read, like every later one, waits until the node has caught up.
+            self.command("SET wsrep_sync_wait = 7", ())
+            self.query("SELECT 1", ())
 
-    def fileno(self) -> int: ...
+    def execute(self, sql: str, params: Sequence[Any]) -> int:
+        return self.cursor.execute(self.filled(sql, params))  # type: ignore[no-any-return]
+
+    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
+        self.execute(sql, params)
+        return self.cursor.lastrowid  # type: ignore[no-any-return]
+
+    def command(self, sql: str, params: Sequence[Any]) -> object:
+        return self.cursor.execute(sql)
+
+    def filled(self, sql: str, params: Sequence[Any]) -> str:
+        """A statement with its parameters, which are literals already, in their places."""
+        values = [
+            p if type(p) is str else "NULL" if p is None else ",".join(p.items) for p in params
+        ]
+        text = sql.format(*values)
+        # A character takes at most four bytes.
+        if len(text) <= _MAX_STATEMENT // 4 or len(text.encode()) <= _MAX_STATEMENT:
+            return text
+        for number, param in enumerate(params):
+            if type(param) is InList:
+                values[number] = self._select_from_a_table(param, f"_keelstore_list_{number}")
+        return sql.format(*values)
+
+    def _select_from_a_table(self, members: InList, name: str) -> str:
+        """Put a list that no statement could hold into a table, and select from that."""
+        self.command(f"DROP TEMPORARY TABLE IF EXISTS {name}", ())
+        self.command(f"CREATE TEMPORARY TABLE {name} {members.table}", ())
+        listed = ", ".join(f"v{n}" for n in range(members.width))
+        rows = members.items if members.width > 1 else [f"({item})" for item in members.items]
+        for _, values in pieces(rows, ","):
+            self.command(f"INSERT INTO {name} ({listed}) VALUES {values}", ())
+        return f"SELECT {listed} FROM {name}"
 
     def is_idle(self) -> bool:
-        """Whether a statement sent now would commit by itself."""
+        return self.connection.get_autocommit() and not self.in_transaction()
 
-    def counts_matched_rows(self) -> bool:
-        """Whether an update counts the rows that it leaves as they were."""
+    def stop(self) -> None:
+        # Only another connection to the same host can ask.
+        other = self._connect_to(self.config, *self._address, writable=False)
+        with suppress(*self.errors), closing(other):
+            other.command(f"KILL QUERY {self.connection.thread_id()}", ())
+
+
+def _tls(config: Config, host: str | None) -> ssl.SSLContext | None:
+    url = config.url
+    files = {n: config.resolve(url.options[n]) for n in _FILES if n in url.options}
+    is_local = "unix_socket" in url.options or url.is_local(host)
+    # To name a certificate is to ask for TLS, as it is with MySQL's own client.
+    local_mode = "verify-ca" if "sslrootcert" in files else "require" if files else "disable"
+    mode = url.choice("sslmode", _SSL_MODES, local_mode if is_local else "verify-full")
+    if mode == "disable":
+        return None
+    try:
+        context = ssl.create_default_context(cafile=files.get("sslrootcert"))
+        if "sslcert" in files:
+            context.load_cert_chain(files["sslcert"], files.get("sslkey"))
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot load {', '.join(map(str, files.values()))} for TLS: {error}"
+        ) from error
+    # Python 3.13 added this, and the certificates that MySQL makes for itself fail it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.check_hostname = mode == "verify-full"
+    if mode == "require" and "sslrootcert" not in files:
+        context.verify_mode = ssl.CERT_NONE
+    return context

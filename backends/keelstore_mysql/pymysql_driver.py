@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 
-from keelstore.spi import Backend, Config, ConfigError, Row, needs_extra
+from keelstore.spi import Config, ConfigError, Row, needs_extra
 from keelstore_mysql.driver import MysqlDriver
 from keelstore_mysql.session import MysqlSession
-from keelstore_sql import DbApiDriver, SqlBackend
+from keelstore_sql.servers import open_server
 
 with needs_extra("mysql"):
     import pymysql
@@ -24,20 +24,15 @@ _NUMBERS = {
 }
 
 
-class PymysqlDriver(DbApiDriver, MysqlDriver):
+class PymysqlDriver(MysqlDriver):
     errors = (pymysql.Error,)
-    address = ("", 0)
     _socket: socket.socket
 
     @classmethod
-    def connect(
-        cls,
-        config: Config,
-        host: str,
-        port: int,
-        tls: ssl.SSLContext | None,
-        first: Callable[[Self], None],
-    ) -> Self:
+    @contextmanager
+    def log_in(
+        cls, config: Config, host: str, port: int, tls: ssl.SSLContext | None
+    ) -> Iterator[Self]:
         path, seconds = config.url.options.get("unix_socket"), config.connect_timeout
         login: Callable[..., Any] = partial(
             pymysql.connect,
@@ -54,8 +49,7 @@ class PymysqlDriver(DbApiDriver, MysqlDriver):
             ssl=tls,
             ssl_disabled=tls is None,
         )
-        driver = cls(login(defer_connect=True))
-        driver.address = host, port
+        driver = cls(config, login(defer_connect=True))
         # The socket is made here, since PyMySQL cannot bound the login alone, nor show its own.
         with ExitStack() as unless_usable:
             sockets = [unless_usable.enter_context(_open_socket(path, (host, port), seconds))]
@@ -67,35 +61,27 @@ class PymysqlDriver(DbApiDriver, MysqlDriver):
             if tls:
                 tls.sslsocket_class = _listed_in(sockets)
             driver.connection.connect(sockets[0])
-            first(driver)
+            yield driver
             driver._socket = sockets.pop()
             socket.socket.settimeout(driver._socket, None)
             unless_usable.pop_all()
-        return driver
 
     @classmethod
-    def adopt(cls, connection: Any) -> Self:
+    def adopt(cls, config: Config, connection: Any) -> Self:
         if not isinstance(connection, pymysql.Connection) or not connection.open:
             raise ConfigError(
                 f"This store takes an open PyMySQL connection, got {type(connection).__name__}."
             )
-        return cls(connection, connection.cursor(pymysql.cursors.Cursor))
+        return cls(config, connection, connection.cursor(pymysql.cursors.Cursor))
 
     def query(self, sql: str, params: Sequence[Any]) -> Sequence[Row]:
-        connection = self.connection
+        connection, sql = self.connection, self.filled(sql, params)
         hosts, connection.decoders = connection.decoders, _NUMBERS
         try:
             self.cursor.execute(sql)
         finally:
             connection.decoders = hosts
         return self.cursor.fetchall()  # type: ignore[no-any-return]
-
-    def execute(self, sql: str, params: Sequence[Any]) -> int:
-        return self.cursor.execute(sql)  # type: ignore[no-any-return]
-
-    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
-        self.cursor.execute(sql)
-        return self.cursor.lastrowid  # type: ignore[no-any-return]
 
     @contextmanager
     def streaming_cursor(self) -> Iterator[Any]:
@@ -111,23 +97,15 @@ class PymysqlDriver(DbApiDriver, MysqlDriver):
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def is_idle(self) -> bool:
-        return self.connection.get_autocommit() and not self.in_transaction()
-
     def in_transaction(self) -> bool:
         return bool(self.connection.server_status & SERVER_STATUS_IN_TRANS)
-
-    def counts_matched_rows(self) -> bool:
-        return bool(self.connection.client_flag & CLIENT.FOUND_ROWS)
 
     def close(self) -> None:
         with suppress(pymysql.Error):
             self.connection.close()
 
 
-def open_backend(config: Config) -> Backend:
-    own = partial(MysqlSession.own, PymysqlDriver, config)
-    return SqlBackend(config, own, partial(MysqlSession.adopt, PymysqlDriver, config))
+open_backend = partial(open_server, MysqlSession, PymysqlDriver)
 
 
 class _BoundedSocket(socket.socket):

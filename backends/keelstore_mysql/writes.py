@@ -1,7 +1,6 @@
 """Inserting and updating many rows, on an engine that cannot say which index to match on."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -15,26 +14,16 @@ from keelstore.spi import (
     atomic,
     plans,
 )
-from keelstore_sql import Dialect, GuardedSession, SetSession, Statement, batches, statements
+from keelstore_mysql.literals import pieces
+from keelstore_sql import Dialect, Statement, batches, statements
+from keelstore_sql.servers import ServerSession
 
 R = TypeVar("R")
 
-#: In bytes, a little under the smallest packet limit that is accepted.
-MAX_STATEMENT = 16_000_000
 _SAMPLE_ROWS = 200
-_PIECE_CHARACTERS = 1_000_000
 
 
-def pieces(parts: Sequence[str], separator: str) -> Iterator[tuple[int, str]]:
-    """The parts, joined into texts that each fit a statement, with how many each holds."""
-
-    def fits(some: Sequence[str]) -> bool:
-        return sum(map(len, some)) + len(some) * len(separator) <= _PIECE_CHARACTERS
-
-    return ((len(some), separator.join(some)) for some in batches.halved(parts, fits))
-
-
-class MysqlWrites(SetSession, GuardedSession):
+class MysqlWrites(ServerSession):
     def run(self, send: Callable[[str, Any], R], statement: Statement, params: Any = ()) -> R:
         try:
             return super().run(send, statement, params)
@@ -42,21 +31,17 @@ class MysqlWrites(SetSession, GuardedSession):
             # InnoDB may meet a broken reference before a repeated value, which others report
             # first. A rehearsal without references, always undone, shows whether there is one.
             if statement.table and len(statement.table.uniques) > 1 and not self.lent:
-                with atomic(self), self._without_references():
-                    super().run(send, statement, params)
+                with atomic(self):
+                    # Until the checks are surely back on, the pool must not lend this connection.
+                    self.broken = True
+                    self.commands(["SET foreign_key_checks = 0"])
+                    try:
+                        super().run(send, statement, params)
+                    finally:
+                        self.commands(["SET foreign_key_checks = 1"])
+                        self.broken = False
                     raise
             raise
-
-    @contextmanager
-    def _without_references(self) -> Iterator[None]:
-        # Until the checks are surely back on, the pool must not lend this connection again.
-        self.broken = True
-        self.commands(["SET foreign_key_checks = 0"])
-        try:
-            yield
-        finally:
-            self.commands(["SET foreign_key_checks = 1"])
-            self.broken = False
 
     def insert(self, plan: plans.Insert, params: Params) -> int | None:
         return super().insert(plan, self._guarded(params))
@@ -115,18 +100,16 @@ class MysqlWrites(SetSession, GuardedSession):
         for size, values in pieces(_joined(rows), "),("):
             piece, start = rows[start : start + size], start + size
             try:
-                count += self.run(
-                    self.execute, self.statement(_insert_unless_taken, plan), [values]
-                )
+                count += self.run(self.execute, self.statement(_insert_new, plan, on), [values])
             except UniqueViolation:
                 if rivals := self._stored_keys(plan, on, piece):
                     stored |= rivals
-                    count += self._add_new(
-                        plan, on, [r for r in piece if matched(r) not in rivals], stored
-                    )
+                    rest = [row for row in piece if matched(row) not in rivals]
+                    count += self._add_new(plan, on, rest, stored)
                 else:
                     # A true violation, which only a plain insert names.
-                    count += self.run(self.execute, self.statement(_insert_plainly, plan), [values])
+                    plain = self.statement(_insert_new, plan, None)
+                    count += self.run(self.execute, plain, [values])
         return count
 
     def _stored_keys(
@@ -159,14 +142,9 @@ class MysqlWrites(SetSession, GuardedSession):
     def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
         statement = self.statement(_update_from_rows, plan)
         names = ",".join(f"NULL AS p{n}" for n in range(len(rows[0])))
-        return sum(
-            self.run(
-                self.execute,
-                statement,
-                [f"SELECT {names} FROM DUAL WHERE 0 UNION ALL SELECT {piece}"],
-            )
-            for _, piece in pieces(_joined(rows), " UNION ALL SELECT ")
-        )
+        head, joint = f"SELECT {names} FROM DUAL WHERE 0", " UNION ALL SELECT "
+        sources = (head + joint + piece for _, piece in pieces(_joined(rows), joint))
+        return sum(self.run(self.execute, statement, [source]) for source in sources)
 
 
 def _is_native_upsert(plan: plans.Insert) -> bool:
@@ -199,12 +177,8 @@ def _insert(dialect: Dialect, plan: plans.Insert) -> Statement:
     return statements.insert(dialect, plan, lambda compiler: f"VALUES ({{{compiler.number(0)}}})")
 
 
-def _insert_unless_taken(dialect: Dialect, plan: plans.Insert) -> Statement:
-    return _insert(dialect, attrs.evolve(plan, changes=()))
-
-
-def _insert_plainly(dialect: Dialect, plan: plans.Insert) -> Statement:
-    return _insert(dialect, attrs.evolve(plan, on=None))
+def _insert_new(dialect: Dialect, plan: plans.Insert, on: IndexSpec | None) -> Statement:
+    return _insert(dialect, attrs.evolve(plan, on=on, changes=()))
 
 
 def _update_from_rows(dialect: Dialect, plan: plans.Update) -> Statement:

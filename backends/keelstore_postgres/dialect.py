@@ -76,11 +76,9 @@ class PostgresDialect(Dialect):
         return f"({row}) IN (SELECT * FROM unnest({', '.join(arrays)}))"
 
     def bucket(self, sql: str, unit: str) -> str:
-        return (
-            f"({sql} AT TIME ZONE 'UTC')::date"
-            if unit == "day"
-            else f"date_trunc('hour', {sql}, 'UTC')"
-        )
+        if unit == "day":
+            return f"({sql} AT TIME ZONE 'UTC')::date"
+        return f"date_trunc('hour', {sql}, 'UTC')"
 
     def not_among(self, sql: str, subquery: str) -> str:
         # Any other form is quadratic once the subquery outgrows `work_mem`.
@@ -116,10 +114,8 @@ class PostgresDialect(Dialect):
                 yield f"{start} = substr({compiler.value(other)}, 1, {length})"
             elif len(node.values) == 1:
                 members = array(compiler.number(other.index), other.column)
-                yield (
-                    f"{start} = ANY(ARRAY(SELECT substr(v, 1, "
-                    f"{length}) FROM unnest({members}) AS v))"
-                )
+                starts = f"SELECT substr(v, 1, {length}) FROM unnest({members}) AS v"
+                yield f"{start} = ANY(ARRAY({starts}))"
 
     def extreme(self, function: str, sql: str, column: Column) -> str:
         match column.kind:

@@ -1,33 +1,73 @@
-"""What a PostgreSQL session needs of a library."""
+"""What a PostgreSQL session needs of a library, and what the server's errors mean."""
 
+import re
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol, Self
+from typing import Any
 
-from keelstore.spi import Config, Params, Row
-from keelstore_sql import Driver, Fault
+from keelstore.spi import Config, ConfigError, Params, Row
+from keelstore_sql import Fault
+from keelstore_sql.servers import ServerDriver
+
+#: By SQLSTATE, and then by its class.
+_FAULTS = {
+    "23502": Fault.VALUE,
+    # From version 18, the first is for a row that another refers to.
+    **dict.fromkeys(("23001", "23503"), Fault.FOREIGN_KEY),
+    "23505": Fault.UNIQUE,
+    "23514": Fault.CHECK,
+    # Read-only; the server's prepared statements are not those that the driver remembers.
+    **dict.fromkeys(("25006", "26000", "42P05"), Fault.OUTDATED),
+    "25P02": Fault.ABORTED,
+    **dict.fromkeys(("40001", "40P01", "72000"), Fault.CONFLICT),
+    "55P03": Fault.LOCK_TIMEOUT,
+    # Something is missing; its name is taken; it is of another type; another depends on it.
+    **dict.fromkeys(("3F000", "42P01", "42703", "42704", "42P10"), Fault.SCHEMA),
+    **dict.fromkeys(("42P07", "42701", "42710"), Fault.SCHEMA),
+    **dict.fromkeys(("42804", "42809", "42883", "2BP01"), Fault.SCHEMA),
+    **dict.fromkeys(("08", "40003"), Fault.LOST),
+    "22": Fault.VALUE,
+    **dict.fromkeys(("53", "57", "58"), Fault.UNAVAILABLE),
+}
 
 
-class PostgresDriver(Driver, Protocol):
-    """Placeholders are the server's own. `execute_for_key` gets a statement that returns it."""
+class PostgresDriver(ServerDriver):
+    """Placeholders are the server's own. `adopt` also refuses a connection to another database."""
 
-    @classmethod
-    def connect(cls, config: Config, prepares: bool) -> Self: ...
+    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
+        return int(self.query(sql, params)[0][0])
 
-    @classmethod
-    def adopt(cls, config: Config, connection: Any) -> Self:
-        """Raises `ConfigError` unless it is this library's, open, and to the store's database."""
-
-    def fileno(self) -> int: ...
-
+    @abstractmethod
     def setting(self, name: str) -> str:
         """One of those that the server reports unasked."""
 
-    def is_idle(self) -> bool:
-        """Whether a statement sent now would commit by itself."""
-
+    @abstractmethod
     def query_unprepared(self, sql: str, params: Sequence[Any]) -> Sequence[Row]: ...
 
+    @abstractmethod
     def copy(self, types: Sequence[str], sql: str, rows: Iterable[Params]) -> None:
         """Feed a COPY in binary format."""
 
+    @abstractmethod
     def diagnose(self, error: Any) -> tuple[Fault, str]: ...
+
+
+def fault_of(sqlstate: str, function: str | None) -> Fault:
+    """`function` is the one in the server's source that raised the error."""
+    if function == "RevalidateCachedQuery":
+        # An upgrade has changed what a prepared statement returns.
+        return Fault.OUTDATED
+    return _FAULTS.get(sqlstate) or _FAULTS.get(sqlstate[:2], Fault.OTHER)
+
+
+def is_pooled(config: Config) -> bool:
+    """Also checks the options that are keelstore's own, so ask it before connecting."""
+    url = config.url
+    if not re.fullmatch("[a-z_][a-z0-9_]{0,62}", url.options.get("schema", "public")):
+        raise ConfigError("The option `schema` takes lower-case letters, digits and underscores.")
+    pooled = url.choice("pooler", ("none", "transaction"), "none") == "transaction"
+    if pooled and "schema" in url.options:
+        raise ConfigError(
+            "A pooler cannot keep a `schema`. Use `ALTER ROLE ... SET search_path` instead."
+        )
+    return pooled

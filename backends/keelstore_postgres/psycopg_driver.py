@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, Self
 
-from keelstore.spi import Backend, Config, ConfigError, Params, Row, Unavailable, needs_extra
-from keelstore_postgres import faults
-from keelstore_postgres.driver import PostgresDriver
+from keelstore.spi import Config, ConfigError, Params, Row, Unavailable, needs_extra
+from keelstore_postgres.driver import PostgresDriver, fault_of, is_pooled
 from keelstore_postgres.session import PostgresSession
-from keelstore_sql import DbApiDriver, Fault, SqlBackend
+from keelstore_sql import Fault
+from keelstore_sql.servers import open_server
 
 with needs_extra("postgres"):
     import psycopg
@@ -25,33 +25,31 @@ with needs_extra("postgres"):
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 
-class PsycopgDriver(DbApiDriver, PostgresDriver):
+class PsycopgDriver(PostgresDriver):
     errors = (psycopg.Error,)
     connection: psycopg.Connection[Any]
     cursor: psycopg.RawCursor[Any]
 
-    def __init__(self, connection: psycopg.Connection[Any], config: Config) -> None:
-        super().__init__(
-            connection, psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row)
-        )
+    def __init__(self, config: Config, connection: psycopg.Connection[Any]) -> None:
+        cursor = psycopg.RawCursor(connection, row_factory=psycopg.rows.tuple_row)
+        super().__init__(config, connection, cursor)
         self.cursor.format = Format.BINARY
         # As text, an array's every quote and backslash is escaped in Python.
         self.cursor.adapters.register_dumper(list, ListBinaryDumper)
-        self._connect_timeout = config.connect_timeout
 
     @classmethod
-    def connect(cls, config: Config, prepares: bool) -> Self:
+    def connect(cls, config: Config) -> Self:
         try:
             connection = psycopg.connect(
                 make_conninfo("", **libpq.arguments(config)),
                 autocommit=True,
                 # A statement that runs only once is not worth the round trip that prepares it.
-                prepare_threshold=1 if prepares else None,
+                prepare_threshold=None if is_pooled(config) else 1,
             )
         except psycopg.Error as error:
             raise Unavailable(f"Cannot connect to {config.url}: {error}") from error
         connection.prepared_max = 256
-        return cls(connection, config)
+        return cls(config, connection)
 
     @classmethod
     def adopt(cls, config: Config, connection: Any) -> Self:
@@ -61,7 +59,7 @@ class PsycopgDriver(DbApiDriver, PostgresDriver):
             )
         if connection.info.dbname != libpq.database(config):
             raise ConfigError("The lent connection is to another database than this store's.")
-        driver = cls(connection, config)
+        driver = cls(config, connection)
         driver.cursor.adapters.register_loader("timestamptz", _UtcLoader)
         return driver
 
@@ -80,9 +78,6 @@ class PsycopgDriver(DbApiDriver, PostgresDriver):
 
     def query_unprepared(self, sql: Any, params: Sequence[Any]) -> Sequence[Row]:
         return self.cursor.execute(sql, params, prepare=False).fetchall()
-
-    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
-        return int(self.query(sql, params)[0][0])
 
     def command(self, sql: Any, params: Sequence[Any]) -> object:
         return self.cursor.execute(sql, prepare=False, binary=False)
@@ -105,17 +100,15 @@ class PsycopgDriver(DbApiDriver, PostgresDriver):
     def diagnose(self, error: psycopg.Error) -> tuple[Fault, str]:
         if self.connection.closed:
             return Fault.LOST, ""
-        fault = faults.from_report(error.sqlstate or "", error.diag.source_function)
+        fault = fault_of(error.sqlstate or "", error.diag.source_function)
         return fault, error.diag.constraint_name or ""
 
     def stop(self) -> None:
         with suppress(psycopg.Error):
-            self.connection.cancel_safe(timeout=self._connect_timeout)
+            self.connection.cancel_safe(timeout=self.config.connect_timeout)
 
 
-def open_backend(config: Config) -> Backend:
-    own = partial(PostgresSession.own, PsycopgDriver, config)
-    return SqlBackend(config, own, partial(PostgresSession.adopt, PsycopgDriver, config))
+open_backend = partial(open_server, PostgresSession, PsycopgDriver)
 
 
 class _UtcLoader(Loader):

@@ -1,13 +1,13 @@
 """The sequence behind a generated key. An insert needs no right to it, but all else does."""
 
 from keelstore.spi import StoreError, TableSpec
-from keelstore_sql import SqlSession, Statement
+from keelstore_sql import SqlSession
 
 #: `setval` would turn a sequence back if rivals had passed its value since it was read, while
 #: `nextval` cannot. So a sequence is stepped, unless it has further to go than this.
 _MAX_STEPS = 10_000
 _SEQUENCE = "CAST(pg_get_serial_sequence($1, $2) AS regclass) AS s"
-_STEP = Statement(f"""
+_STEP = f"""
     SELECT s::oid, s::text, has_sequence_privilege(s, 'UPDATE'), gap, (
         SELECT count(step) FROM (
             SELECT nextval(s) AS step FROM generate_series(1, gap)
@@ -21,7 +21,7 @@ _STEP = Statement(f"""
             OFFSET 0
         ) AS found
     WHERE s IS NOT NULL
-""")
+"""
 #: Jumps take turns. The error gives up the lock at once, and cannot undo the jump.
 _JUMP = """
     DO $$ BEGIN
@@ -31,17 +31,17 @@ _JUMP = """
     EXCEPTION WHEN SQLSTATE 'KS000' THEN END $$
 """
 #: A host's key that is generated in some other way may not take a value from outside.
-_DRAW = Statement(f"""
+_DRAW = f"""
     SELECT ARRAY(SELECT nextval(s) FROM generate_series(1, $3::int)) FROM {_SEQUENCE}, pg_attribute
     WHERE attrelid = to_regclass($1) AND attname = $2 AND attidentity = 'd'
         AND has_sequence_privilege(s, 'USAGE, UPDATE')
-""")
+"""
 
 
 def advance(session: SqlSession, table: TableSpec, last: int) -> None:
     """Make every key that is generated from now on higher than `last`."""
     name, key = session.dialect.quote(table.name), table.key[0].name
-    if last <= 0 or not (found := session.run(session.query, _STEP, [name, key, last])):
+    if last <= 0 or not (found := session.fetch(_STEP, name, key, last)):
         return
     oid, sequence, may_jump, gap, steps = found[0]
     if gap is not None and gap <= steps:
@@ -51,7 +51,7 @@ def advance(session: SqlSession, table: TableSpec, last: int) -> None:
         return
     # The sequence has passed every stored key, so a row that is written back needs no right to it.
     higher = f"SELECT 1 FROM {name} WHERE {session.dialect.quote(key)} >= $1::bigint LIMIT 1"
-    if not session.run(session.query, Statement(higher), [last]):
+    if not session.fetch(higher, last):
         raise StoreError(
             f"This role may not give `{table.label}` a key above those that it holds. Leave the "
             f"key `AUTO`, or run `GRANT USAGE, UPDATE ON SEQUENCE {sequence}` for the role."
@@ -60,6 +60,5 @@ def advance(session: SqlSession, table: TableSpec, last: int) -> None:
 
 def draw(session: SqlSession, table: TableSpec, count: int) -> list[int]:
     """The next keys, or none if they cannot be had ahead of an insert."""
-    names = [session.dialect.quote(table.name), table.key[0].name]
-    found = session.run(session.query, _DRAW, [*names, count])
+    found = session.fetch(_DRAW, session.dialect.quote(table.name), table.key[0].name, count)
     return found[0][0] if found else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 
@@ -19,45 +19,35 @@ from keelstore.spi import (
     plans,
 )
 from keelstore_postgres import catalog
-from keelstore_postgres.connect import check_lent, connect, is_pooled
 from keelstore_postgres.dialect import PostgresDialect
-from keelstore_postgres.driver import PostgresDriver
+from keelstore_postgres.driver import PostgresDriver, is_pooled
 from keelstore_postgres.writes import PostgresWrites
-from keelstore_sql import (
-    SAVEPOINT,
-    Fault,
-    Frame,
-    GuardedSession,
-    InspectingSession,
-    Statement,
-    statements,
-)
+from keelstore_sql import Fault, Frame, Statement, statements
+from keelstore_sql.servers import check_version
 
 R = TypeVar("R")
 
-#: "keelstor" in ASCII.
-_SCHEMA_LOCK = 0x6B65656C73746F72
+#: The first whose `date_trunc` takes a time zone.
+OLDEST = (12,)
+#: The number is "keelstor" in ASCII.
+_LOCK_SCHEMA = f"SELECT pg_advisory_xact_lock({0x6B65656C73746F72})"
 _BEGIN = {
     Mode.WRITE: "BEGIN ISOLATION LEVEL READ COMMITTED{}",
     Mode.SERIAL: "BEGIN ISOLATION LEVEL SERIALIZABLE{}",
     # The first query fixes what a snapshot sees.
     Mode.SNAPSHOT: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY{}; SELECT 1",
-    Mode.SCHEMA: (
-        f"BEGIN ISOLATION LEVEL READ COMMITTED{{}}; SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})"
-    ),
+    Mode.SCHEMA: "BEGIN ISOLATION LEVEL READ COMMITTED{}; " + _LOCK_SCHEMA,
 }
 # Not `to_regclass`, whose cache may not have heard of the last holder of the schema lock.
-_HAS_TABLE = Statement("""
+_HAS_TABLE = """
     SELECT 1 FROM pg_class JOIN pg_namespace AS n ON n.oid = relnamespace
     WHERE relname = $1 AND coalesce(nspname = $2, nspname = ANY(current_schemas(false)))
-""")
+"""
 #: Only for definitions. At other times a missing table must not fall through to a namesake.
 _REACH_THE_HOSTS_TABLES = """;
     SELECT set_config(name, concat_ws(', ', setting, nullif(reset_val, '')), true)
     FROM pg_settings WHERE name = 'search_path'
 """
-_NOW = Statement("SELECT clock_timestamp()")
-_HAS_SCHEMA = "SELECT 1 FROM pg_namespace WHERE nspname = $1"
 #: A range of unknown size is taken to be small. At any higher cost, the planner would sort all
 #: of it for each page, rather than walk the index.
 _WALK_INDEXES = "random_page_cost = 1"
@@ -66,56 +56,49 @@ _COMPRESS_QUICKLY = """
     SELECT set_config(name, 'lz4', false) FROM pg_settings
     WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY(enumvals)
 """
-_MAY_MAKE_TEMPORARY = Statement("SELECT has_database_privilege(current_database(), 'TEMP')")
+_MAY_MAKE_TEMPORARY = "SELECT has_database_privilege(current_database(), 'TEMP')"
 #: A prepared plan must guess how large a range is. From this limit on, a wrong guess costs more
 #: than planning each time.
 _REPLAN_ROWS = 200
 
 
-class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
+class PostgresSession(PostgresWrites):
     catalog = catalog.CATALOG
+    #: Behind a pooler, settings last only as long as a transaction.
+    _local_settings = ""
 
-    def __init__(self, driver: PostgresDriver, config: Config) -> None:
+    def __init__(self, driver: PostgresDriver) -> None:
         super().__init__(PostgresDialect(), driver)
-        self._schema = config.url.options.get("schema")
-        #: Behind a pooler, settings last only as long as a transaction.
-        self._local_settings = ""
+        self._schema = driver.config.url.options.get("schema")
 
-    @classmethod
-    def own(cls, library: type[PostgresDriver], config: Config) -> Self:
-        session = cls(connect(library, config), config)
-        session.watch(session.driver.fileno())
+    def set_up(self, config: Config) -> None:
+        check_version("PostgreSQL", self.driver.setting("server_version"), OLDEST)
+        if (encoding := self.driver.setting("server_encoding")) != "UTF8":
+            raise ConfigError(
+                f"The database is in {encoding}, which cannot hold all text. Create it in UTF8."
+            )
         # A pooler carries these two from one transaction to the next.
-        session.start("SET TIME ZONE 'UTC'; SET standard_conforming_strings = on")
+        self.commands(["SET TIME ZONE 'UTC'; SET standard_conforming_strings = on"])
         settings = [f"lock_timeout = {max(1, round(config.lock_timeout * 1000))}", _WALK_INDEXES]
         if is_pooled(config):
-            session._local_settings = "".join(f"; SET LOCAL {each}" for each in settings)
-            session.writes_need_transaction = True
-            return session
+            self._local_settings = "".join(f"; SET LOCAL {each}" for each in settings)
+            self.writes_need_transaction = True
+            return
         settings.append("default_transaction_isolation = 'read committed'")
-        session.start("; ".join(f"SET {each}" for each in settings), _COMPRESS_QUICKLY)
-        if schema := session._schema:
-            if not (config.read_only or session.about(_HAS_SCHEMA, schema)):
-                session.start(
-                    f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK}); CREATE "
-                    f'SCHEMA IF NOT EXISTS "{schema}"'
-                )
-            session.start(f'SET search_path = "{schema}"')
-        session._may_copy = session.run(session.query, _MAY_MAKE_TEMPORARY)[0][0]
-        return session
+        self.commands(["; ".join(f"SET {each}" for each in settings), _COMPRESS_QUICKLY])
+        if schema := self._schema:
+            find = "SELECT 1 FROM pg_namespace WHERE nspname = $1"
+            if not (config.read_only or self.fetch(find, schema)):
+                self.commands([f'{_LOCK_SCHEMA}; CREATE SCHEMA IF NOT EXISTS "{schema}"'])
+            self.commands([f'SET search_path = "{schema}"'])
+        self._may_copy = self.fetch(_MAY_MAKE_TEMPORARY)[0][0]
 
-    @classmethod
-    def adopt(cls, library: type[PostgresDriver], config: Config, connection: Any) -> Self:
-        session = cls(library.adopt(config, connection), config)
-        check_lent(session.driver)
-        if session._schema and session.run(
-            session.query, Statement("SELECT current_schema()::text")
-        ) != [(session._schema,)]:
-            raise ConfigError(
-                f"The lent connection needs `{session._schema}` first in its `search_path`."
-            )
-        session.lent = Frame(["BEGIN"]) if session.driver.is_idle() else SAVEPOINT
-        return session
+    def check_lent(self, config: Config) -> None:
+        for name, value in (("client_encoding", "UTF8"), ("standard_conforming_strings", "on")):
+            if self.driver.setting(name) != value:
+                raise ConfigError(f"The lent connection needs `SET {name} = '{value}'`.")
+        if (schema := self._schema) and self.fetch("SELECT current_schema()::text") != [(schema,)]:
+            raise ConfigError(f"The lent connection needs `{schema}` first in its `search_path`.")
 
     def write(self, send: Callable[[str, Any], R], statement: Statement, params: Params) -> R:
         if self.frames:
@@ -144,16 +127,16 @@ class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
         return Frame([_BEGIN[mode].format(self._local_settings + widened)])
 
     def has_table(self, name: str) -> bool:
-        return bool(self.run(self.query, _HAS_TABLE, [name, self._schema]))
+        return bool(self.fetch(_HAS_TABLE, name, self._schema))
 
     def current_time(self) -> datetime:
-        time: datetime = self.run(self.query, _NOW)[0][0]
+        time: datetime = self.fetch("SELECT clock_timestamp()")[0][0]
         return time.astimezone(UTC)
 
     def last_key(self, table: str) -> int:
         # Read from the sequence itself: its view shows NULL to a role that may not see it.
         states = [
-            self.run(self.query, Statement(f"SELECT last_value, is_called FROM {sequence}"))[0]
+            self.fetch(f"SELECT last_value, is_called FROM {sequence}")[0]
             for (sequence,) in self.about(catalog.KEY_SEQUENCES, table)
         ]
         return max((value - (not is_taken) for value, is_taken in states), default=0)
@@ -162,7 +145,7 @@ class PostgresSession(PostgresWrites, GuardedSession, InspectingSession):
         # A plan prints it in the engine's words, and needs no right to write.
         query = f"SELECT {condition} FROM {self.dialect.quote(table.name)}"
         try:
-            found = self.run(self.query, Statement(f"EXPLAIN (VERBOSE, FORMAT JSON) {query}"))
+            found = self.fetch(f"EXPLAIN (VERBOSE, FORMAT JSON) {query}")
         except (InvalidValue, SchemaError):
             return None
         return found[0][0][0]["Plan"]["Output"]

@@ -1,6 +1,7 @@
-"""Inserting and updating rows."""
+"""Writing rows. Many go as arrays, or through a temporary table that COPY fills."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,27 +12,28 @@ from keelstore.spi import (
     VIOLATIONS,
     Column,
     IndexSpec,
+    Kind,
     Params,
     TableSpec,
     UniqueViolation,
     atomic,
     plans,
 )
-from keelstore_postgres import bulk, sequences
+from keelstore_postgres import sequences
+from keelstore_postgres.dialect import TYPES, array
 from keelstore_postgres.driver import PostgresDriver
-from keelstore_sql import Dialect, DriverSession, SetSession, Statement, batches, statements
+from keelstore_sql import Compiler, Dialect, Statement, batches, statements
+from keelstore_sql.servers import ServerSession
 
 
-class PostgresWrites(SetSession, DriverSession):
+class PostgresWrites(ServerSession):
     driver: PostgresDriver
     #: Whether there can be a temporary table for COPY to fill.
     _may_copy = False
 
     def insert(self, plan: plans.Insert, params: Params) -> int | None:
         if plan.generate:
-            return self.write(
-                self.execute_for_key, self.statement(bulk.insert_returning_key, plan), params
-            )
+            return self.write(self.execute_for_key, self.statement(_insert_for_key, plan), params)
         self._keep_sequence_ahead(plan, [params])
         return super().insert(plan, params)
 
@@ -95,26 +97,21 @@ class PostgresWrites(SetSession, DriverSession):
             return sum(self._insert_row(plan, row + extra) for row in rows)
         if len(rows) < batches.FEW_ROWS or not self._may_copy:
             return self.run(self.execute, *self._one_statement(plan, rows, extra))
-        staging = bulk.staging_name(columns)
-        self.commands([bulk.stage(staging, columns)])
-        self._copy(staging, columns, rows)
-        return self.run(
-            self.execute, self.statement(bulk.insert_from_staging, plan), rows[0] + extra
-        )
+        staging = self._stage(columns, rows)
+        return self.run(self.execute, self.statement(_insert_from, plan, staging), rows[0] + extra)
 
     def as_one_statement(
         self, plan: plans.Insert, rows: Sequence[Params], extra: Params
     ) -> tuple[Statement, Params] | None:
-        if not statements.inserted(self.dialect, plan):
-            return None
-        return self._one_statement(plan, rows, extra)
+        has_values = statements.inserted(self.dialect, plan)
+        return self._one_statement(plan, rows, extra) if has_values else None
 
     def _one_statement(
         self, plan: plans.Insert, rows: Sequence[Params], extra: Params
     ) -> tuple[Statement, Params]:
         if len(rows) == 1:
             return self.statement(statements.insert, plan), rows[0] + extra
-        return self.statement(bulk.insert_from_arrays, plan), bulk.arrays(rows) + extra
+        return self.statement(_insert_from_arrays, plan), _arrays(rows) + extra
 
     def _insert_row(self, plan: plans.Insert, params: Params) -> int:
         statement = self.statement(statements.insert, plan)
@@ -124,16 +121,22 @@ class PostgresWrites(SetSession, DriverSession):
                 return self.run(self.execute, statement, params)
         return self.run(self.execute, statement, params)
 
-    def _copy(self, staging: str, columns: Sequence[Column], rows: Sequence[Params]) -> None:
-        send = partial(self.driver.copy, [bulk.wire_type(column) for column in columns])
-        copy = Statement(f"COPY {staging} FROM STDIN (FORMAT BINARY)", arrange=iter)
-        self.run(send, copy, rows if len(columns) == len(rows[0]) else bulk.narrowed(rows, columns))
+    def _stage(self, columns: Sequence[Column], rows: Sequence[Params]) -> str:
+        """Put rows in a table. There is one for each list of types, as long as the connection."""
+        kinds = " ".join(column.kind for column in columns)
+        name = f"pg_temp._keelstore_batch_{hashlib.sha256(kinds.encode()).hexdigest()[:16]}"
+        definitions = ", ".join(f"c{n} {TYPES[column.kind]}" for n, column in enumerate(columns))
+        self.commands([f"CREATE TABLE IF NOT EXISTS {name} ({definitions}); TRUNCATE {name}"])
+        # The two have one binary form, and a document is text already.
+        types = ["text" if column.kind is Kind.JSON else TYPES[column.kind] for column in columns]
+        copy = Statement(f"COPY {name} FROM STDIN (FORMAT BINARY)", arrange=iter)
+        self.run(partial(self.driver.copy, types), copy, _narrowed(rows, columns))
+        return name
 
     def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
         # The planner may visit the rows in any order.
         self.lock_for_update(plan, rows)
-        arrays = bulk.arrays(rows)
-        return self.run(self.execute, self.statement(bulk.update_from_arrays, plan), arrays)
+        return self.run(self.execute, self.statement(_update_from_arrays, plan), _arrays(rows))
 
     def _keep_sequence_ahead(self, plan: plans.Insert, rows: Sequence[Params]) -> None:
         """Other engines carry on after a key that was given. A sequence must be told."""
@@ -157,3 +160,46 @@ def _unique_values(dialect: Dialect, plan: plans.Insert, on: IndexSpec) -> plans
 
 def _with_given_keys(dialect: Dialect, plan: plans.Insert) -> plans.Insert:
     return attrs.evolve(plan, generate=False)
+
+
+def _insert_for_key(dialect: Dialect, plan: plans.Insert) -> Statement:
+    statement = statements.insert(dialect, plan)
+    return attrs.evolve(statement, sql=f"{statement.sql} RETURNING {dialect.names(plan.table.key)}")
+
+
+def _insert_from(dialect: Dialect, plan: plans.Insert, staging: str) -> Statement:
+    return statements.insert(dialect, plan, lambda _: f"SELECT * FROM {staging}")
+
+
+def _insert_from_arrays(dialect: Dialect, plan: plans.Insert) -> Statement:
+    def source(compiler: Compiler) -> str:
+        arrays = [array(compiler.number(c.position), c) for c in statements.inserted(dialect, plan)]
+        return f"SELECT * FROM unnest({', '.join(arrays)})"
+
+    return statements.insert(dialect, plan, source)
+
+
+def _update_from_arrays(dialect: Dialect, plan: plans.Update) -> Statement:
+    def source(compiler: Compiler) -> str:
+        nodes = plans.walk((plan.changes, plan.where))
+        used = {node.index: node.column for node in nodes if isinstance(node, plans.Param)}
+        arrays = ", ".join(array(compiler.number(index), column) for index, column in used.items())
+        return f"unnest({arrays}) AS {compiler.batch}({', '.join(f'p{n}' for n in used)})"
+
+    return statements.update_from(dialect, plan, source)
+
+
+def _arrays(rows: Sequence[Params]) -> Params:
+    """Each column as an array. One of nothing but None has no type to send, so it goes as text."""
+    return tuple(
+        list(values)
+        if any(v is not None for v in values)
+        else f"{{{','.join(['NULL'] * len(rows))}}}"
+        for values in zip(*rows, strict=True)
+    )
+
+
+def _narrowed(rows: Sequence[Params], columns: Sequence[Column]) -> Iterable[Params]:
+    """Rows without their generated key, if it is not among `columns`."""
+    key = next((n for n, column in enumerate(columns) if column.position != n), len(columns))
+    return rows if len(columns) == len(rows[0]) else (row[:key] + row[key + 1 :] for row in rows)

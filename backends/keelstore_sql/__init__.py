@@ -10,8 +10,8 @@ from keelstore_sql.ddl import create_table
 from keelstore_sql.dialect import Dialect, quote_text
 from keelstore_sql.driver import DbApiDriver, Driver
 from keelstore_sql.faults import Fault
-from keelstore_sql.guards import GuardedSession
 from keelstore_sql.references import ReferenceSession
+from keelstore_sql.servers import GuardedSession
 from keelstore_sql.session import SAVEPOINT, DriverSession, Frame, SqlSession
 from keelstore_sql.statements import Statement
 

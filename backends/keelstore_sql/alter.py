@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from keelstore.spi import Column, TableChange, TableSpec
+from keelstore.spi import TableChange, TableSpec
 from keelstore_sql import ddl
 from keelstore_sql.dialect import Dialect
 
@@ -19,6 +19,8 @@ class Difference:
         self.old_indexes, self.new_indexes = self._compare(ddl.indexes)
         self.old_refs, self.new_refs = self._compare(ddl.references)
         self.old_checks, self.new_checks = self._compare(ddl.checks)
+        #: Each new column's definition.
+        self.added = {c: ddl.column_definition(dialect, new, c) for c in change.added}
         #: The kept columns whose definitions differ.
         self.changed = [
             (before, after)
@@ -62,38 +64,23 @@ def alter_step_by_step(dialect: Dialect, change: TableChange) -> Iterator[str]:
         (a.name, f"_moving_{n}", b.name) for n, (a, b) in enumerate(change.kept) if a.name != b.name
     ]
     for step in (0, 1):
-        yield from (
-            f"{alter} RENAME COLUMN {quote(m[step])} TO {quote(m[step + 1])}" for m in moves
-        )
+        for move in moves:
+            yield f"{alter} RENAME COLUMN {quote(move[step])} TO {quote(move[step + 1])}"
     for before, after in difference.changed:
-        yield from (
-            f"{alter} ALTER COLUMN {quote(after.name)} {how}"
-            for how in _redefine(dialect, change, before, after)
-        )
-    yield from (
-        f"{alter} ADD COLUMN {ddl.column_definition(dialect, new, column)}"
-        for column in change.added
-    )
+        redefine = f"{alter} ALTER COLUMN {quote(after.name)}"
+        if (type_ := dialect.column_type_in(new, after)) != dialect.column_type_in(old, before):
+            yield f"{redefine} SET DATA TYPE {type_}"
+        if before.nullable != after.nullable:
+            yield f"{redefine} {'DROP' if after.nullable else 'SET'} NOT NULL"
+        if (default := ddl.default(dialect, after)) != ddl.default(dialect, before):
+            yield f"{redefine} SET{default}" if default else f"{redefine} DROP DEFAULT"
+    yield from (f"{alter} ADD COLUMN {sql}" for sql in difference.added.values())
     yield from difference.new_indexes.values()
-    yield from (
-        f"{alter} ADD {sql}"
-        for sql in (*difference.new_checks.values(), *difference.new_refs.values())
-    )
+    for sql in (*difference.new_checks.values(), *difference.new_refs.values()):
+        yield f"{alter} ADD {sql}"
     yield from dialect.comments(
         new, [b for a, b in change.kept if a.doc != b.doc] + [c for c in change.added if c.doc]
     )
-
-
-def _redefine(
-    dialect: Dialect, change: TableChange, before: Column, after: Column
-) -> Iterator[str]:
-    type_ = dialect.column_type_in(change.new, after)
-    if type_ != dialect.column_type_in(change.old, before):
-        yield f"SET DATA TYPE {type_}"
-    if before.nullable != after.nullable:
-        yield f"{'DROP' if after.nullable else 'SET'} NOT NULL"
-    if (default := ddl.default(dialect, after)) != ddl.default(dialect, before):
-        yield f"SET{default}" if default else "DROP DEFAULT"
 
 
 def rebuild_table(dialect: Dialect, change: TableChange) -> Iterator[str]:

@@ -33,7 +33,7 @@ class SqlBackend:
         self._statement: Any = lru_cache(_CACHED_STATEMENTS)(
             lambda compile, *arguments: compile(self.dialect, *arguments)
         )
-        self.pool = Pool(self._open, config.pool_size, config.pool_timeout, self.exhausted)
+        self.pool = Pool(self._open, config, self.exhausted)
         self.session = self.pool.acquire
         # Connecting now reports a bad URL at once, and a server may decide the dialect.
         first = self.session()

@@ -5,9 +5,6 @@ order cannot matter, so that it still acts as its rows applied in order. It also
 set where it can: batches that lock their rows in one order wait for each other, and never deadlock.
 """
 
-import os
-import selectors
-import socket
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -16,16 +13,7 @@ from operator import itemgetter
 from typing import Any, TypeVar
 from uuid import UUID
 
-from keelstore.spi import (
-    VIOLATIONS,
-    Column,
-    IndexSpec,
-    Params,
-    TableSpec,
-    atomic,
-    in_order,
-    plans,
-)
+from keelstore.spi import VIOLATIONS, Column, IndexSpec, Params, TableSpec, in_order, plans
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.session import SqlSession
 from keelstore_sql.statements import Statement
@@ -34,24 +22,9 @@ T = TypeVar("T")
 
 #: Below this many rows, round trips are most of the cost, so a batch is best sent in one.
 FEW_ROWS = 100
-#: Both drivers turn keep-alive on, but leave it at two hours. These make it about 25 seconds.
-_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 25_000}
 
 
 class SetSession(SqlSession):
-    _selector: selectors.BaseSelector | None = None
-
-    def watch(self, descriptor: int) -> None:
-        """Listen for the server closing the connection, and give up on a host that falls silent."""
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(descriptor, selectors.EVENT_READ)
-        blocking = os.get_blocking(descriptor)
-        with socket.socket(fileno=socket.dup(descriptor)) as link:
-            if link.family in (socket.AF_INET, socket.AF_INET6):
-                _shorten_keepalive(link)
-            # Wrapping it has applied the process's default timeout, if there is one.
-            link.setblocking(blocking)
-
     @abstractmethod
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         """`insert_many`, for rows that do not refer to each other or repeat a value of `on`."""
@@ -66,15 +39,6 @@ class SetSession(SqlSession):
         """A statement that, unless it fails, does all of `insert_set` and gives its count."""
         return None
 
-    def hung_up(self) -> bool:
-        # A server speaks unasked only to say goodbye.
-        return bool(self._selector and self._selector.select(0))
-
-    def close(self) -> None:
-        super().close()
-        if self._selector:
-            self._selector.close()
-
     def lock_in_order(self, table: TableSpec, index: IndexSpec, values: list[Any]) -> None:
         """Lock the rows that have these values in a unique index."""
         self.select(self.statement(_find_in_order, table, index), (values,))
@@ -84,12 +48,15 @@ class SetSession(SqlSession):
             self.lock_in_order(plan.table, plan.table.primary, list(map(key, rows)))
 
     def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        insert = self._insert_in_transaction if self.frames else self._insert_alone
-        return insert(plan, rows, extra)
+        # For a few rows, beginning and committing would be most of the round trips.
+        if not self.frames and len(rows) < FEW_ROWS and is_one_set(plan, rows):
+            with suppress(*VIOLATIONS):
+                if single := self.as_one_statement(plan, _sorted_if_safe(plan, rows), extra):
+                    return self.write(self.execute, *single)
+        with self.ensure_transaction():
+            return self._insert_in_sets(plan, rows, extra)
 
-    def _insert_in_transaction(
-        self, plan: plans.Insert, rows: Sequence[Params], extra: Params
-    ) -> int:
+    def _insert_in_sets(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         def can_go_in_rounds(rows: Sequence[Params]) -> bool:
             may_pass_values_on = changes_unique(plan) and _rounds(plan, rows)[1:]
             return not (may_pass_values_on or _refer_forwards(plan, rows))
@@ -101,17 +68,6 @@ class SetSession(SqlSession):
         table = plan.table
         only_its_key_can_fail = len(table.uniques) == 1 and not table.refs and not plan.changes
         return apply(rows) if only_its_key_can_fail else in_order(self, rows, apply)
-
-    def _insert_alone(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        """For a few rows, beginning and committing would be most of the round trips."""
-        is_small_set = len(rows) < FEW_ROWS and is_one_set(plan, rows)
-        if is_small_set and (
-            single := self.as_one_statement(plan, _sorted_if_safe(plan, rows), extra)
-        ):
-            with suppress(*VIOLATIONS):
-                return self.write(self.execute, *single)
-        with atomic(self):
-            return self._insert_in_transaction(plan, rows, extra)
 
     def update_many(self, plan: plans.Update, rows: Sequence[Params]) -> int:
         has_lists = any(isinstance(node, plans.In) for node in plans.walk(plan.changes))
@@ -127,16 +83,6 @@ class SetSession(SqlSession):
             return self.update_set(plan, sorted(rows, key=key) if key else rows)
 
         return in_order(self, rows, apply)
-
-
-def _shorten_keepalive(link: socket.socket) -> None:
-    """Unless the connection's own options have, as libpq's `keepalives_idle` does."""
-    wanted = {getattr(socket, name): _KEEPALIVE[name] for name in _KEEPALIVE.keys() & vars(socket)}
-    tcp = socket.IPPROTO_TCP
-    with socket.socket(link.family) as fresh:
-        if all(link.getsockopt(tcp, option) == fresh.getsockopt(tcp, option) for option in wanted):
-            for option, value in wanted.items():
-                link.setsockopt(tcp, option, value)
 
 
 def halved(items: Sequence[T], will_do: Callable[[Sequence[T]], bool]) -> Iterator[Sequence[T]]:
@@ -159,15 +105,6 @@ def has_none(values: Any) -> bool:
 
 def changes_unique(plan: plans.Insert | plans.Update) -> bool:
     return any(c.column in index.columns for c in plan.changes for index in plan.table.uniques)
-
-
-def parameters(plan: plans.Update) -> dict[int, Column]:
-    """The type of each parameter that a plan uses, by index."""
-    return {
-        n.index: n.column
-        for n in plans.walk((plan.changes, plan.where))
-        if isinstance(n, plans.Param)
-    }
 
 
 def in_lock_order(plan: plans.Insert, rows: Sequence[Params]) -> list[Params]:

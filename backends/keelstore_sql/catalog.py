@@ -2,34 +2,29 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import attrs
 
-from keelstore.spi import LiveColumn, LiveIndex, LiveRef, LiveTable, Row, TableSpec
+from keelstore.spi import IndexSpec, LiveColumn, LiveIndex, LiveRef, LiveTable, Row, TableSpec
 from keelstore_sql import ddl
 from keelstore_sql.session import SqlSession
 from keelstore_sql.statements import Statement
 
 
 class Catalog(NamedTuple):
-    """Queries that each take one table's name, and give their rows in the order of its parts."""
+    """Queries that give a table's parts in order. The manual describes their rows."""
 
-    #: Takes no name, and gives every table's.
     tables: str
-    #: Name, type as the dialect would write it, whether nullable.
     columns: str
-    #: Name (NULL for the key), whether unique, column or expression, whether descending.
     indexes: str
-    #: Anything that tells references apart, column, target, target's column, ON DELETE rule.
     refs: str
-    #: The name of each table that refers to this one.
     referrers: str
-    #: Name, and condition in the engine's words. Not needed if you override `live_checks`.
+    #: Not needed if you override `live_checks`.
     checks: str = ""
-    #: Any row, if something has this name. Not needed if you override `has_table`.
+    #: Not needed if you override `has_table`.
     name_taken: str = ""
 
 
@@ -48,22 +43,11 @@ class InspectingSession(SqlSession):
         """What all spellings of a condition share, or None if it makes no sense for the table."""
         return condition
 
-    def spelled(
-        self, table: TableSpec, conditions: Mapping[str, str], live: LiveTable
-    ) -> Mapping[str, str]:
-        """Declared conditions as `live_checks` would give them."""
-        return dict(conditions) | {
-            name: found
-            for name, found in live.checks.items()
-            if name in conditions and (form := self.normal_form(table, conditions[name]))
-            if form == self.normal_form(table, found)
-        }
-
     def about(self, sql: str, table: str) -> Sequence[Row]:
-        return self.run(self.query, Statement(sql), [table])
+        return self.fetch(sql, table)
 
     def live_tables(self, names: Sequence[str] | None) -> dict[str, LiveTable]:
-        existing = [name for (name,) in self.run(self.query, Statement(self.catalog.tables))]
+        existing = [name for (name,) in self.fetch(self.catalog.tables)]
         return {name: self._live_table(name) for name in existing if names is None or name in names}
 
     def referrers(self, name: str) -> list[str]:
@@ -101,29 +85,29 @@ class InspectingSession(SqlSession):
         if not dialect.cascades:
             refs = tuple(attrs.evolve(ref, on_delete="restrict") for ref in table.refs)
             table = attrs.evolve(table, refs=refs)
-        return LiveTable.of(
-            table,
-            lambda column: _tidy(dialect.column_type_in(table, column)),
-            lambda i: [
-                _term(dialect.indexed(t), t.descending) for t in dialect.index_terms(table, i)
-            ],
-            self.spelled(
-                table, {part.name: part.sql for part in ddl.conditions(dialect, table)}, live
-            ),
-        )
+        checks = {part.name: part.sql for part in ddl.conditions(dialect, table)}
+        for name, found in live.checks.items():
+            form = name in checks and self.normal_form(table, checks[name])
+            if form and form == self.normal_form(table, found):
+                checks[name] = found
+
+        def terms(index: IndexSpec) -> list[str]:
+            return [
+                _term(dialect.indexed(t), t.descending) for t in dialect.index_terms(table, index)
+            ]
+
+        return LiveTable.of(table, lambda c: _tidy(dialect.column_type_in(table, c)), terms, checks)
 
     def read_live(
         self, table: LiveTable, columns: Sequence[str]
     ) -> Generator[Sequence[Row], None, None]:
+        source = self.dialect.quote(table.name)
+
         def listed(names: Sequence[str]) -> str:
-            return ", ".join(
-                f"{self.dialect.quote(table.name)}.{self.dialect.quote(name)}" for name in names
-            )
+            return ", ".join(f"{source}.{self.dialect.quote(name)}" for name in names)
 
         order = f" ORDER BY {listed(table.key)}" if table.key else ""
-        with closing(
-            self.batches(f"SELECT {listed(columns)} FROM {self.dialect.quote(table.name)}{order}")
-        ) as batches:
+        with closing(self.batches(f"SELECT {listed(columns)} FROM {source}{order}")) as batches:
             while batch := self.run(lambda *_: next(batches, None), Statement("")):
                 yield batch
 

@@ -86,37 +86,27 @@ def references(dialect: Dialect, table: TableSpec) -> list[Part]:
 
 def checks(dialect: Dialect, table: TableSpec) -> list[Part]:
     """The CHECK constraints that stand apart from any column's definition."""
-    inline = {
-        _type_check_name(dialect, table, column)
-        for column in table.columns
-        if dialect.inline_type_checks
-    }
     return [
         Part(name, dialect.check_constraint(name, condition), columns)
-        for name, condition, columns in conditions(dialect, table)
-        if name not in inline
+        for name, condition, columns in conditions(dialect, table, not dialect.inline_type_checks)
     ]
 
 
-def conditions(dialect: Dialect, table: TableSpec) -> list[Part]:
+def conditions(dialect: Dialect, table: TableSpec, of_types: bool = True) -> list[Part]:
     """The condition of each CHECK, in name order."""
     compiler = Compiler(dialect, table)
     compiler.qualifier = ""
+    # An inline check has no name in the database, so it needs no way round a clash.
+    naming = attrs.evolve(table, type_checks={}) if dialect.inline_type_checks else table
     parts = [
-        Part(_type_check_name(dialect, table, column), tests, (column,))
+        Part(naming.type_check_name(column), tests, (column,))
         for column in table.columns
-        if (tests := _type_check(dialect, table, column))
+        if of_types and (tests := _type_check(dialect, table, column))
     ]
     for check in table.checks:
         used = tuple(plans.columns_in(check.condition))
         parts.append(Part(check.name, compiler.predicate(check.condition), used))
     return sorted(parts)
-
-
-def _type_check_name(dialect: Dialect, table: TableSpec, column: Column) -> str:
-    # An inline check has no name in the database, so it needs no way round a clash.
-    usual = attrs.evolve(table, type_checks={}) if dialect.inline_type_checks else table
-    return usual.type_check_name(column)
 
 
 def _type_check(dialect: Dialect, table: TableSpec, column: Column) -> str:

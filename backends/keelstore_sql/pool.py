@@ -13,27 +13,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TypeVar
 
-from keelstore.spi import WAIT_STEP, StoreError, stop_if_cancelled
+from keelstore.spi import WAIT_STEP, Config, StoreError, stop_if_cancelled
+from keelstore_sql.session import SqlSession
 
 
 class Place:
     """The right to have one connection open."""
 
 
-class Pooled(Protocol):
-    broken: bool
-    place: Place | None
-    give_back: Callable[[Any], None]
-
-    def close(self) -> None: ...
-
-
-S = TypeVar("S", bound=Pooled)
 T = TypeVar("T")
 
-_pools: "weakref.WeakSet[Pool[Any]]" = weakref.WeakSet()
+_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
 def _hold(holders: dict[int, weakref.ref[T]], number: int, holder: T) -> bool:
@@ -42,17 +34,13 @@ def _hold(holders: dict[int, weakref.ref[T]], number: int, holder: T) -> bool:
     return holders.setdefault(number, weakref.ref(holder, partial(holders.pop, number)))() is holder
 
 
-class Pool(Generic[S]):
+class Pool:
     def __init__(
-        self,
-        connect: Callable[[], S],
-        size: int,
-        timeout: float,
-        exhausted: Callable[[], StoreError],
+        self, connect: Callable[[], SqlSession], config: Config, exhausted: Callable[[], StoreError]
     ) -> None:
         self._connect = connect
-        self._size = size
-        self._timeout = timeout
+        self._size = config.pool_size
+        self._timeout = config.pool_timeout
         self._exhausted = exhausted
         self._closed = False
         self._tickets = itertools.count()
@@ -60,14 +48,14 @@ class Pool(Generic[S]):
         _pools.add(self)
 
     def _start(self) -> None:
-        self._idle: deque[S] = deque()
+        self._idle: deque[SqlSession] = deque()
         #: Weak, so that a session whose borrower was interrupted is collected.
-        self._open: weakref.WeakSet[S] = weakref.WeakSet()
+        self._open: weakref.WeakSet[SqlSession] = weakref.WeakSet()
         self._places: dict[int, weakref.ref[Place]] = {}
         #: By ticket, what wakes each caller that waits.
         self._waiting: dict[int, weakref.ref[SimpleQueue[None]]] = {}
 
-    def acquire(self) -> S:
+    def acquire(self) -> SqlSession:
         if not self._waiting:
             try:
                 return self._idle.pop()
@@ -90,7 +78,7 @@ class Pool(Generic[S]):
         session.give_back = self.release
         return session
 
-    def release(self, session: S) -> None:
+    def release(self, session: SqlSession) -> None:
         if session.broken:
             self._discard(session)
             # Whatever broke it has probably broken the idle ones too.
@@ -130,7 +118,7 @@ class Pool(Generic[S]):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(self._open)))
         self._start()
 
-    def _take(self) -> S | Place | None:
+    def _take(self) -> SqlSession | Place | None:
         with suppress(IndexError):
             return self._idle.pop()
         return self._take_place()
@@ -160,7 +148,7 @@ class Pool(Generic[S]):
         if (first := self._waiting.get(min(self._waiting, default=-1))) and (alarm := first()):
             alarm.put(None)
 
-    def _discard(self, session: S) -> None:
+    def _discard(self, session: SqlSession) -> None:
         self._open.discard(session)
         session.give_back = lambda _: None
         session.close()

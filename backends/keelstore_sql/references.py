@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 from keelstore.spi import ForeignKeyViolation, LiveRef, Params, TableSpec, plans
 from keelstore_sql.catalog import InspectingSession
-from keelstore_sql.statements import Statement
 
 
 class ReferenceSession(InspectingSession):
@@ -51,7 +50,7 @@ class ReferenceSession(InspectingSession):
     def _refuse_orphans(self, written: TableSpec, refs: Iterable[tuple[str, LiveRef]]) -> None:
         for name, ref in refs:
             sql = f"SELECT 1 FROM {self.dialect.quote(name)} WHERE {self._is_orphan(ref)} LIMIT 1"
-            if self.run(self.query, Statement(sql)):
+            if self.fetch(sql):
                 raise ForeignKeyViolation(written.label)
 
     def _is_orphan(self, ref: LiveRef) -> str:

@@ -2,8 +2,8 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
@@ -28,7 +28,6 @@ from keelstore_sql import aggregates, alter, ddl, statements
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.driver import Driver
 from keelstore_sql.faults import Fault, to_error
-from keelstore_sql.pool import Place
 from keelstore_sql.statements import Statement
 
 R = TypeVar("R")
@@ -64,6 +63,8 @@ class SqlSession(Driver):
     #: `statement(compile, *arguments)` is `compile(dialect, *arguments)`, remembered.
     statement: Compiled
     give_back: Callable[["SqlSession"], None]
+    #: Its place in the pool, which is free again once nothing refers to it.
+    place: object = None
     #: Whether `stop` undoes the whole transaction, and not only the statement.
     stop_undoes_transaction = False
     #: Whether even a write of one statement needs what `transaction` begins with.
@@ -76,7 +77,6 @@ class SqlSession(Driver):
         self._lost = self._exposed = self._stopped = False
         self.dialect = dialect
         self.broken = False
-        self.place: Place | None = None
         self.locking = self._writing = False
         self.frames: list[Frame] = []
 
@@ -137,17 +137,25 @@ class SqlSession(Driver):
             self.interrupted()
             raise
 
+    def fetch(self, sql: str, *params: Any) -> Sequence[Row]:
+        return self.run(self.query, Statement(sql), params)
+
     def commands(self, script: Iterable[str]) -> None:
         for sql in script:
             self.run(self.command, Statement(sql))
 
-    def start(self, *script: str) -> None:
-        """Set up a new connection, and close it if that fails."""
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Closes a new connection if setting it up fails."""
         try:
-            self.commands(script)
+            yield
         except BaseException:
             self.close()
             raise
+
+    def start(self, *script: str) -> None:
+        with self.starting():
+            self.commands(script)
 
     def write(self, send: Send[R], statement: Statement, params: Params) -> R:
         if self.frames:
@@ -264,11 +272,8 @@ class SqlSession(Driver):
         return self.run_each(self.statement(statements.update, plan), rows)
 
     def run_each(self, statement: Statement, rows: Sequence[Params]) -> int:
-        return self.run(
-            self.execute_many,
-            attrs.evolve(statement, arrange=partial(map, statement.arrange)),
-            rows,
-        )
+        for_all = attrs.evolve(statement, arrange=partial(map, statement.arrange))
+        return self.run(self.execute_many, for_all, rows)
 
     def delete(self, plan: plans.Delete, params: Params) -> int:
         return self.write(self.execute, self.statement(statements.delete, plan), params)
@@ -305,5 +310,4 @@ class DriverSession(SqlSession):
         self.driver, self.errors = driver, driver.errors
 
     def close(self) -> None:
-        super().close()
         self.driver.close()

@@ -1,6 +1,6 @@
 """Changing a table, on an engine that can add a column but must rebuild for nearly all else."""
 
-from keelstore.spi import Column, Kind, TableChange
+from keelstore.spi import Kind, TableChange
 from keelstore_sql import Dialect, Difference, ddl
 
 
@@ -16,30 +16,23 @@ def in_place(dialect: Dialect, change: TableChange) -> list[str] | None:
     ):
         return None
     # A constraint can come only with a column: the last new one that it needs.
-    clauses: dict[Column, list[str]] = {
-        column: [ddl.column_definition(dialect, change.new, column)] for column in added
-    }
+    columns = dict(difference.added)
     for check in ddl.checks(dialect, change.new):
         if check.name in difference.new_checks:
             if not (needed := [column for column in added if column in check.columns]):
                 return None
-            clauses[needed[-1]].append(check.sql)
+            columns[needed[-1]] += f" {check.sql}"
     for ref in change.new.refs:
         if ref.name in difference.new_refs:
             if len(ref.columns) > 1 or ref.columns[0] not in added:
                 return None
-            clauses[ref.columns[0]].append(
-                difference.new_refs[ref.name].replace(
-                    f" FOREIGN KEY ({dialect.names(ref.columns)})", ""
-                )
-            )
+            own = f" FOREIGN KEY ({dialect.names(ref.columns)})"
+            columns[ref.columns[0]] += f" {difference.new_refs[ref.name].replace(own, '')}"
     if any(column.auto and column.kind is Kind.DATETIME for column in added):
         return None
+    name = dialect.quote(change.new.name)
     return [
-        *(f"DROP INDEX IF EXISTS {dialect.quote(name)}" for name in difference.old_indexes),
-        *(
-            f"ALTER TABLE {dialect.quote(change.new.name)} ADD COLUMN {' '.join(each)}"
-            for each in clauses.values()
-        ),
+        *(f"DROP INDEX IF EXISTS {dialect.quote(index)}" for index in difference.old_indexes),
+        *(f"ALTER TABLE {name} ADD COLUMN {sql}" for sql in columns.values()),
         *difference.new_indexes.values(),
     ]

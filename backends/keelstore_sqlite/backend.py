@@ -1,18 +1,16 @@
 """Opening a SQLite file, or a database in memory."""
 
-from functools import partial
 from pathlib import Path
 
 import attrs
 
 from keelstore.spi import Config, ConfigError, LockTimeout, StoreError, Unavailable
-from keelstore_sql import SqlBackend, SqlSession
+from keelstore_sql import SqlBackend
 from keelstore_sqlite.driver import SqliteDriver
 from keelstore_sqlite.files import FileUse
 from keelstore_sqlite.session import SqliteSession
 
 _MEMORY = ":memory:"
-_SYNCHRONOUS = ("extra", "full", "normal", "off")
 
 
 class SqliteBackend(SqlBackend):
@@ -25,38 +23,60 @@ class SqliteBackend(SqlBackend):
             )
         url.allow_options(("journal_mode", "synchronous"))
         journal = url.choice("journal_mode", ("delete", "truncate", "persist", "wal"), "delete")
-        synchronous = url.choice("synchronous", _SYNCHRONOUS, "extra")
         # A new file is in DELETE mode anyway, and one in WAL mode may be another program's.
-        mode = journal if "journal_mode" in url.options else None
+        self._journal = journal if "journal_mode" in url.options else None
+        self._synchronous = url.choice("synchronous", ("extra", "full", "normal", "off"), "extra")
+        self._driver = driver
         self.durable = self.shared = url.path != _MEMORY
         self.file = config.resolve(url.path).resolve() if self.durable else None
         self._use: FileUse | None = None
         if self.file:
+            library = driver.connection_type.__module__
             try:
                 _check_path(self.file, must_exist=config.read_only)
-                self._use = FileUse(
-                    self.file, driver.connection_type.__module__, config.lock_timeout
-                )
+                self._use = FileUse(self.file, library, config.lock_timeout)
             except OSError as error:
                 raise Unavailable(f"Cannot open {self.file}: {error.strerror}.") from error
         else:
             # Each connection would have a database of its own, so callers queue for one.
             config = attrs.evolve(config, pool_size=1, pool_timeout=config.lock_timeout)
-
-        def connect() -> SqliteSession:
-            if self._use:
-                self._use.pool = self.pool
-                self._use.before_connecting()
-            return SqliteSession.own(driver, self.file, config, synchronous, mode)
-
         try:
-            super().__init__(config, connect, partial(SqliteSession.adopt, driver, self.file))
+            super().__init__(config, self._own, self._lent)
         except BaseException:
             self.close()
             raise
 
-    def borrow(self, connection: object) -> SqlSession:
-        session = super().borrow(connection)
+    def _own(self) -> SqliteSession:
+        file, config, driver = self.file, self.config, self._driver
+        if self._use:
+            self._use.pool = self.pool
+            self._use.before_connecting()
+        uri = f"{file.as_uri()}?mode={'ro' if config.read_only else 'rwc'}" if file else _MEMORY
+        failures: tuple[type[Exception], ...] = (*driver.errors, Unavailable)
+        try:
+            session = SqliteSession(driver(driver.connect(uri)))
+            with session.starting():
+                session.set_up(config, self._synchronous)
+                if file and not config.read_only:
+                    session.set_journal(self._journal)
+        except failures as error:
+            cause = error.__cause__ or error
+            raise Unavailable(f"Cannot open {file}: {cause}") from cause
+        return session
+
+    def _lent(self, connection: object) -> SqliteSession:
+        driver = self._driver
+        if not isinstance(connection, driver.connection_type):
+            raise ConfigError(
+                f"This store takes a `{driver.connection_type.__module__}` connection. "
+                "Open it with `sqlite+stdlib://` for sqlite3, or `sqlite://` for apsw."
+            )
+        try:
+            session = SqliteSession(driver(connection))
+            session.driver.read_plain_rows()
+        except driver.errors as error:
+            raise ConfigError(f"The lent connection cannot be used: {error}") from error
+        session.set_up_lent(self.file)
         if self._use:
             self._use.lent.add(session)
         return session

@@ -23,6 +23,14 @@ _TYPES = {
 }
 _OVERFLOW = "abs(-9223372036854775807 - 1)"
 _INFINITY = "9e999"
+_TYPE_CHECKS = {
+    Kind.BOOL: "{0} IN (0, 1)",
+    Kind.FLOAT: "abs({0}) < " + _INFINITY,
+    Kind.JSON: "({0} IS NULL OR json_valid({0}))",
+    Kind.UUID: "{0} GLOB '????????-????-????-????-????????????' AND {0} = lower({0})",
+    Kind.DATE: "{0} GLOB '????-??-??'",
+    Kind.DATETIME: "{0} GLOB '????-??-??T??:??:??.??????Z'",
+}
 
 
 def _time_text(time: datetime, to_text: Callable[[datetime], str] = msgspec.to_builtins) -> str:
@@ -71,25 +79,19 @@ class SqliteDialect(Dialect):
     def among(self, compiler: Compiler, values: Sequence[plans.Value], param: plans.Param) -> str:
         kinds = [value.column.kind for value in values]
 
+        def in_hex(row: Sequence[Any]) -> list[Any]:
+            return [v.hex() if k in HEX_KINDS else v for v, k in zip(row, kinds, strict=True)]
+
         def to_json(items: list[Any]) -> str:
             if not HEX_KINDS.keys().isdisjoint(kinds):
-                rows = items if len(kinds) > 1 else zip(items)
-                rows = [
-                    [v.hex() if k in HEX_KINDS else v for v, k in zip(r, kinds, strict=True)]
-                    for r in rows
-                ]
-                items = rows if len(kinds) > 1 else [row[0] for row in rows]
+                items = [in_hex(item) if len(kinds) > 1 else item.hex() for item in items]
             return msgspec.json.encode(items).decode()
 
-        members = (
-            ["value"]
-            if len(kinds) == 1
-            else [f"json_extract(value, '$[{n}]')" for n in range(len(kinds))]
-        )
-        members = [
-            f"keelstore_{k}({m})" if k in HEX_KINDS else m
-            for m, k in zip(members, kinds, strict=True)
-        ]
+        def member(at: int, kind: Kind) -> str:
+            sql = f"json_extract(value, '$[{at}]')" if len(kinds) > 1 else "value"
+            return f"keelstore_{kind}({sql})" if kind in HEX_KINDS else sql
+
+        members = [member(at, kind) for at, kind in enumerate(kinds)]
         # A table may hide the function, but not in `temp`.
         return (
             f"({', '.join(map(compiler.value, values))}) IN (SELECT {', '.join(members)} "
@@ -97,11 +99,9 @@ class SqliteDialect(Dialect):
         )
 
     def bucket(self, sql: str, unit: str) -> str:
-        return (
-            f"substr({sql}, 1, 10)"
-            if unit == "day"
-            else f"(substr({sql}, 1, 13) || ':00:00.000000Z')"
-        )
+        if unit == "day":
+            return f"substr({sql}, 1, 10)"
+        return f"(substr({sql}, 1, 13) || ':00:00.000000Z')"
 
     def position(self, text: str, needle: str) -> str:
         return f"instr({text}, {needle})"
@@ -152,28 +152,14 @@ class SqliteDialect(Dialect):
         )
 
     def column_type(self, column: Column) -> str:
-        return (
-            "INTEGER PRIMARY KEY AUTOINCREMENT"
-            if column.generated
-            else _TYPES.get(column.kind, "TEXT")
-        )
+        plain = _TYPES.get(column.kind, "TEXT")
+        return f"{plain} PRIMARY KEY AUTOINCREMENT" if column.generated else plain
 
     def type_checks(self, sql: str, column: Column) -> Iterator[str]:
-        match column.kind:
-            case Kind.BOOL:
-                yield f"{sql} IN (0, 1)"
-            case Kind.FLOAT:
-                yield f"abs({sql}) < {_INFINITY}"
-            case Kind.DECIMAL:
-                yield f"{sql} BETWEEN {1 - 10**column.digits} AND {10**column.digits - 1}"
-            case Kind.JSON:
-                yield f"({sql} IS NULL OR json_valid({sql}))"
-            case Kind.UUID:
-                yield f"{sql} GLOB '????????-????-????-????-????????????' AND {sql} = lower({sql})"
-            case Kind.DATE:
-                yield f"{sql} GLOB '????-??-??'"
-            case Kind.DATETIME:
-                yield f"{sql} GLOB '????-??-??T??:??:??.??????Z'"
+        if column.kind is Kind.DECIMAL:
+            yield f"{sql} BETWEEN {1 - 10**column.digits} AND {10**column.digits - 1}"
+        elif column.kind in _TYPE_CHECKS:
+            yield _TYPE_CHECKS[column.kind].format(sql)
 
     def is_a_choice(self, sql: str, column: Column) -> str:
         # For IN, SQLite would build a table of the choices at every write.

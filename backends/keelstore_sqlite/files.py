@@ -104,7 +104,7 @@ class FileUse:
     def __init__(self, file: Path, driver: str, lock_timeout: float) -> None:
         self.file = file
         self.driver = driver
-        self.pool: Pool[Any] | None = None
+        self.pool: Pool | None = None
         self._lock_timeout = lock_timeout
         self.is_closed = False
         #: The sessions on the host's own connections.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import attrs
 
@@ -18,19 +18,10 @@ from keelstore.spi import (
     SchemaError,
     TableChange,
     TableSpec,
-    Unavailable,
     atomic,
     plans,
 )
-from keelstore_sql import (
-    SAVEPOINT,
-    DriverSession,
-    Fault,
-    Frame,
-    InspectingSession,
-    Statement,
-    rebuild_table,
-)
+from keelstore_sql import SAVEPOINT, DriverSession, Fault, Frame, InspectingSession, rebuild_table
 from keelstore_sqlite import alter, catalog
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 from keelstore_sqlite.driver import BUSY, SqliteDriver
@@ -72,11 +63,11 @@ _TRANSACTIONS = {
         ["ROLLBACK", "PRAGMA foreign_keys = ON"],
     ),
 }
-_LENT_STATE = Statement("""
+_LENT_STATE = """
     SELECT file, foreign_keys, 'keelstore_bytes' IN (SELECT name FROM temp.pragma_function_list)
     FROM temp.pragma_database_list, temp.pragma_foreign_keys WHERE name = 'main'
-""")
-_JOURNAL = Statement("SELECT sqlite_version(), journal_mode FROM temp.pragma_journal_mode")
+"""
+_JOURNAL = "SELECT sqlite_version(), journal_mode FROM temp.pragma_journal_mode"
 _LAST_KEY = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ? COLLATE NOCASE"
 _DEFINITIONS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL"
 
@@ -95,61 +86,31 @@ class SqliteSession(DriverSession, InspectingSession):
     # Only beginning and committing know how to wait.
     writes_need_transaction = True
 
-    @classmethod
-    def own(
-        cls,
-        driver: type[SqliteDriver],
-        file: Path | None,
-        config: Config,
-        synchronous: str,
-        journal: str | None,
-    ) -> Self:
-        uri = f"{file.as_uri()}?mode={'ro' if config.read_only else 'rwc'}" if file else ":memory:"
-        failures: tuple[type[Exception], ...] = (*driver.errors, Unavailable)
-        try:
-            session = cls(SqliteDialect(), driver(driver.connect(uri)))
-            session.driver.lock_timeout = config.lock_timeout
-            session.start(
-                f"PRAGMA busy_timeout = {round(min(config.lock_timeout, WAIT_STEP) * 1000)}",
-                f"PRAGMA synchronous = {synchronous}",
-                "PRAGMA foreign_keys = ON",
-                f"PRAGMA cache_size = {_SMALL_CACHE}",
-                f"PRAGMA cache_spill = {_LARGE_CACHE}",
-            )
-            if file and not config.read_only:
-                session._set_journal(journal)
-        except failures as error:
-            cause = error.__cause__ or error
-            raise Unavailable(f"Cannot open {file}: {cause}") from cause
-        session.define_functions()
-        return session
+    def __init__(self, driver: SqliteDriver) -> None:
+        super().__init__(SqliteDialect(), driver)
 
-    def _set_journal(self, mode: str | None) -> None:
-        try:
-            ((version, found),) = self.run(self.query, _JOURNAL)
-            if (mode or found) == "wal" and not is_safe_in_wal_mode(version):
-                raise ConfigError(
-                    f"SQLite {version} can corrupt a file in WAL mode, which needs 3.51.3. Use "
-                    "`sqlite://` with a current apsw, or leave WAL with `?journal_mode=delete`."
-                )
-            self.commands([f"PRAGMA journal_mode = {mode}"] if mode else [])
-        except BaseException:
-            self.close()
-            raise
+    def set_up(self, config: Config, synchronous: str) -> None:
+        self.driver.lock_timeout = config.lock_timeout
+        self.start(
+            f"PRAGMA busy_timeout = {round(min(config.lock_timeout, WAIT_STEP) * 1000)}",
+            f"PRAGMA synchronous = {synchronous}",
+            "PRAGMA foreign_keys = ON",
+            f"PRAGMA cache_size = {_SMALL_CACHE}",
+            f"PRAGMA cache_spill = {_LARGE_CACHE}",
+        )
+        self._define_functions()
 
-    @classmethod
-    def adopt(cls, driver: type[SqliteDriver], file: Path | None, connection: Any) -> Self:
-        if not isinstance(connection, driver.connection_type):
+    def set_journal(self, mode: str | None) -> None:
+        ((version, found),) = self.fetch(_JOURNAL)
+        if (mode or found) == "wal" and not is_safe_in_wal_mode(version):
             raise ConfigError(
-                f"This store takes a `{driver.connection_type.__module__}` connection. "
-                "Open it with `sqlite+stdlib://` for sqlite3, or `sqlite://` for apsw."
+                f"SQLite {version} can corrupt a file in WAL mode, which needs 3.51.3. Use "
+                "`sqlite://` with a current apsw, or leave WAL with `?journal_mode=delete`."
             )
-        try:
-            session = cls(SqliteDialect(), driver(connection))
-            session.driver.read_plain_rows()
-        except driver.errors as error:
-            raise ConfigError(f"The lent connection cannot be used: {error}") from error
-        ((path, enforces, has_functions),) = session.run(session.query, _LENT_STATE)
+        self.commands([f"PRAGMA journal_mode = {mode}"] if mode else [])
+
+    def set_up_lent(self, file: Path | None) -> None:
+        ((path, enforces, has_functions),) = self.fetch(_LENT_STATE)
         if not file or Path(path).resolve() != file:
             raise ConfigError("The lent connection is to another database than this store's.")
         if not enforces:
@@ -158,14 +119,13 @@ class SqliteSession(DriverSession, InspectingSession):
                 "Run `PRAGMA foreign_keys = ON` when it opens."
             )
         if not has_functions:
-            session.define_functions()
-        if not session.in_transaction() and session.driver.begins_by_itself():
+            self._define_functions()
+        if not self.in_transaction() and self.driver.begins_by_itself():
             # Its transaction would begin only with the host's first write, too late for ours.
-            session.commands(["BEGIN IMMEDIATE"])
-        session.lent = SAVEPOINT if session.in_transaction() else _TRANSACTIONS[Mode.WRITE]
-        return session
+            self.commands(["BEGIN IMMEDIATE"])
+        self.lent = SAVEPOINT if self.in_transaction() else _TRANSACTIONS[Mode.WRITE]
 
-    def define_functions(self) -> None:
+    def _define_functions(self) -> None:
         self.driver.define("keelstore_collation", catalog.collation)
         for kind, cls in HEX_KINDS.items():
             self.driver.define(f"keelstore_{kind}", cls.fromhex)
@@ -184,9 +144,8 @@ class SqliteSession(DriverSession, InspectingSession):
             named = next(
                 (i.name for i in table.uniques if [c.name for c in i.columns] == columns), named
             )
-        return fault or next(
-            (f for text, f in _MESSAGES.items() if text in message), Fault.OTHER
-        ), named
+        by_message = (each for text, each in _MESSAGES.items() if text in message)
+        return fault or next(by_message, Fault.OTHER), named
 
     def transaction(self, mode: Mode) -> Frame:
         return _TRANSACTIONS[mode]
@@ -224,9 +183,8 @@ class SqliteSession(DriverSession, InspectingSession):
             sql for each, sql in self.about(_DEFINITIONS, change.new.name) if each not in ours
         ]
         for column in old.columns:
-            if change.sources.get(column.name) != column.name and re.search(
-                rf"\b{column.name}\b", " ".join(others)
-            ):
+            is_used = re.search(rf"\b{column.name}\b", " ".join(others))
+            if is_used and change.sources.get(column.name) != column.name:
                 raise SchemaError(
                     f"A trigger on `{old.name}` uses `{column.name}`, which changes. Drop it first."
                 )
@@ -242,7 +200,7 @@ class SqliteSession(DriverSession, InspectingSession):
             self.commands(["PRAGMA legacy_alter_table = OFF"])
         if change.new.key[0].generated:
             self.skip_keys(change.new, last)
-        if self.run(self.query, Statement(f"PRAGMA foreign_key_check({name})")):
+        if self.fetch(f"PRAGMA foreign_key_check({name})"):
             raise ForeignKeyViolation(change.new.label)
 
     def live_checks(self, name: str) -> dict[str, str]:

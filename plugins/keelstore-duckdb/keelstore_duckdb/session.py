@@ -120,7 +120,7 @@ class DuckdbSession(SetSession, ReferenceSession, DriverSession):
         for index in table.uniques[1:]:
             values = f"SELECT {names(index.columns)} FROM {name}"
             twice = f"FROM ({values}) WHERE COLUMNS(*) NOT NULL GROUP BY ALL HAVING count(*) > 1"
-            if self.run(self.query, Statement(f"SELECT * {twice} LIMIT 1")):
+            if self.fetch(f"SELECT * {twice} LIMIT 1"):
                 raise UniqueViolation(table.label, tuple(c.field for c in index.columns))
 
     def last_key(self, table: str) -> int:
