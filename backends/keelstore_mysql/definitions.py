@@ -2,10 +2,12 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import ceil
 
 from keelstore.spi import (
+    ConfigError,
     LiveRef,
     LiveTable,
     LockTimeout,
@@ -156,6 +158,35 @@ class MysqlDefinitions(ServerSession):
     def skip_keys(self, table: TableSpec, last: int) -> None:
         self.commands([f"ALTER TABLE {self.dialect.quote(table.name)} AUTO_INCREMENT = {last + 1}"])
 
+    @contextmanager
+    def holding(self, change: TableChange) -> Iterator[None]:
+        parents = {ref.target for ref in change.new.refs} - {change.old.name, change.new.name}
+        locks = "".join(f", {self.dialect.quote(name)} READ" for name in sorted(parents))
+        self.commands([f"LOCK TABLES {self.dialect.quote(change.old.name)} WRITE{locks}"])
+        yield
+        self.commands(["UNLOCK TABLES"])
+
+    def rewrite(self, ledger: TableSpec, seconds: float) -> None:
+        name = self.dialect.quote(ledger.name)
+        try:
+            with self._waiting_at_most(seconds):
+                # The lock also shows, while nothing has changed, that this role may do `holding`.
+                self.commands([f"LOCK TABLES {name} WRITE"])
+        except StoreError as error:
+            if type(error) is StoreError:
+                raise ConfigError(f"This upgrade needs `GRANT LOCK TABLES`. {error}") from error
+            raise
+        self.commands([f"ALTER TABLE {name} FORCE", "UNLOCK TABLES"])
+
+    @contextmanager
+    def _waiting_at_most(self, seconds: float) -> Iterator[None]:
+        try:
+            self.commands([f"SET lock_wait_timeout = {ceil(seconds)}"])
+            yield
+        finally:
+            if not self.broken:
+                self.commands([f"SET lock_wait_timeout = {ceil(self.driver.config.lock_timeout)}"])
+
     def compact(self, tables: Sequence[TableSpec]) -> None:
         if tables:
             self._outlast_transactions()
@@ -168,20 +199,16 @@ class MysqlDefinitions(ServerSession):
         Every transaction has read the ledger of versions, so rebuilding that waits for them all.
         New ones queue behind the wait, which is therefore made a second at a time.
         """
-        seconds = self.driver.config.lock_timeout
-        deadline = time.monotonic() + seconds
-        self.commands(["SET lock_wait_timeout = 1"])
-        try:
+        config = self.driver.config
+        deadline = time.monotonic() + config.lock_timeout
+        with self._waiting_at_most(1):
             while True:
                 try:
-                    return self._optimize(f"{self.driver.config.prefix}keelstore_migrations")
+                    return self._optimize(f"{config.prefix}keelstore_migrations")
                 except LockTimeout:
                     if time.monotonic() > deadline:
                         raise
                 time.sleep(1)
-        finally:
-            if not self.broken:
-                self.commands([f"SET lock_wait_timeout = {ceil(seconds)}"])
 
     def _optimize(self, name: str) -> None:
         # It reports a failure as one of its rows.

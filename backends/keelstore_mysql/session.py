@@ -1,23 +1,11 @@
 """A session on a MySQL or MariaDB server."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime
 from math import ceil
 from typing import Any
 
-from keelstore.spi import (
-    Config,
-    ConfigError,
-    LockTimeout,
-    Mode,
-    Params,
-    Row,
-    StoreError,
-    TableChange,
-    TableSpec,
-    plans,
-)
+from keelstore.spi import Config, ConfigError, LockTimeout, Mode, Params, Row, TableSpec, plans
 from keelstore_mysql import faults, packing
 from keelstore_mysql.definitions import MysqlDefinitions
 from keelstore_mysql.dialect import MariadbDialect, MysqlDialect
@@ -99,27 +87,6 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
 
     def nested(self) -> Frame:
         return super().nested() if self.frames[-1].begin else _UNDER_THE_SCHEMA_LOCK
-
-    @contextmanager
-    def holding(self, change: TableChange) -> Iterator[None]:
-        parents = {ref.target for ref in change.new.refs} - {change.old.name, change.new.name}
-        locks = "".join(f", {self.dialect.quote(name)} READ" for name in sorted(parents))
-        self.commands([f"LOCK TABLES {self.dialect.quote(change.old.name)} WRITE{locks}"])
-        yield
-        self.commands(["UNLOCK TABLES"])
-
-    def rewrite(self, ledger: TableSpec, seconds: float) -> None:
-        name, wait = self.dialect.quote(ledger.name), "SET lock_wait_timeout = {}".format
-        try:
-            # The lock also shows, while nothing has changed, that this role may do `holding`.
-            self.commands([wait(ceil(seconds)), f"LOCK TABLES {name} WRITE"])
-        except StoreError as error:
-            if type(error) is StoreError:
-                raise ConfigError(f"This upgrade needs `GRANT LOCK TABLES`. {error}") from error
-            raise
-        finally:
-            self.commands([wait(ceil(self.driver.config.lock_timeout))])
-        self.commands([f"ALTER TABLE {name} FORCE", "UNLOCK TABLES"])
 
     def current_time(self) -> datetime:
         text = self.fetch("SELECT UTC_TIMESTAMP(6)")[0][0]

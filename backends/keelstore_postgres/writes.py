@@ -140,9 +140,8 @@ class PostgresWrites(ServerSession):
 
     def _keep_sequence_ahead(self, plan: plans.Insert, rows: Sequence[Params]) -> None:
         """Other engines carry on after a key that was given. A sequence must be told."""
-        if plan.table.key[0].generated and not plan.generate:
-            position = plan.table.key[0].position
-            self.skip_keys(plan.table, max(row[position] for row in rows))
+        if (key := plan.table.key[0]).generated and not plan.generate:
+            self.skip_keys(plan.table, max(row[key.position] for row in rows))
 
     def skip_keys(self, table: TableSpec, last: int) -> None:
         sequences.advance(self, table, last)

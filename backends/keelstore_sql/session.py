@@ -310,4 +310,5 @@ class DriverSession(SqlSession):
         self.driver, self.errors = driver, driver.errors
 
     def close(self) -> None:
+        super().close()
         self.driver.close()
