@@ -280,6 +280,6 @@ def test_the_diagram_shows_keys_and_references(backend):
 @pytest.mark.backends("sqlite")
 def test_a_newer_format_is_refused(url):
     keelstore.open(url, schemas=[SIMPLE]).close()
-    raw.execute(url, "UPDATE keelstore_migrations SET format = 2")
+    raw.execute(url, "UPDATE keelstore_migrations SET format = format + 1")
     with pytest.raises(SchemaError, match="newer keelstore"):
         keelstore.open(url, schemas=[SIMPLE])

@@ -56,10 +56,15 @@ class Dialect(ValueDialect):
         target = f" ON CONFLICT ({self.names(plan.on.columns)})"
         if not plan.changes:
             return f"{target} DO NOTHING"
-        return (
-            f"{target} DO UPDATE SET {compiler.assignments(plan.changes)}"
-            f"{compiler.where(plan.where)}"
-        )
+
+        def guarded(column: Column, value: plans.Value) -> plans.Change:
+            # An engine may calculate even for a row that the guard rejects, and overflow.
+            if isinstance(value, plans.Call) and plan.where != plans.TRUE:
+                value = plans.call("when", [plan.where, value, plans.Stored(column)], column.type)
+            return plans.Change(column, value)
+
+        assignments = compiler.assignments([guarded(c.column, c.value) for c in plan.changes])
+        return f"{target} DO UPDATE SET {assignments}{compiler.where(plan.where)}"
 
     def update(self, compiler: Compiler, plan: plans.Update, source: str = "") -> str:
         """An update, joined to a `source` of parameters if it has one."""

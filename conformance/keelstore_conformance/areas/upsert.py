@@ -122,6 +122,12 @@ def where_guards_the_whole_overwrite(lab: Lab) -> None:
     expect(items.where().values(col(Item.stock), col(Item.note)), [(5, "first"), (6, "same")])
 
 
+def a_row_that_the_guard_rejects_cannot_overflow(lab: Lab) -> None:
+    repo = lab.repo(COUNTERS, full := Counter("a", MAX_INT))
+    repo.upsert([Counter("a", 1)], increment="n", where=col(Counter.n) < 10)
+    expect(repo.get("a"), full)
+
+
 def the_guard_sees_the_offered_key_even_when_matching_on_another_field(lab: Lab) -> None:
     repo = lab.repo(ITEMS, Item(5, "a"), Item(6, "b"))
     offered = [Item(1, "a", stock=1), Item(9, "b", stock=1)]
