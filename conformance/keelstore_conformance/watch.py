@@ -36,12 +36,14 @@ def stopping_cleanly(targets: Sequence[Target]) -> Iterator[None]:
 
 def watched(function: Callable[[], R], target: Target, seconds: float) -> R:
     """Call a function in a thread that can be left behind, since nothing can end a stuck one."""
-    earlier = {thread.ident for thread in threading.enumerate()}
+    earlier = threading.enumerate()
     call = Background(function)
     try:
         if call.settle(seconds).done():
             return call.result()
-        raise _hung(seconds, [f for id_, f in sys._current_frames().items() if id_ not in earlier])
+        # A new thread may have the id of one that has ended.
+        others = {thread.ident for thread in earlier if thread.is_alive()}
+        raise _hung(seconds, [f for id_, f in sys._current_frames().items() if id_ not in others])
     finally:
         if not call.done():
             target.stopped.set()

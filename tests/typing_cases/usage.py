@@ -1,11 +1,12 @@
 """Type checkers must reject exactly the lines marked `wrong`."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import assert_type
 
 from lab import Run, Status
 
-from keelstore import Query, Repository, Store, coalesce, col, when
+from keelstore import Expr, Query, Repository, Store, coalesce, col, when
 from keelstore.aio import AsyncRepository, AsyncStore
 
 
@@ -21,6 +22,11 @@ def use(store: Store, now: datetime) -> None:
     runs.where((col(Run.ended_at) == None) | ~(col(Run.ended_at) >= col(Run.started_at)))
     runs.where(coalesce(col(Run.ended_at), now).between(now, now), col(Run.agent).startswith("s"))
     runs.where(when(col(Run.items) > 1, col(Run.items) * 2, 0) < 9)
+    assert_type(col(Run.items) * 1.5, Expr[float])
+    assert_type(2 - col(Run.items) * Decimal("0.5") + 1, Expr[Decimal])
+    assert_type(abs(col(Run.items) - 1), Expr[int])
+    assert_type(col(Run.agent).length(), Expr[int])
+    runs.where().aggregate(busy=when(col(Run.items) > 1, 1, 0).sum())
 
     runs.where(col(Run.agnet) == "seo")  # wrong
     runs.where(col(Run.items) == "3")  # wrong
@@ -29,6 +35,8 @@ def use(store: Store, now: datetime) -> None:
     runs.where(col(Run.started_at).between(1, now))  # wrong
     runs.where(col(Run.agent).in_([1, 2]))  # wrong
     runs.where(col(Run.items).startswith("1"))  # wrong
+    runs.where(col(Run.items).length() > 1)  # wrong
+    runs.where(abs(col(Run.agent)) == 1)  # wrong
     runs.where(Run.items == 3)  # wrong
     runs.update(1, items=col(Run.items) + "1")  # wrong
     runs.add("a run")  # wrong

@@ -5,11 +5,11 @@ nothing: a term is checked and planned once, when it first meets a table.
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime
 from decimal import Decimal
 from types import MemberDescriptorType
-from typing import Any, Generic, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
 
 from keelstore.entities.slots import Descriptor, Inherited
 from keelstore.errors import UsageError
@@ -107,6 +107,11 @@ def _call(function: str, *operands: Any) -> "Expr[Any]":
     return Expr(*_apply(function, operands, True))
 
 
+def _operator(symbol: str) -> tuple[Callable[[Any, Any], "Expr[Any]"], ...]:
+    """The method for an operator, and the reflected one."""
+    return lambda a, b: _call(symbol, a, b), lambda b, a: _call(symbol, a, b)
+
+
 class Expr(Node, Generic[V]):
     """A value worked out from a row."""
 
@@ -172,49 +177,21 @@ class Expr(Node, Generic[V]):
 
     __ror__ = __and__ = __or__ = __rand__
 
-    # An `int` takes the type of the number beside it.
+    if TYPE_CHECKING:
+        # An `int` takes the type of the number beside it.
+        @overload
+        def __add__(self: "Expr[N]", other: "N | Expr[N] | int | Expr[int]") -> "Expr[N]": ...
+        @overload
+        def __add__(self: "Expr[int]", other: "float | Expr[float]") -> "Expr[float]": ...
+        @overload
+        def __add__(self: "Expr[int]", other: "Decimal | Expr[Decimal]") -> "Expr[Decimal]": ...
+        def __add__(self, other: Any) -> "Expr[Any]": ...
 
-    @overload
-    def __add__(self: "Expr[int]", other: "N | Expr[N]") -> "Expr[N]": ...
-    @overload
-    def __add__(self, other: "V | Expr[V] | Expr[int]") -> "Expr[V]": ...
-    def __add__(self, other: Any) -> "Expr[Any]":
-        return _call("+", self, other)
-
-    @overload
-    def __radd__(self: "Expr[int]", other: N) -> "Expr[N]": ...
-    @overload
-    def __radd__(self, other: V) -> "Expr[V]": ...
-    def __radd__(self, other: Any) -> "Expr[Any]":
-        return _call("+", other, self)
-
-    @overload
-    def __sub__(self: "Expr[int]", other: "N | Expr[N]") -> "Expr[N]": ...
-    @overload
-    def __sub__(self, other: "V | Expr[V] | Expr[int]") -> "Expr[V]": ...
-    def __sub__(self, other: Any) -> "Expr[Any]":
-        return _call("-", self, other)
-
-    @overload
-    def __rsub__(self: "Expr[int]", other: N) -> "Expr[N]": ...
-    @overload
-    def __rsub__(self, other: V) -> "Expr[V]": ...
-    def __rsub__(self, other: Any) -> "Expr[Any]":
-        return _call("-", other, self)
-
-    @overload
-    def __mul__(self: "Expr[int]", other: "N | Expr[N]") -> "Expr[N]": ...
-    @overload
-    def __mul__(self, other: "V | Expr[V] | int | Expr[int]") -> "Expr[V]": ...
-    def __mul__(self, other: Any) -> "Expr[Any]":
-        return _call("*", self, other)
-
-    @overload
-    def __rmul__(self: "Expr[int]", other: N) -> "Expr[N]": ...
-    @overload
-    def __rmul__(self, other: V | int) -> "Expr[V]": ...
-    def __rmul__(self, other: Any) -> "Expr[Any]":
-        return _call("*", self, other)
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __add__
+    else:
+        __add__, __radd__ = _operator("+")
+        __sub__, __rsub__ = _operator("-")
+        __mul__, __rmul__ = _operator("*")
 
     def __abs__(self: "Expr[N]") -> "Expr[N]":
         return _call("abs", self)
