@@ -64,9 +64,8 @@ class Tag:
 
 
 def _children(name: str, run: type) -> Table:
-    return Table(
-        Event, name, key=("run_id", "number"), refs=[Ref("run_id", run, on_delete="cascade")]
-    )
+    parent = Ref("run_id", run, on_delete="cascade")
+    return Table(Event, name, key=("run_id", "number"), refs=[parent])
 
 
 _UPGRADES: dict[int, list[Any]] = {
@@ -131,13 +130,10 @@ def populate(store: Store) -> None:
 
 def verify(store: Store) -> None:
     runs, events = store.repo(Run), store.repo(Event)
-    expect(
-        [(status.found, status.drift, status.problem) for status in store.status()], [(3, [], None)]
-    )
-    expect(
-        runs.where().all(),
-        [Run("seo", 2000.0, "ok", "seo-2000", id=1), Run("seo", 3000.0, "ok", "seo-3000", id=2)],
-    )
+    (status,) = store.status()
+    expect((status.found, status.drift, status.problem), (3, [], None))
+    converted = [Run("seo", float(ms), "ok", f"seo-{ms}", id=n) for n, ms in ((1, 2000), (2, 3000))]
+    expect(runs.where().all(), converted)
     expect((events.where().count(), store.repo(Tag).where().count()), (6, 0))
     expect(runs.add(Run("x" * 200, 0.5, "late", "new")).id > 900, True)
     runs.delete(1)

@@ -15,7 +15,8 @@ from typing import Any, Self, TypeVar
 import attrs
 
 import keelstore
-from keelstore import Config, Repository, Schema, Store, Table
+from keelstore import Condition, Config, Query, Repository, Schema, Store, Table
+from keelstore_conformance.tables import declared
 
 R = TypeVar("R")
 
@@ -69,6 +70,16 @@ def refused(error: type[BaseException], words: str = "", **fields: object) -> It
     raise Mismatch(wanted, "no error")
 
 
+def ids(query: Query[Any]) -> list[Any]:
+    return [entity.id for entity in query.all()]
+
+
+def matches(repo: Repository[Any], condition: Condition, expected: list[int]) -> None:
+    """A condition matches exactly these ids, and its negation exactly the others."""
+    expect(ids(repo.where(condition)), expected)
+    expect(ids(repo.where(~condition)), [n for n in ids(repo.where()) if n not in expected])
+
+
 class Undo(Exception):
     """Raised in a block to roll it back."""
 
@@ -81,10 +92,19 @@ def undone(store: Store) -> Iterator[Store]:
         raise Undo
 
 
-def schema_of(*tables: Table, version: int = 1, steps: Sequence[Any] = ()) -> Schema:
+def table_of(name: str, /, **fields: Any) -> Table:
+    """A table whose key is `id`, an int unless given. A field is a type, or a type and default."""
+    made = {}
+    for each, given in (fields if "id" in fields else {"id": int, **fields}).items():
+        hint, default = given if isinstance(given, tuple) else (given, attrs.NOTHING)
+        made[each] = attrs.field(type=hint, default=default)
+    return Table(attrs.make_class("Thing", made, slots=True, frozen=True), name, key="id")
+
+
+def schema_of(*tables: Table | type, version: int = 1, steps: Sequence[Any] = ()) -> Schema:
     """A version of the schema that `Lab.open` makes, and the steps that lead to it."""
     upgrades = {version: steps} if version > 1 else {}
-    return Schema("lab", version=version, tables=tables, upgrades=upgrades)
+    return Schema("lab", version=version, tables=[*map(declared, tables)], upgrades=upgrades)
 
 
 class Background(Future[R]):
@@ -147,7 +167,7 @@ class Lab(ExitStack):
         config, plugins = self.target.config, self.target.plugins
         return self.enter_context(keelstore.open(config, plugins=plugins, clock=clock, **settings))
 
-    def open(self, *tables: Table, **settings: Any) -> Store:
+    def open(self, *tables: Table | type, **settings: Any) -> Store:
         """Create tables, and make their store `self.store`."""
         store = self.store = self.connect(**settings)
         made = f"the tables whose names start with {store.config.prefix}"
@@ -161,18 +181,22 @@ class Lab(ExitStack):
         self.store = self.store.with_schemas(*schemas, migrate=migrate)
         return self.store
 
-    def upgrade(self, *tables: Table, steps: Sequence[Any] = (), version: int = 2) -> Store:
+    def upgrade(self, *tables: Table | type, steps: Sequence[Any] = (), version: int = 2) -> Store:
         return self.reopen(schema_of(*tables, version=version, steps=steps), migrate=True)
 
-    def repos(self, *tables: Table, **settings: Any) -> list[Repository[Any]]:
+    def repos(self, *tables: Table | type, **settings: Any) -> list[Repository[Any]]:
         store = self.open(*tables, **settings)
-        return [store.repo(table.entity) for table in tables]
+        return [store.repo(declared(table).entity) for table in tables]
 
-    def repo(self, table: Table, *entities: object, **settings: Any) -> Repository[Any]:
+    def repo(self, table: Table | type, *entities: object, **settings: Any) -> Repository[Any]:
         """Create one table, holding some entities."""
         (repo,) = self.repos(table, **settings)
         repo.add_many(entities)
         return repo
+
+    def holding(self, *entities: object, **settings: Any) -> Repository[Any]:
+        """The same, with the shared table that the entities belong in."""
+        return self.repo(type(entities[0]), *entities, **settings)
 
     @contextmanager
     def unprefixed(self, *tables: Table) -> Iterator[Store | None]:

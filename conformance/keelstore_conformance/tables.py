@@ -1,6 +1,7 @@
 """The entities that several areas use."""
 
 import enum
+import sys
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -9,8 +10,7 @@ from uuid import UUID
 import attrs
 from annotated_types import Ge, MaxLen
 
-from keelstore import AUTO, Col, Condition, Digits, Index, Json, Query, Ref, Repository, Table, col
-from keelstore_conformance.lab import expect
+from keelstore import AUTO, Col, Digits, Index, Json, Ref, Table, col
 
 MAX_INT = 2**63 - 1
 NOON = datetime(2031, 3, 4, 12, tzinfo=UTC)
@@ -18,20 +18,6 @@ NOON = datetime(2031, 3, 4, 12, tzinfo=UTC)
 
 def at(seconds: float) -> datetime:
     return NOON + timedelta(seconds=seconds)
-
-
-def table_of(name: str, /, **fields: Any) -> Table:
-    """A table whose key is `id`, an int unless given. A field is a type, or a type and default."""
-    made = {}
-    for each, given in {"id": int, **fields}.items():
-        hint, default = given if isinstance(given, tuple) else (given, attrs.NOTHING)
-        made[each] = attrs.field(type=hint, default=default)
-    return Table(attrs.make_class("Thing", made, slots=True, frozen=True), name, key="id")
-
-
-def varied(table: Table, **options: Any) -> Table:
-    """A table with the same entity, name and key, and these options in place of its own."""
-    return Table(table.entity, table.name, **{"key": table.key, **options})
 
 
 class Level(enum.Enum):
@@ -79,50 +65,18 @@ class Sample:
 
 
 SAMPLES = Table(Sample, "samples", key="id")
+_ASCII = ["", " ", "A", "B", "a", "a\t", "a ", "aa", "b", "ss"]
+_MAX_FLOAT = sys.float_info.max
+_STRIDE = 0x1F3D_5B79_9BDF_1357_2468_ACE0_0FED_CBA9
+_CENTS = (1 - 10**18, -1, 0, 10, 200, 1_000, 10**18 - 2, 10**18 - 1)
 #: For each field that has an order, awkward values in that order.
 ORDERED: dict[str, list[Any]] = {
-    "text": sorted(
-        [
-            "",
-            " ",
-            "A",
-            "B",
-            "a",
-            "a\t",
-            "a ",
-            "aa",
-            "b",
-            "ss",
-            "ß",
-            "á",
-            "a\u0301",
-            "\uffff",
-            "😀",
-            "😁",
-        ]
-    ),
+    "text": sorted([*_ASCII, "ß", "á", "a\u0301", "\uffff", "😀", "😁"]),
     "number": [-MAX_INT, -(2**31) - 1, -1, 0, 1, 2, 10, 2**53, 2**53 + 1, MAX_INT],
-    "real": [
-        -1.7976931348623157e308,
-        -1.5,
-        -5e-324,
-        0.0,
-        5e-324,
-        0.1,
-        1 / 3,
-        1.0,
-        1e22,
-        1.7976931348623157e308,
-    ],
+    "real": [-_MAX_FLOAT, -1.5, -5e-324, 0.0, 5e-324, 0.1, 1 / 3, 1.0, 1e22, _MAX_FLOAT],
     "flag": [False, True],
     "blob": [b"", b"\0", b"\0\0", b"\0\1", b" ", b"'\\", b"a", b"a ", b"\x80", b"\xff"],
-    "uuid": sorted(
-        [
-            UUID(int=0),
-            UUID(int=2**128 - 1),
-            *(UUID(int=n * 0x1F3D_5B79_9BDF_1357_2468_ACE0_0FED_CBA9) for n in range(1, 8)),
-        ]
-    ),
+    "uuid": [UUID(int=n) for n in (0, *range(_STRIDE, 8 * _STRIDE, _STRIDE), 2**128 - 1)],
     "day": [
         date.min,
         date(999, 1, 1),
@@ -140,19 +94,7 @@ ORDERED: dict[str, list[Any]] = {
         datetime(2039, 1, 1, tzinfo=UTC),
         datetime.max.replace(tzinfo=UTC),
     ],
-    "price": [
-        Decimal(n)
-        for n in (
-            "-9999999999999999.99",
-            "-0.01",
-            "0.00",
-            "0.10",
-            "2.00",
-            "10.00",
-            "9999999999999999.98",
-            "9999999999999999.99",
-        )
-    ],
+    "price": [Decimal(f"{cents}e-2") for cents in _CENTS],
     "level": [Level.HIGH, Level.LOW, Level.MEDIUM],
     "rank": [Rank.BELOW, Rank.SECOND, Rank.TENTH],
     "mode": ["B", "a", "b"],
@@ -169,16 +111,6 @@ def field(name: str, entity: type = Sample) -> Col[Any]:
 def samples(name: str, *values: Any) -> list[Sample]:
     """Samples with ids from 0 up, holding these values in one field."""
     return [Sample(n, **{name: value}) for n, value in enumerate(values)]
-
-
-def ids(query: Query[Any]) -> list[Any]:
-    return [entity.id for entity in query.all()]
-
-
-def matches(repo: Repository[Any], condition: Condition, expected: list[int]) -> None:
-    """A condition matches exactly these ids, and its negation exactly the others."""
-    expect(ids(repo.where(condition)), expected)
-    expect(ids(repo.where(~condition)), [n for n in ids(repo.where()) if n not in expected])
 
 
 @attrs.frozen
@@ -233,5 +165,17 @@ class Counter:
 
 
 COUNTERS = Table(Counter, "counters", key="id")
+_SHARED = {table.entity: table for table in (SAMPLES, ITEMS, RUNS, STEPS, COUNTERS)}
 #: Backends may write one row, a few and many in different ways.
 BATCH_SIZES = (1, 3, 250)
+
+
+def declared(table: Table | type) -> Table:
+    """A check may name one of the tables above by its entity."""
+    return table if isinstance(table, Table) else _SHARED[table]
+
+
+def varied(table: Table | type, **options: Any) -> Table:
+    """A table with the same entity, name and key, and these options in place of its own."""
+    table = declared(table)
+    return Table(table.entity, table.name, **{"key": table.key, **options})

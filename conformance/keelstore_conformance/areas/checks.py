@@ -9,18 +9,9 @@ from annotated_types import Ge, Gt, Interval, Le, Lt
 
 from keelstore import CheckViolation, Condition, Digits, Table, coalesce, col, when
 from keelstore_conformance.lab import Lab, expect, refused
-from keelstore_conformance.tables import (
-    COUNTERS,
-    NOON,
-    SAMPLES,
-    Counter,
-    Level,
-    Sample,
-    at,
-    field,
-    samples,
-    varied,
-)
+from keelstore_conformance.tables import NOON, Counter, Level, Sample, at, field, samples, varied
+
+_Rows = list[dict[str, Any]]
 
 
 @attrs.frozen
@@ -53,7 +44,7 @@ def each_bound_holds_on_insert_and_on_update(lab: Lab) -> None:
 
 
 def an_expression_is_checked_by_the_engine(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a", 5), Counter("b", 1))
+    repo = lab.holding(Counter("a", 5), Counter("b", 1))
     with refused(CheckViolation, constraint="n_ge"):
         repo.where().update(n=col(Counter.n) - 2)
     with refused(CheckViolation, constraint="n_ge"):
@@ -61,11 +52,9 @@ def an_expression_is_checked_by_the_engine(lab: Lab) -> None:
     expect(repo.where().values(col(Counter.n)), [5, 1])
 
 
-def _judges(
-    lab: Lab, condition: Condition, passes: list[dict[str, Any]], fails: list[dict[str, Any]]
-) -> None:
+def _judges(lab: Lab, condition: Condition, passes: _Rows, fails: _Rows) -> None:
     """A row gets the same verdict when it is added as when an update produces it."""
-    repo = lab.repo(varied(SAMPLES, checks={"rule": condition}))
+    repo = lab.repo(varied(Sample, checks={"rule": condition}))
     for n, values in enumerate(passes):
         repo.add(Sample(n, **values))
     names = {name for values in passes + fails for name in values}
@@ -79,7 +68,7 @@ def _judges(
 
 
 def an_ordering_comparison_with_none_passes(lab: Lab) -> None:
-    passes: list[dict[str, Any]] = [{}, {"number": 1}, {"other": 1}, {"number": 1, "other": 1}]
+    passes: _Rows = [{}, {"number": 1}, {"other": 1}, {"number": 1, "other": 1}]
     _judges(lab, col(Sample.number) <= col(Sample.other), passes, [{"number": 2, "other": 1}])
 
 
@@ -101,15 +90,14 @@ def a_check_compares_text_by_code_point(lab: Lab) -> None:
 
 def a_check_can_calculate(lab: Lab) -> None:
     limit = when(col(Sample.flag) == True, 10, coalesce(col(Sample.other), 0))
-    passes: list[dict[str, Any]] = [{"number": 5, "flag": True}, {"number": 1, "other": 2}, {}]
-    _judges(
-        lab, col(Sample.number) * 2 <= limit, passes, [{"number": 6, "flag": True}, {"number": 1}]
-    )
+    passes: _Rows = [{"number": 5, "flag": True}, {"number": 1, "other": 2}, {}]
+    fails: _Rows = [{"number": 6, "flag": True}, {"number": 1}]
+    _judges(lab, col(Sample.number) * 2 <= limit, passes, fails)
 
 
 def of_several_failed_checks_the_first_by_name_is_reported(lab: Lab) -> None:
     rules = {name: col(Sample.number) > 0 for name in ("b", "a_z", "aa", "a1", "z")}
-    repo = lab.repo(varied(SAMPLES, checks=rules), Sample(1))
+    repo = lab.repo(varied(Sample, checks=rules), Sample(1))
     with refused(CheckViolation, constraint="a1"):
         repo.add(Sample(2, number=0))
     with refused(CheckViolation, constraint="a1"):
@@ -118,7 +106,7 @@ def of_several_failed_checks_the_first_by_name_is_reported(lab: Lab) -> None:
 
 def of_several_failing_rows_the_first_in_order_is_reported(lab: Lab) -> None:
     rules = {"low": col(Sample.number) >= 0, "high": col(Sample.number) <= 9}
-    repo = lab.repo(varied(SAMPLES, checks=rules), *samples("other", 5, 99, 5, -1))
+    repo = lab.repo(varied(Sample, checks=rules), *samples("other", 5, 99, 5, -1))
     with refused(CheckViolation, constraint="high"):
         repo.where().update(number=col(Sample.other))
     with refused(CheckViolation, constraint="low"):
@@ -129,7 +117,7 @@ def of_several_failing_rows_the_first_in_order_is_reported(lab: Lab) -> None:
 
 def a_check_with_a_long_name_is_reported_by_that_name(lab: Lab) -> None:
     rules = {"x" * 62 + last: col(Sample.number) != n for n, last in enumerate("ab")}
-    repo = lab.repo(varied(SAMPLES, checks=rules), Sample(1))
+    repo = lab.repo(varied(Sample, checks=rules), Sample(1))
     for n, name in enumerate(rules):
         with refused(CheckViolation, constraint=name):
             repo.update(1, number=n)

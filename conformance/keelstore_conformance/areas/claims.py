@@ -6,8 +6,8 @@ from typing import Literal
 import attrs
 
 from keelstore import CheckViolation, Index, Query, Repository, Store, Table, UsageError, col
-from keelstore_conformance.lab import Lab, expect, refused, schema_of, undone
-from keelstore_conformance.tables import NOON, at, ids
+from keelstore_conformance.lab import Lab, expect, ids, refused, schema_of, undone
+from keelstore_conformance.tables import NOON, at
 
 
 @attrs.frozen
@@ -19,26 +19,18 @@ class _Job:
     attempts: int = 0
 
 
-_JOBS = Table(
-    _Job,
-    "jobs",
-    key="id",
-    indexes=[Index("state", "-priority", "due")],
-    checks={"tries": col(_Job.attempts) < 9},
-)
+_ATTEMPTS, _PRIORITY = col(_Job.attempts), col(_Job.priority)
+_BY_TURN = Index("state", "-priority", "due")
+_JOBS = Table(_Job, "jobs", key="id", indexes=[_BY_TURN], checks={"tries": _ATTEMPTS < 9})
 
 
 def _waiting(repo: Repository[_Job]) -> Query[_Job]:
-    return repo.where(col(_Job.state) == "waiting").order_by(
-        col(_Job.priority).desc(), col(_Job.due)
-    )
+    return repo.where(col(_Job.state) == "waiting").order_by(_PRIORITY.desc(), col(_Job.due))
 
 
 def a_claim_returns_the_changed_rows_in_order(lab: Lab) -> None:
     repo = lab.repo(_JOBS, _Job(1, at(2)), _Job(2, at(1)), _Job(3, at(3), 5), _Job(4, at(2)))
-    taken = (
-        _waiting(repo).limit(3).claim(state="taken", priority=0, attempts=col(_Job.attempts) + 1)
-    )
+    taken = _waiting(repo).limit(3).claim(state="taken", priority=0, attempts=_ATTEMPTS + 1)
     expect(taken, [_Job(n, at(due), 0, "taken", 1) for n, due in ((3, 3), (2, 1), (1, 2))])
     expect([job.id for job in _waiting(repo).limit(3).claim(state="taken")], [4])
     expect(_waiting(repo).limit(3).claim(state="taken"), [])
@@ -68,7 +60,7 @@ def a_claim_needs_a_limit_and_an_index_and_no_run(lab: Lab) -> None:
 def a_claim_that_fails_or_is_rolled_back_takes_nothing(lab: Lab) -> None:
     repo = lab.repo(_JOBS, _Job(1), _Job(2, attempts=8))
     with refused(CheckViolation):
-        _waiting(repo).limit(2).claim(state="taken", attempts=col(_Job.attempts) + 1)
+        _waiting(repo).limit(2).claim(state="taken", attempts=_ATTEMPTS + 1)
     with undone(lab.store):
         _waiting(repo).limit(2).claim(state="taken")
     expect(ids(_waiting(repo)), [1, 2])

@@ -9,16 +9,7 @@ from functools import partial
 
 from keelstore import Store, TransactionConflict, UniqueViolation, col
 from keelstore_conformance.lab import Lab, expect, schema_of, undone
-from keelstore_conformance.tables import (
-    COUNTERS,
-    ITEMS,
-    RUNS,
-    Counter,
-    Item,
-    Run,
-)
-
-_SCHEMA = schema_of(COUNTERS, RUNS)
+from keelstore_conformance.tables import Counter, Item, Run
 
 
 def _increment(store: Store, pause: float, times: int = 1) -> None:
@@ -30,24 +21,23 @@ def _increment(store: Store, pause: float, times: int = 1) -> None:
 
 
 def read_change_write_in_a_block_loses_no_update(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a"))
+    repo = lab.holding(Counter("a"))
     lab.in_threads(4, lambda _: _increment(lab.store, 0.002, times=10))
     expect(repo.get("a"), Counter("a", 40))
 
 
 def _increment_slowly(store: Store, _: int) -> None:
-    _increment(store.with_schemas(_SCHEMA), 0.2)
+    _increment(store.with_schemas(schema_of(Counter)), 0.2)
 
 
 def a_second_process_waits_its_turn(lab: Lab) -> None:
-    repo = lab.open(*_SCHEMA.tables, lock_timeout=5).repo(Counter)
-    repo.add(Counter("a"))
+    repo = lab.holding(Counter("a"), lock_timeout=5)
     lab.in_processes(2, _increment_slowly)
     expect(repo.get("a"), Counter("a", 2))
 
 
 def more_threads_than_connections_all_get_their_increments_in(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a"), pool_size=2)
+    repo = lab.holding(Counter("a"), pool_size=2)
 
     def work(_: int) -> None:
         for _ in range(8):
@@ -59,7 +49,7 @@ def more_threads_than_connections_all_get_their_increments_in(lab: Lab) -> None:
 
 
 def _race_for_a_name(store: Store, _: int) -> tuple[int, bool, bool]:
-    runs = store.with_schemas(_SCHEMA).repo(Run)
+    runs = store.with_schemas(schema_of(Run)).repo(Run)
     run, new = runs.get_or_add(Run("night-batch"), on="name")
     with suppress(UniqueViolation):
         runs.add(Run("plain"))
@@ -68,13 +58,13 @@ def _race_for_a_name(store: Store, _: int) -> tuple[int, bool, bool]:
 
 
 def racing_processes_get_or_add_one_row(lab: Lab) -> None:
-    runs = lab.open(*_SCHEMA.tables).repo(Run)
+    runs = lab.repo(Run)
     keys, new, added = zip(*lab.in_processes(8, _race_for_a_name), strict=True)
     expect((len(set(keys)), sum(new), sum(added), runs.where().count()), (1, 1, 1, 2))
 
 
 def get_or_add_is_free_of_races_inside_blocks_too(lab: Lab) -> None:
-    runs = lab.repo(RUNS)
+    runs = lab.repo(Run)
 
     def work(_: int) -> bool:
         with lab.store.transaction():
@@ -86,7 +76,7 @@ def get_or_add_is_free_of_races_inside_blocks_too(lab: Lab) -> None:
 
 
 def racing_batches_count_each_row_as_new_once(lab: Lab) -> None:
-    repo = lab.repo(ITEMS)
+    repo = lab.repo(Item)
 
     def add(start: int, number: int) -> int:
         batch = [Item(n, f"c{n}") for n in range(start, start + 150)]
@@ -98,10 +88,8 @@ def racing_batches_count_each_row_as_new_once(lab: Lab) -> None:
 
 
 def racing_upserts_on_a_unique_field_lose_no_increment(lab: Lab) -> None:
-    repo = lab.repo(RUNS)
-    lab.in_threads(
-        4, lambda _: repo.upsert([Run(str(n), 1) for n in range(120)], on="name", increment="items")
-    )
+    repo, batch = lab.repo(Run), [Run(str(n), 1) for n in range(120)]
+    lab.in_threads(4, lambda _: repo.upsert(batch, on="name", increment="items"))
     expect(repo.where().values(col(Run.items)), [4] * 120)
 
 
@@ -123,7 +111,7 @@ def _cross(lab: Lab, write: Callable[[list[int]], object]) -> list[object]:
 
 
 def batches_that_add_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
-    counters, items = lab.repos(COUNTERS, ITEMS)
+    counters, items = lab.repos(Counter, Item)
     expect(_cross(lab, lambda ns: counters.add_many(Counter(f"a{n}") for n in ns)), [3, "taken"])
     expect(_cross(lab, lambda ns: counters.add_missing(Counter(f"b{n}") for n in ns)), [0, 3])
     expect(_cross(lab, lambda ns: items.add_missing([Item(n, str(n)) for n in ns], "code")), [0, 3])
@@ -132,18 +120,14 @@ def batches_that_add_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> 
 
 
 def upserts_of_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
-    counters, items, runs = lab.repos(COUNTERS, ITEMS, RUNS)
-
-    def with_a_key(ns: list[int]) -> None:
-        counters.upsert([Counter(str(n), 1) for n in ns], increment="n")
-
-    def with_unique_values(ns: list[int]) -> None:
-        items.upsert([Item(n, str(n), stock=1) for n in ns], increment="stock")
-
-    def with_generated_keys(ns: list[int]) -> None:
-        runs.upsert([Run(str(n), 1) for n in ns], on="name", increment="items")
-
-    for upsert in (with_a_key, with_unique_values, with_generated_keys):
+    # With a key alone, with unique values too, and with generated keys.
+    counters, items, runs = lab.repos(Counter, Item, Run)
+    upserts: list[Callable[[list[int]], None]] = [
+        lambda ns: counters.upsert([Counter(str(n), 1) for n in ns], increment="n"),
+        lambda ns: items.upsert([Item(n, str(n), stock=1) for n in ns], increment="stock"),
+        lambda ns: runs.upsert([Run(str(n), 1) for n in ns], on="name", increment="items"),
+    ]
+    for upsert in upserts:
         upsert([2, 3, 1])
         _cross(lab, upsert)
     expect(counters.where().values(col(Counter.n)), [3, 3, 3])
@@ -153,7 +137,7 @@ def upserts_of_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
 
 def updates_of_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
     # Enough for a server to find each row by its key, and not by reading them all.
-    items = lab.repo(ITEMS, *(Item(n, str(n)) for n in range(2_000)))
+    items = lab.holding(*(Item(n, str(n)) for n in range(2_000)))
     more = col(Item.stock) + 1
     expect(_cross(lab, lambda ns: items.update_many({n: {"stock": more} for n in ns})), [3, 3])
     expect(_cross(lab, lambda ns: items.update_many({n: {"alias": str(n)} for n in ns})), [3, 3])
@@ -161,7 +145,7 @@ def updates_of_the_same_rows_in_other_orders_do_not_deadlock(lab: Lab) -> None:
 
 
 def a_generated_key_never_meets_one_that_a_batch_is_still_writing(lab: Lab) -> None:
-    runs = lab.repo(RUNS)
+    runs = lab.repo(Run)
     with undone(lab.store):
         runs.add(Run("last", id=-1))
         # It writes its first rows, and then waits to learn whether the last name is free.
@@ -175,7 +159,7 @@ def a_generated_key_never_meets_one_that_a_batch_is_still_writing(lab: Lab) -> N
 
 
 def run_upholds_a_rule_over_a_count(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS)
+    repo = lab.repo(Counter)
 
     def add_if_room(tx: Store) -> None:
         if repo.where().count() < 3:
@@ -187,7 +171,7 @@ def run_upholds_a_rule_over_a_count(lab: Lab) -> None:
 
 
 def blocks_that_lock_in_opposite_orders_end_whole_or_in_a_conflict(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a"), Counter("b"))
+    repo = lab.holding(Counter("a"), Counter("b"))
 
     def both(number: int) -> bool:
         with suppress(TransactionConflict), lab.store.transaction():
@@ -203,7 +187,7 @@ def blocks_that_lock_in_opposite_orders_end_whole_or_in_a_conflict(lab: Lab) -> 
 
 
 def transfers_keep_their_total_in_every_snapshot(lab: Lab) -> None:
-    repo, store = lab.repo(COUNTERS, *(Counter(key, 100) for key in "abcd")), lab.store
+    repo, store = lab.holding(*(Counter(key, 100) for key in "abcd")), lab.store
 
     def transfer(chance: random.Random) -> None:
         with store.transaction():

@@ -6,20 +6,11 @@ from typing import Any, cast
 
 from keelstore import LockTimeout, SchemaError, StoreError, TransactionAborted, UsageError, col
 from keelstore_conformance.lab import Lab, Mismatch, expect, refused
-from keelstore_conformance.tables import (
-    COUNTERS,
-    MAX_INT,
-    RUNS,
-    STEPS,
-    Counter,
-    Item,
-    Run,
-    Step,
-)
+from keelstore_conformance.tables import MAX_INT, Counter, Item, Run, Step
 
 
 def an_error_pickles_with_its_fields_and_message(lab: Lab) -> None:
-    runs, steps = lab.repos(RUNS, STEPS)
+    runs, steps = lab.repos(Run, Step)
     key = runs.add(Run("a", 1)).id
     for write, name in (
         (lambda: runs.add(Run("a")), "UniqueViolation"),
@@ -37,7 +28,7 @@ def an_error_pickles_with_its_fields_and_message(lab: Lab) -> None:
 
 
 def a_lock_that_is_not_had_in_time_is_a_lock_timeout(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a"), lock_timeout=1)
+    repo = lab.holding(Counter("a"), lock_timeout=1)
     with lab.store.transaction():
         repo.update("a", n=1)
         with refused(LockTimeout):
@@ -47,7 +38,7 @@ def a_lock_that_is_not_had_in_time_is_a_lock_timeout(lab: Lab) -> None:
 
 
 def a_lock_timeout_loses_the_outermost_block(lab: Lab) -> None:
-    repo, store = lab.repo(COUNTERS, Counter("a"), lock_timeout=1), lab.store
+    repo, store = lab.holding(Counter("a"), lock_timeout=1), lab.store
 
     def rival() -> None:
         # A backend with one writer times out on entering, and one with row locks inside.
@@ -64,7 +55,7 @@ def a_lock_timeout_loses_the_outermost_block(lab: Lab) -> None:
 
 
 def a_table_that_has_gone_is_a_schema_error(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a"))
+    repo = lab.holding(Counter("a"))
     repo.get("a")
     lab.store.drop_schemas()
     with refused(SchemaError):
@@ -74,7 +65,7 @@ def a_table_that_has_gone_is_a_schema_error(lab: Lab) -> None:
 
 
 def a_call_that_makes_no_sense_is_a_usage_error(lab: Lab) -> None:
-    repo, n = lab.repo(COUNTERS, Counter("a")), col(Counter.n)
+    repo, n = lab.holding(Counter("a")), col(Counter.n)
     mistakes: list[Any] = [
         lambda: repo.where(cast(Any, Counter.n == 0)),
         lambda: repo.where((n > 0) and (n < 9)),
@@ -94,7 +85,7 @@ def a_call_that_makes_no_sense_is_a_usage_error(lab: Lab) -> None:
 
 
 def a_closed_store_refuses_calls(lab: Lab) -> None:
-    lab.open(COUNTERS)
+    lab.open(Counter)
     with lab.connect().with_schemas(*lab.store.schemas) as other:
         repo = other.repo(Counter)
     with refused(UsageError):

@@ -8,17 +8,8 @@ from typing import Any
 
 from keelstore import CheckViolation, Expr, Repository, Unsupported, col, count, when
 from keelstore_conformance.functions import FUNCTIONS
-from keelstore_conformance.lab import Lab, expect, refused, schema_of, undone
-from keelstore_conformance.tables import (
-    ORDERED,
-    SAMPLES,
-    Sample,
-    field,
-    ids,
-    matches,
-    samples,
-    varied,
-)
+from keelstore_conformance.lab import Lab, expect, ids, matches, refused, schema_of, undone
+from keelstore_conformance.tables import ORDERED, SAMPLES, Sample, field, samples, varied
 
 _TYPES = {name: SAMPLES.fields[name].hint for name in ORDERED}
 

@@ -10,23 +10,12 @@ from keelstore import (
     UsageError,
     col,
 )
-from keelstore_conformance.lab import Lab, expect, refused
-from keelstore_conformance.tables import (
-    BATCH_SIZES,
-    COUNTERS,
-    ITEMS,
-    RUNS,
-    STEPS,
-    Counter,
-    Item,
-    Run,
-    Step,
-    ids,
-)
+from keelstore_conformance.lab import Lab, expect, ids, refused
+from keelstore_conformance.tables import BATCH_SIZES, Counter, Item, Run, Step
 
 
 def a_replay_adds_nothing_and_changes_nothing(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS)
+    repo = lab.repo(Counter)
     for size in BATCH_SIZES:
         batch = [Counter(f"{size}-{n:03}", n) for n in range(size)]
         expect(repo.add_missing(batch), size)
@@ -35,7 +24,7 @@ def a_replay_adds_nothing_and_changes_nothing(lab: Lab) -> None:
 
 
 def only_the_new_rows_are_counted(lab: Lab) -> None:
-    repo = lab.repo(ITEMS, *(Item(n, f"c{n}") for n in range(0, 600, 2)))
+    repo = lab.holding(*(Item(n, f"c{n}") for n in range(0, 600, 2)))
     expect(repo.add_missing(Item(n, f"c{n}") for n in range(3)), 1)
     expect(repo.add_missing(Item(n, f"c{n}") for n in range(600)), 299)
     expect(repo.add_missing([]), 0)
@@ -43,13 +32,13 @@ def only_the_new_rows_are_counted(lab: Lab) -> None:
 
 
 def the_first_of_a_batchs_duplicates_wins(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS)
+    repo = lab.repo(Counter)
     expect(repo.add_missing(Counter("ba"[n % 2], n) for n in range(300)), 2)
     expect(repo.where().all(), [Counter("a", 1), Counter("b", 0)])
 
 
 def a_unique_field_can_be_the_idempotency_key(lab: Lab) -> None:
-    repo = lab.repo(RUNS)
+    repo = lab.repo(Run)
     for size in BATCH_SIZES:
         names = [f"{size}-{n}" for n in range(size, 0, -1)]
         expect(repo.add_missing(map(Run, names), on="name"), size)
@@ -59,14 +48,14 @@ def a_unique_field_can_be_the_idempotency_key(lab: Lab) -> None:
 
 
 def a_composite_key_matches_on_all_its_parts(lab: Lab) -> None:
-    runs, steps = lab.repos(RUNS, STEPS)
+    runs, steps = lab.repos(Run, Step)
     runs.add_many([Run("a", id=1), Run("b", id=2)])
     expect(steps.add_missing([Step(1, 1), Step(2, 2)]), 2)
     expect(steps.add_missing([Step(1, 2), Step(2, 2), Step(2, 1)], on=("number", "run_id")), 2)
 
 
 def a_clash_on_another_unique_field_is_not_skipped(lab: Lab) -> None:
-    repo = lab.repo(ITEMS, Item(-1, "taken"))
+    repo = lab.holding(Item(-1, "taken"))
     for size in BATCH_SIZES:
         fine = [Item(n, f"c{n}") for n in range(size - 1)]
         with refused(UniqueViolation, fields=("code",)):
@@ -77,13 +66,13 @@ def a_clash_on_another_unique_field_is_not_skipped(lab: Lab) -> None:
 
 
 def a_row_that_is_skipped_may_clash_elsewhere(lab: Lab) -> None:
-    repo = lab.repo(ITEMS, Item(1, "a"), Item(2, "b"))
+    repo = lab.holding(Item(1, "a"), Item(2, "b"))
     expect(repo.add_missing([Item(1, "b")]), 0)
     expect(repo.add_missing([Item(1, "b")], on="code"), 0)
 
 
 def values_and_checks_are_tested_for_skipped_rows_too(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a"))
+    repo = lab.holding(Counter("a"))
     with refused(CheckViolation, constraint="n_ge"):
         repo.add_missing([Counter("b"), Counter("a", -1)])
     with refused(InvalidValue, field="n"):
@@ -95,17 +84,17 @@ def values_and_checks_are_tested_for_skipped_rows_too(lab: Lab) -> None:
 
 def a_missing_parent_is_not_skipped(lab: Lab) -> None:
     with refused(ForeignKeyViolation):
-        lab.open(RUNS, STEPS).repo(Step).add_missing([Step(404, 1)])
+        lab.open(Run, Step).repo(Step).add_missing([Step(404, 1)])
 
 
 def none_never_matches(lab: Lab) -> None:
-    repo = lab.repo(ITEMS, Item(1, "a"))
+    repo = lab.holding(Item(1, "a"))
     expect(repo.add_missing([Item(2, "b"), Item(3, "c")], on="alias"), 2)
     expect(repo.get_or_add(Item(4, "d"), on="alias"), (Item(4, "d"), True))
 
 
 def matching_needs_a_unique_field_with_a_value(lab: Lab) -> None:
-    repo = lab.repo(RUNS)
+    repo = lab.repo(Run)
     with refused(InvalidValue, field="id"):
         repo.add_missing([Run("a")])
     with refused(InvalidValue, field="id"):
@@ -116,14 +105,14 @@ def matching_needs_a_unique_field_with_a_value(lab: Lab) -> None:
 
 
 def get_or_add_returns_the_stored_entity_and_whether_it_is_new(lab: Lab) -> None:
-    repo = lab.repo(RUNS)
+    repo = lab.repo(Run)
     run, new = repo.get_or_add(Run("night-batch", 1), on="name")
     expect((repo.get(run.id), run.items, new), (run, 1, True))
     expect(repo.get_or_add(Run("night-batch", 2), on="name"), (run, False))
 
 
 def a_batch_of_any_size_is_all_or_nothing(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("taken"))
+    repo = lab.holding(Counter("taken"))
     with refused(UniqueViolation):
         repo.add_many(Counter("taken" if n == 12_000 else str(n)) for n in range(12_001))
     with refused(ZeroDivisionError):
@@ -133,7 +122,7 @@ def a_batch_of_any_size_is_all_or_nothing(lab: Lab) -> None:
 
 
 def a_list_of_any_size_is_all_or_nothing(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("taken"))
+    repo = lab.holding(Counter("taken"))
     for size in (2, 150, 12_000):
         with refused(UniqueViolation):
             repo.add_many([*(Counter(str(n)) for n in range(size)), Counter("taken")])

@@ -4,32 +4,18 @@ These are the promises of `CountsKeys`, which is optional. Without it, the same 
 and a copy must say what it could not carry.
 """
 
-import attrs
-
 import keelstore
 from keelstore import AUTO, ConvertField, RenameTable, Store, Table, UsageError, transfer
-from keelstore_conformance.lab import Lab, Mismatch, expect
+from keelstore_conformance.lab import Lab, Mismatch, expect, table_of
 
-
-@attrs.frozen
-class Ticket:
-    size: int = 0
-    id: int = AUTO
-
-
-@attrs.frozen
-class TextTicket:
-    size: str = ""
-    id: int = AUTO
-
-
-_TICKETS = Table(Ticket, "tickets", key="id")
+_TICKETS = table_of("tickets", size=(int, 0), id=(int, AUTO))
+_Ticket = _TICKETS.entity
 
 
 def _use_keys(store: Store, kept: int = 1) -> int:
     """Adds rows, deletes all but the first `kept`, and returns the highest key."""
-    repo = store.repo(Ticket)
-    keys = [repo.add(Ticket()).id for _ in range(4)]
+    repo = store.repo(_Ticket)
+    keys: list[int] = [repo.add(_Ticket()).id for _ in range(4)]
     for key in keys[kept:]:
         repo.delete(key)
     return keys[-1]
@@ -64,21 +50,23 @@ def deleted_keys_stay_used_after_compacting(lab: Lab) -> None:
         _expect_above(lab, last, store)
 
 
-def _upgrade(lab: Lab, kept: int, table: Table, step: ConvertField | RenameTable) -> None:
+def _rebuild(lab: Lab, kept: int) -> None:
     last = _use_keys(lab.open(_TICKETS), kept)
-    _expect_above(lab, last, lab.upgrade(table, steps=[step]))
+    table = table_of("tickets", size=(str, ""), id=(int, AUTO))
+    _expect_above(lab, last, lab.upgrade(table, steps=[ConvertField("tickets", "size", str)]))
 
 
 def deleted_keys_stay_used_after_a_table_is_rebuilt(lab: Lab) -> None:
-    _upgrade(lab, 1, Table(TextTicket, "tickets", key="id"), ConvertField("tickets", "size", str))
+    _rebuild(lab, kept=1)
 
 
 def deleted_keys_stay_used_after_an_empty_table_is_rebuilt(lab: Lab) -> None:
-    _upgrade(lab, 0, Table(TextTicket, "tickets", key="id"), ConvertField("tickets", "size", str))
+    _rebuild(lab, kept=0)
 
 
 def deleted_keys_stay_used_after_a_table_is_renamed(lab: Lab) -> None:
-    _upgrade(lab, 1, Table(Ticket, "stubs", key="id"), RenameTable("tickets", "stubs"))
+    last, stubs = _use_keys(lab.open(_TICKETS)), Table(_Ticket, "stubs", key="id")
+    _expect_above(lab, last, lab.upgrade(stubs, steps=[RenameTable("tickets", "stubs")]))
 
 
 def _elsewhere(lab: Lab) -> Store:
@@ -110,5 +98,5 @@ def a_copy_of_an_empty_table_brings_the_used_keys_along(lab: Lab) -> None:
 def a_copy_onto_the_same_rows_brings_the_used_keys_along(lab: Lab) -> None:
     store, source = lab.open(_TICKETS), _elsewhere(lab)
     last = _use_keys(source)
-    store.repo(Ticket).add_many(source.repo(Ticket).where().all())
+    store.repo(_Ticket).add_many(source.repo(_Ticket).where().all())
     _copy(lab, source, store, last)

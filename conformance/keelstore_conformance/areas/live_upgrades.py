@@ -28,8 +28,7 @@ from keelstore import (
     Table,
     col,
 )
-from keelstore_conformance.lab import PATIENCE, Lab, expect, refused, schema_of
-from keelstore_conformance.tables import table_of
+from keelstore_conformance.lab import PATIENCE, Lab, expect, refused, schema_of, table_of
 
 
 @attrs.frozen
@@ -76,13 +75,9 @@ def _upgrade(lab: Lab, schema: Schema) -> Store:
 def _calls(store: Store) -> list[Callable[[], object]]:
     tasks, every = store.repo(Task), store.repo(Task).where()
 
-    def in_a_block() -> None:
-        with store.transaction():
-            tasks.update(0, took=5)
-
-    def in_a_snapshot() -> None:
-        with store.snapshot():
-            tasks.get(0)
+    def within(block: Callable[[], Any], call: Callable[[], object]) -> None:
+        with block():
+            call()
 
     return [
         # These match nothing, but perhaps only because they have been misunderstood.
@@ -102,12 +97,12 @@ def _calls(store: Store) -> list[Callable[[], object]]:
         lambda: tasks.update_many({0: {"took": 5}}),
         lambda: every.update(took=col(Task.took) + 5),
         lambda: every.limit(1).claim(took=5),
-        in_a_block,
+        lambda: within(store.transaction, lambda: tasks.update(0, took=5)),
         lambda: store.run(lambda _: tasks.update(0, took=5)),
         lambda: tasks.get(0),
         lambda: every.aggregate(total=col(Task.took).sum()),
         lambda: list(every.stream()),
-        in_a_snapshot,
+        lambda: within(store.snapshot, lambda: tasks.get(0)),
         lambda: tasks.delete(0),
         lambda: tasks.where(col(Task.took) > 4).delete(),
         every.delete,
@@ -124,9 +119,8 @@ def after_a_conversion_every_call_of_the_old_program_is_refused(lab: Lab) -> Non
 
 
 def a_field_that_is_renamed_or_begun_afresh_fences_the_old_program(lab: Lab) -> None:
-    swap: list[Any] = [
-        RenameField("tasks", *p) for p in (("took", "t"), ("waited", "took"), ("t", "waited"))
-    ]
+    renames = (("took", "t"), ("waited", "took"), ("t", "waited"))
+    swap: list[Any] = [RenameField("tasks", *pair) for pair in renames]
     afresh: list[Any] = [DropField("tasks", "took"), AddField("tasks", "took", lambda _: 7)]
     old = _start(lab)
     for version, steps in enumerate([swap, afresh], 2):

@@ -23,8 +23,8 @@ from keelstore import (
     incoming,
     when,
 )
-from keelstore_conformance.lab import Lab, expect, refused, schema_of
-from keelstore_conformance.tables import BATCH_SIZES, ids, matches, table_of, varied
+from keelstore_conformance.lab import Lab, expect, ids, matches, refused, schema_of, table_of
+from keelstore_conformance.tables import BATCH_SIZES, varied
 
 #: Words that an engine gives a meaning, or that a statement might take for an alias.
 _TABLES = (

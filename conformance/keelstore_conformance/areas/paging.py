@@ -4,23 +4,16 @@ import re
 from itertools import islice, product
 from typing import Any
 
-import attrs
-
-from keelstore import Index, InvalidValue, Query, Table, UsageError, col
-from keelstore_conformance.lab import Lab, expect, refused
+from keelstore import Index, InvalidValue, Query, UsageError, col
+from keelstore_conformance.lab import Lab, expect, ids, refused, table_of
 from keelstore_conformance.tables import (
-    COUNTERS,
-    ITEMS,
     NOON,
     ORDERED,
-    RUNS,
-    SAMPLES,
     Counter,
     Item,
     Run,
     Sample,
     field,
-    ids,
     samples,
     varied,
 )
@@ -42,7 +35,7 @@ def _yields(query: Query[Any], expected: list[Any], size: int = 2) -> None:
 
 
 def every_type_sorts_as_in_python_with_none_first(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES)
+    repo = lab.repo(Sample)
     for name, values in ORDERED.items():
         repo.add_many(samples(name, *reversed(values), None))
         _yields(repo.where().order_by(field(name)), list(range(len(values), -1, -1)))
@@ -51,11 +44,11 @@ def every_type_sorts_as_in_python_with_none_first(lab: Lab) -> None:
 
 
 def the_key_is_the_default_order(lab: Lab) -> None:
-    _yields(lab.repo(COUNTERS, *map(Counter, "bBaá")).where(), ["B", "a", "b", "á"])
+    _yields(lab.holding(*map(Counter, "bBaá")).where(), ["B", "a", "b", "á"])
 
 
 def the_key_breaks_ties_in_the_direction_of_the_last_term(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES, *(Sample(n * 7 % 23, time=NOON) for n in range(23)))
+    repo = lab.holding(*(Sample(n * 7 % 23, time=NOON) for n in range(23)))
     query, time, keys = repo.where(), col(Sample.time), list(range(23))
     _yields(query.order_by(time), keys, size=5)
     _yields(query.order_by(time.desc()), keys[::-1], size=5)
@@ -63,40 +56,31 @@ def the_key_breaks_ties_in_the_direction_of_the_last_term(lab: Lab) -> None:
 
 
 def terms_mix_directions_and_none_with_or_without_an_index(lab: Lab) -> None:
-    rows = [
-        Sample(n, number=a, other=b)
-        for n, (_, a, b) in enumerate(product(range(2), [1, None, 0], [0, 1, None]))
-    ]
-    repo = lab.repo(varied(SAMPLES, indexes=[Index("number", "-other")]), *rows)
+    pairs = [*product([1, None, 0], [0, 1, None])] * 2
+    rows = [Sample(n, number=a, other=b) for n, (a, b) in enumerate(pairs)]
+    repo = lab.repo(varied(Sample, indexes=[Index("number", "-other")]), *rows)
 
     def rank(value: int | None, sign: int) -> int:
         return sign * (-1 if value is None else value)
 
-    for first, second in product([1, -1], repeat=2):
-        terms = [
-            c.asc() if s > 0 else c.desc()
-            for c, s in ((col(Sample.number), first), (col(Sample.other), second))
-        ]
-        ranked = sorted(
-            (rank(r.number, first), rank(r.other, second), r.id * second, r.id) for r in rows
-        )
-        _yields(repo.where().order_by(*terms), [row[-1] for row in ranked], size=4)
+    numbers, others = ({1: c.asc(), -1: c.desc()} for c in (field("number"), field("other")))
+    for a, b in product(numbers, others):
+        ranked = sorted(rows, key=lambda row: (rank(row.number, a), rank(row.other, b), row.id * b))
+        _yields(repo.where().order_by(numbers[a], others[b]), [row.id for row in ranked], size=4)
 
 
 def order_looks_at_the_first_640_characters(lab: Lab) -> None:
     start = "🚢" * 639
     texts = [start + "bz" * 900, start + "b" + "a" * 70_000, start + "a", start + "b", start]
-    repo = lab.repo(
-        SAMPLES,
-        *(Sample(n, text=t, blob=t.replace("🚢", "x").encode()) for n, t in enumerate(texts)),
-    )
+    rows = [Sample(n, text=t, blob=t.replace("🚢", "x").encode()) for n, t in enumerate(texts)]
+    repo = lab.holding(*rows)
     for column in (field("text"), field("blob")):
         _yields(repo.where().order_by(column), [4, 2, 0, 1, 3], size=1)
         expect(ids(repo.where().order_by(column.desc()).limit(4)), [3, 1, 0, 2])
 
 
 def a_cursor_survives_changes_before_and_at_its_row(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES, *map(Sample, range(0, 60, 10)))
+    repo = lab.holding(*map(Sample, range(0, 60, 10)))
     page = repo.where().page(3)
     repo.delete(20)
     repo.add_many([Sample(5), Sample(25)])
@@ -105,7 +89,7 @@ def a_cursor_survives_changes_before_and_at_its_row(lab: Lab) -> None:
 
 
 def a_cursor_from_elsewhere_is_refused(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES, *samples("number", 1, 2, 3))
+    repo = lab.holding(*samples("number", 1, 2, 3))
     ordered = repo.where().order_by(col(Sample.number))
     foreign = repo.where().order_by(col(Sample.number).desc()).page(1).next
     for cursor in (foreign, "", "nonsense", "é", "W10", (ordered.page(1).next or "")[:-3]):
@@ -114,12 +98,9 @@ def a_cursor_from_elsewhere_is_refused(lab: Lab) -> None:
 
 
 def limits_offsets_and_sizes_must_make_sense(lab: Lab) -> None:
-    query = lab.repo(SAMPLES, Sample(1)).where()
-    for name, call, value in (
-        ("limit", query.limit, -1),
-        ("offset", query.offset, -1),
-        ("size", query.page, 0),
-    ):
+    query = lab.holding(Sample(1)).where()
+    wrong = ("limit", query.limit, -1), ("offset", query.offset, -1), ("size", query.page, 0)
+    for name, call, value in wrong:
         with refused(InvalidValue, field=name):
             call(value)
     with refused(UsageError):
@@ -128,7 +109,7 @@ def limits_offsets_and_sizes_must_make_sense(lab: Lab) -> None:
 
 
 def a_long_stream_keeps_its_order_limit_and_offset(lab: Lab) -> None:
-    table = varied(SAMPLES, indexes=[Index("-number")])
+    table = varied(Sample, indexes=[Index("-number")])
     repo = lab.repo(table, *(Sample(n, number=n % 3 or None, other=n % 3) for n in range(3_300)))
     expected = sorted(range(3_300), key=lambda n: (n % 3, n), reverse=True)
     for column in (col(Sample.number), col(Sample.other)):
@@ -138,7 +119,7 @@ def a_long_stream_keeps_its_order_limit_and_offset(lab: Lab) -> None:
 
 
 def a_long_stream_is_whole_when_another_index_serves_its_filter(lab: Lab) -> None:
-    table = varied(SAMPLES, indexes=[Index("number"), Index("other")])
+    table = varied(Sample, indexes=[Index("number"), Index("other")])
     rows = [Sample(n, number=n % 5 or None, other=-n) for n in range(4_000)]
     repo, number = lab.repo(table, *rows), col(Sample.number)
     expected = [sample.id for sample in rows if sample.number != 1]
@@ -148,26 +129,20 @@ def a_long_stream_is_whole_when_another_index_serves_its_filter(lab: Lab) -> Non
         expect([sample.id for sample in query.order_by(col(Sample.other)).stream()], expected[::-1])
 
 
-@attrs.frozen
-class _Step:
-    run: int
-    number: int
-    rank: int
-
-
 def a_long_stream_is_whole_when_its_filter_is_on_part_of_the_key(lab: Lab) -> None:
-    steps = [_Step(n % 5 // 4, n, n % 2) for n in range(4_000)]
-    repo = lab.repo(Table(_Step, "steps", key=("run", "number"), indexes=[Index("rank")]), *steps)
+    step = (table := table_of("steps", run=int, rank=int)).entity
+    steps = [step(n, n % 5 // 4, n % 2) for n in range(4_000)]
+    repo = lab.repo(varied(table, key=("run", "id"), indexes=[Index("rank")]), *steps)
     expected = sorted((each for each in steps if each.run == 0), key=lambda each: each.rank)
-    query, rank = repo.where(col(_Step.run) == 0), col(_Step.rank)
+    query, rank = repo.where(col(step.run) == 0), col(step.rank)
     expect(list(query.order_by(rank).stream()), expected)
     expect(list(query.order_by(rank.desc()).stream()), expected[::-1])
-    listed = repo.where(col(_Step.number).in_(range(-500, 4_500))).order_by(col(_Step.number))
+    listed = repo.where(col(step.id).in_(range(-500, 4_500))).order_by(col(step.id))
     expect(list(listed.stream()), steps)
 
 
 def a_stream_holds_no_lock_or_connection_between_rows(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, *(Counter(f"{n:04}") for n in range(1_500)), pool_size=1)
+    repo = lab.holding(*(Counter(f"{n:04}") for n in range(1_500)), pool_size=1)
     stream = repo.where().stream()
     next(stream)
     expect(lab.start(lambda: repo.delete("1499")).outcome(), True)
@@ -175,13 +150,13 @@ def a_stream_holds_no_lock_or_connection_between_rows(lab: Lab) -> None:
 
 
 def a_stream_can_feed_a_batch_in_the_same_store(lab: Lab) -> None:
-    counters, items = lab.repos(COUNTERS, ITEMS, pool_size=1)
+    counters, items = lab.repos(Counter, Item, pool_size=1)
     items.add_many(Item(n, str(n)) for n in range(1_500))
     expect(counters.add_many(Counter(item.code) for item in items.where().stream()), 1_500)
 
 
 def a_stream_that_feeds_its_own_table_comes_to_an_end(lab: Lab) -> None:
-    repo = lab.repo(RUNS, *(Run(str(n)) for n in range(1_100)))
+    repo = lab.holding(*(Run(str(n)) for n in range(1_100)))
     with lab.store.transaction():
         copies = [repo.add(Run(f"{run.name}+")) for run in islice(repo.where().stream(), 1_200)]
     expect(len(copies), 1_100)

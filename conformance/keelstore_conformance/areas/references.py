@@ -5,30 +5,9 @@ from typing import Any
 
 import attrs
 
-from keelstore import (
-    AUTO,
-    ForeignKeyViolation,
-    Index,
-    Ref,
-    Repository,
-    Schema,
-    Table,
-    UniqueViolation,
-    col,
-)
-from keelstore_conformance.lab import Lab, expect, refused
-from keelstore_conformance.tables import (
-    BATCH_SIZES,
-    NOON,
-    RUNS,
-    STEPS,
-    Run,
-    Step,
-    at,
-    ids,
-    table_of,
-    varied,
-)
+from keelstore import AUTO, ForeignKeyViolation, Index, Ref, Schema, Table, UniqueViolation, col
+from keelstore_conformance.lab import Lab, expect, ids, refused, table_of
+from keelstore_conformance.tables import BATCH_SIZES, NOON, STEPS, Run, Step, at, varied
 
 
 @attrs.frozen
@@ -40,9 +19,9 @@ class _Note:
     modified: datetime = AUTO
 
 
-def _family(lab: Lab, *tables: Table, **settings: Any) -> list[Repository[Any]]:
+def _family(lab: Lab, *tables: Table, **settings: Any) -> list[Any]:
     """The repositories of two runs, of their three steps each, and of any other tables."""
-    runs, steps, *others = lab.repos(RUNS, STEPS, *tables, **settings)
+    runs, steps, *others = lab.repos(Run, Step, *tables, **settings)
     runs.add_many([Run("a", id=1), Run("b", id=2)])
     steps.add_many(Step(run, n) for run in (1, 2) for n in range(3))
     return [runs, steps, *others]
@@ -138,8 +117,7 @@ def a_reference_can_point_at_a_unique_field_which_then_cannot_change(lab: Lab) -
 
 
 def a_repeated_value_is_reported_before_a_missing_parent(lab: Lab) -> None:
-    table = _notes(Ref("id", Run), indexes=[Index("name", unique=True)])
-    _, _, notes = _family(lab, table)
+    _, _, notes = _family(lab, _notes(Ref("id", Run), indexes=[Index("name", unique=True)]))
     notes.add(_Note(1, name="taken"))
     with refused(UniqueViolation, fields=("name",)):
         notes.add(_Note(404, name="taken"))
@@ -148,7 +126,7 @@ def a_repeated_value_is_reported_before_a_missing_parent(lab: Lab) -> None:
 
 
 def a_reference_crosses_schemas_and_binds_a_program_that_opens_only_one(lab: Lab) -> None:
-    first = lab.open(RUNS)
+    first = lab.open(Run)
     both = lab.reopen(Schema("more", version=1, tables=[STEPS]), *first.schemas)
     both.repo(Step).add(Step(first.repo(Run).add(Run("a")).id, 1))
     first.repo(Run).where().delete()
@@ -162,14 +140,12 @@ def a_subquery_on_the_children_chooses_before_the_cascade(lab: Lab) -> None:
     expect(ids(runs.where()), [2])
 
 
-@attrs.frozen
-class _Node:
-    id: int
-    parent: int | None = None
+_NODES = table_of("nodes", parent=(int | None, None))
+_Node = _NODES.entity
 
 
 def _tree(on_delete: Any) -> Table:
-    return Table(_Node, "nodes", key="id", refs=[Ref("parent", _Node, on_delete=on_delete)])
+    return varied(_NODES, refs=[Ref("parent", _Node, on_delete=on_delete)])
 
 
 def in_a_batch_a_parent_comes_before_its_child(lab: Lab) -> None:
@@ -194,8 +170,7 @@ def a_delete_does_not_take_the_rows_that_it_orphans(lab: Lab) -> None:
 
 
 def update_many_fails_as_its_first_bad_row_does(lab: Lab) -> None:
-    table = _notes(Ref("run_id", Run), indexes=[Index("name", unique=True)])
-    _, _, notes = _family(lab, table)
+    _, _, notes = _family(lab, _notes(Ref("run_id", Run), indexes=[Index("name", unique=True)]))
     notes.add_many(_Note(n, name=name) for n, name in enumerate("abc"))
     with refused(ForeignKeyViolation):
         notes.update_many({0: {"name": "x", "run_id": 404}, 1: {"name": "c", "run_id": 1}})

@@ -1,26 +1,24 @@
 """Opening creates what is missing, and never alters or takes over what is there."""
 
 from keelstore import Index, Schema, SchemaError, SchemaVersionMismatch, Store
-from keelstore_conformance.lab import Lab, expect, refused, schema_of
+from keelstore_conformance.lab import Lab, expect, ids, refused, schema_of
 from keelstore_conformance.tables import (
     COUNTERS,
     ITEMS,
     ORDERED,
-    RUNS,
-    SAMPLES,
     STEPS,
     Counter,
+    Item,
     Point,
     Run,
     Sample,
     Step,
-    ids,
     varied,
 )
 
 
 def data_outlives_its_store_exactly_if_the_backend_says_it_is_durable(lab: Lab) -> None:
-    schemas = lab.open(COUNTERS).schemas
+    schemas = lab.open(Counter).schemas
     with lab.connect().with_schemas(*schemas) as store:
         store.repo(Counter).add(Counter("a"))
     found = lab.connect().with_schemas(*schemas).repo(Counter).get("a")
@@ -29,7 +27,7 @@ def data_outlives_its_store_exactly_if_the_backend_says_it_is_durable(lab: Lab) 
 
 def opening_again_finds_the_same_rows(lab: Lab) -> None:
     written = [Sample(1, point=Point(1), **{name: values[-1] for name, values in ORDERED.items()})]
-    lab.repo(SAMPLES, *written)
+    lab.holding(*written)
     expect(lab.reopen(*lab.store.schemas).repo(Sample).where().all(), written)
 
 
@@ -42,14 +40,14 @@ def another_version_is_refused(lab: Lab) -> None:
 
 
 def a_changed_shape_under_the_same_version_is_refused(lab: Lab) -> None:
-    lab.open(COUNTERS)
-    for tables in ([varied(COUNTERS, indexes=[Index("n")])], [COUNTERS, ITEMS], []):
+    lab.open(Counter)
+    for tables in ([varied(Counter, indexes=[Index("n")])], [Counter, Item], []):
         with refused(SchemaError):
             lab.upgrade(*tables, version=1)
 
 
 def a_table_that_another_schema_made_is_never_taken_over(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a"))
+    repo = lab.holding(Counter("a"))
     with refused(SchemaError):
         lab.reopen(Schema("rival", version=1, tables=[ITEMS, COUNTERS]))
     lab.reopen(Schema("third", version=1, tables=[ITEMS]))
@@ -57,21 +55,21 @@ def a_table_that_another_schema_made_is_never_taken_over(lab: Lab) -> None:
 
 
 def a_prefix_keeps_two_copies_of_a_schema_apart(lab: Lab) -> None:
-    first = lab.repo(varied(COUNTERS, indexes=[Index("n", name="by_n")]), Counter("a"))
+    first = lab.repo(varied(Counter, indexes=[Index("n", name="by_n")]), Counter("a"))
     second = lab.reopen(lab.store.schemas[0].with_prefix("second_")).repo(Counter)
     second.add(Counter("b"))
     expect((ids(first.where()), ids(second.where())), (["a"], ["b"]))
 
 
 def a_dropped_schema_starts_afresh(lab: Lab) -> None:
-    store = lab.open(RUNS, STEPS)
+    store = lab.open(Run, Step)
     store.repo(Step).add(Step(store.repo(Run).add(Run("a")).id, 1))
     store.drop_schemas()
-    expect(lab.reopen(schema_of(RUNS, version=7)).repo(Run).where().all(), [])
+    expect(lab.reopen(schema_of(Run, version=7)).repo(Run).where().all(), [])
 
 
 def a_schema_that_another_refers_to_is_not_dropped(lab: Lab) -> None:
-    first = lab.open(RUNS)
+    first = lab.open(Run)
     both = lab.reopen(*first.schemas, Schema("more", version=1, tables=[STEPS]))
     both.repo(Step).add(Step(both.repo(Run).add(Run("a")).id, 1))
     with refused(SchemaError):
@@ -79,7 +77,7 @@ def a_schema_that_another_refers_to_is_not_dropped(lab: Lab) -> None:
     expect(lab.reopen(*both.schemas).repo(Step).where().count(), 1)
 
 
-_RACED = schema_of(RUNS, STEPS, ITEMS)
+_RACED = schema_of(Run, Step, Item)
 
 
 def _create_and_write(store: Store, number: int) -> None:

@@ -13,20 +13,12 @@ from keelstore import (
     UsageError,
     col,
 )
-from keelstore_conformance.lab import Lab, Undo, expect, refused, undone
-from keelstore_conformance.tables import (
-    COUNTERS,
-    RUNS,
-    STEPS,
-    Counter,
-    Run,
-    Step,
-    ids,
-)
+from keelstore_conformance.lab import Lab, Undo, expect, ids, refused, undone
+from keelstore_conformance.tables import Counter, Run, Step
 
 
 def a_block_commits_on_leaving_and_sees_its_own_writes(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS)
+    repo = lab.repo(Counter)
     with lab.store.transaction():
         repo.add(Counter("a"))
         repo.update("a", n=1)
@@ -35,7 +27,7 @@ def a_block_commits_on_leaving_and_sees_its_own_writes(lab: Lab) -> None:
 
 
 def an_exception_undoes_every_kind_of_write(lab: Lab) -> None:
-    runs, steps = lab.repos(RUNS, STEPS)
+    runs, steps = lab.repos(Run, Step)
     runs.add_many(stored := [Run("a", id=1), Run("b", id=2)])
     steps.add(Step(1, 1))
     with refused(Undo), lab.store.transaction():
@@ -48,7 +40,7 @@ def an_exception_undoes_every_kind_of_write(lab: Lab) -> None:
 
 
 def a_nested_block_is_a_savepoint(lab: Lab) -> None:
-    repo, block = lab.repo(COUNTERS), lab.store.transaction
+    repo, block = lab.repo(Counter), lab.store.transaction
     with block():
         repo.add(Counter("outer"))
         with undone(lab.store):
@@ -61,7 +53,7 @@ def a_nested_block_is_a_savepoint(lab: Lab) -> None:
 
 
 def a_write_that_raises_dooms_its_block(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a"))
+    repo = lab.holding(Counter("a"))
     failures: list[tuple[type[StoreError], Any]] = [
         (UniqueViolation, lambda: repo.add(Counter("a"))),
         (UniqueViolation, lambda: repo.add_many([Counter("c"), Counter("a")])),
@@ -83,7 +75,7 @@ def a_write_that_raises_dooms_its_block(lab: Lab) -> None:
 
 
 def a_failure_in_a_nested_block_spares_the_outer_one(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS)
+    repo = lab.repo(Counter)
     with lab.store.transaction():
         repo.add(Counter("a"))
         with refused(UniqueViolation), lab.store.transaction():
@@ -93,7 +85,7 @@ def a_failure_in_a_nested_block_spares_the_outer_one(lab: Lab) -> None:
 
 
 def a_refused_filter_dooms_nothing(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS)
+    repo = lab.repo(Counter)
     with lab.store.transaction():
         with refused(InvalidValue):
             repo.where(col(Counter.n) == cast(Any, "1")).all()
@@ -102,7 +94,7 @@ def a_refused_filter_dooms_nothing(lab: Lab) -> None:
 
 
 def a_new_thread_does_not_join_and_sees_nothing_uncommitted(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a"))
+    repo = lab.holding(Counter("a"))
     with undone(lab.store):
         repo.update("a", n=1)
         repo.add(Counter("b"))
@@ -111,7 +103,7 @@ def a_new_thread_does_not_join_and_sees_nothing_uncommitted(lab: Lab) -> None:
 
 
 def tx_joins_its_block_from_any_thread(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS)
+    repo = lab.repo(Counter)
     with undone(lab.store) as tx:
         lab.in_threads(4, lambda n: [tx.repo(Counter).add(Counter(f"{n}-{k}")) for k in range(10)])
         expect(repo.where().count(), 40)
@@ -119,7 +111,7 @@ def tx_joins_its_block_from_any_thread(lab: Lab) -> None:
 
 
 def a_block_can_begin_and_end_in_different_threads(lab: Lab) -> None:
-    repo, block = lab.repo(COUNTERS), lab.store.transaction()
+    repo, block = lab.repo(Counter), lab.store.transaction()
     lab.start(block.__enter__).outcome().repo(Counter).add(Counter("a"))
     lab.start(lambda: block.__exit__(None, None, None)).outcome()
     block = lab.store.transaction()
@@ -130,7 +122,7 @@ def a_block_can_begin_and_end_in_different_threads(lab: Lab) -> None:
 
 
 def another_threads_write_is_not_undone_with_a_nested_block(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS)
+    repo = lab.repo(Counter)
     with lab.store.transaction() as tx:
         with undone(tx):
             tx.repo(Counter).add(Counter("nested"))
@@ -140,7 +132,7 @@ def another_threads_write_is_not_undone_with_a_nested_block(lab: Lab) -> None:
 
 
 def a_task_that_outlives_its_block_runs_outside_it_only_after_a_commit(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS)
+    repo = lab.repo(Counter)
     with lab.store.transaction():
         after_commit = contextvars.copy_context()
     with undone(lab.store) as tx:
@@ -154,7 +146,7 @@ def a_task_that_outlives_its_block_runs_outside_it_only_after_a_commit(lab: Lab)
 
 
 def a_snapshot_sees_the_database_as_it_was_at_its_start(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a"), Counter("b"))
+    repo = lab.holding(Counter("a"), Counter("b"))
 
     def change() -> None:
         with lab.store.transaction():
@@ -172,7 +164,7 @@ def a_snapshot_sees_the_database_as_it_was_at_its_start(lab: Lab) -> None:
 
 
 def a_snapshot_refuses_writes_and_does_not_mix_with_a_transaction(lab: Lab) -> None:
-    repo, store = lab.repo(COUNTERS), lab.store
+    repo, store = lab.repo(Counter), lab.store
     with store.snapshot():
         with refused(UsageError):
             repo.add(Counter("a"))
@@ -184,7 +176,7 @@ def a_snapshot_refuses_writes_and_does_not_mix_with_a_transaction(lab: Lab) -> N
 
 
 def run_returns_its_functions_result_or_undoes_its_writes(lab: Lab) -> None:
-    repo, store = lab.repo(COUNTERS), lab.store
+    repo, store = lab.repo(Counter), lab.store
 
     def fail(tx: Store) -> None:
         repo.add(Counter("b"))

@@ -3,35 +3,27 @@
 import random
 from typing import Annotated
 
-import attrs
 from annotated_types import MaxLen
 
-from keelstore import Index, Table, UniqueViolation, col
-from keelstore_conformance.lab import Lab, expect, refused
+from keelstore import Index, UniqueViolation, col
+from keelstore_conformance.lab import Lab, expect, ids, refused, table_of
 from keelstore_conformance.tables import (
     BATCH_SIZES,
-    COUNTERS,
     HINTS,
-    ITEMS,
     ORDERED,
-    RUNS,
-    SAMPLES,
-    STEPS,
     Counter,
     Item,
     Run,
     Sample,
     Step,
-    ids,
     samples,
-    table_of,
     varied,
 )
 
 
 def case_accents_and_trailing_spaces_count(lab: Lab) -> None:
     keys = ["cafe", "Cafe", "café", "cafe ", "cafe\u0301", "😀", "😁", ""]
-    repo = lab.repo(COUNTERS, *map(Counter, keys))
+    repo = lab.holding(*map(Counter, keys))
     expect([repo.get(key) for key in keys], [*map(Counter, keys)])
     expect(repo.get("CAFE"), None)
     expect(ids(repo.where()), sorted(keys))
@@ -49,7 +41,7 @@ def every_type_can_be_a_key(lab: Lab) -> None:
 
 
 def a_violation_names_the_table_and_the_fields(lab: Lab) -> None:
-    items, runs, steps = lab.repos(ITEMS, RUNS, STEPS)
+    items, runs, steps = lab.repos(Item, Run, Step)
     items.add_many([Item(1, "a", "x"), Item(2, "b")])
     steps.add(step := Step(runs.add(Run("a")).id, 1))
     for item, name in ((Item(1, "c"), "id"), (Item(3, "a"), "code"), (Item(3, "c", "x"), "alias")):
@@ -62,7 +54,7 @@ def a_violation_names_the_table_and_the_fields(lab: Lab) -> None:
 
 
 def a_value_that_looks_like_an_error_message_does_not_mislead(lab: Lab) -> None:
-    repo = lab.repo(ITEMS, Item(1, code := "x' for key 'PRIMARY"))
+    repo = lab.holding(Item(1, code := "x' for key 'PRIMARY"))
     with refused(UniqueViolation, fields=("code",)):
         repo.add(Item(2, code))
 
@@ -80,7 +72,7 @@ def of_several_clashes_the_key_comes_first_and_optional_fields_last(lab: Lab) ->
 
 
 def in_a_batch_the_first_row_that_clashes_is_reported(lab: Lab) -> None:
-    repo = lab.repo(ITEMS, Item(0, "taken", "taken"))
+    repo = lab.holding(Item(0, "taken", "taken"))
     for size in BATCH_SIZES:
         fine = [Item(n, f"c{n}") for n in range(1, size)]
         with refused(UniqueViolation, fields=("alias",)):
@@ -91,31 +83,26 @@ def in_a_batch_the_first_row_that_clashes_is_reported(lab: Lab) -> None:
 
 
 def none_is_never_a_duplicate(lab: Lab) -> None:
-    table = varied(SAMPLES, indexes=[Index("number", "other", unique=True)])
+    table = varied(Sample, indexes=[Index("number", "other", unique=True)])
     repo = lab.repo(table, *samples("number", None, None, 1, 1), Sample(4, number=1, other=1))
     with refused(UniqueViolation, fields=("number", "other")):
         repo.update(2, other=1)
     expect(repo.where().count(), 5)
 
 
-@attrs.frozen
-class _WideKey:
-    text: Annotated[str, MaxLen(640)]
-    number: int
-
-
 def a_key_holds_640_characters_of_any_kind(lab: Lab) -> None:
     chance = random.Random(1)
     start = "".join(chr(chance.randrange(0x10000, 0x10FFFF)) for _ in range(639))
-    written = [_WideKey(start + last, 1) for last in "🚁🚢"]
-    repo = lab.repo(Table(_WideKey, "wide", key=("text", "number")), *written[::-1])
+    table = table_of("wide", id=Annotated[str, MaxLen(640)], number=int)
+    written = [table.entity(start + last, 1) for last in "🚁🚢"]
+    repo = lab.repo(varied(table, key=("id", "number")), *written[::-1])
     expect(repo.get((start + "🚢", 1)), written[1])
     expect(repo.where().all(), written)
 
 
 def a_plain_index_never_limits_a_field(lab: Lab) -> None:
     start = random.Random(1).randbytes(4_000).hex()
-    table = varied(SAMPLES, indexes=[Index("number", "text"), Index("text", "blob")])
+    table = varied(Sample, indexes=[Index("number", "text"), Index("text", "blob")])
     rows = [Sample(n, start + last, blob=start.encode(), number=1) for n, last in enumerate("ab")]
     repo = lab.repo(table, *rows)
     expect(ids(repo.where(col(Sample.number) == 1, col(Sample.text) == start + "b")), [1])
@@ -123,7 +110,7 @@ def a_plain_index_never_limits_a_field(lab: Lab) -> None:
 
 
 def generated_keys_rise_and_are_never_reused(lab: Lab) -> None:
-    repo = lab.repo(RUNS)
+    repo = lab.repo(Run)
     first = repo.add(Run("a"))
     repo.delete(first.id)
     names = [str(n) for n in range(300, 0, -1)]
@@ -132,7 +119,7 @@ def generated_keys_rise_and_are_never_reused(lab: Lab) -> None:
 
 
 def generated_keys_carry_on_after_a_given_one(lab: Lab) -> None:
-    repo = lab.repo(RUNS)
+    repo = lab.repo(Run)
     repo.add(Run("zero", id=0))
     repo.add(Run("one", id=1))
     repo.add(Run("after one"))
@@ -140,7 +127,5 @@ def generated_keys_carry_on_after_a_given_one(lab: Lab) -> None:
     repo.upsert([Run("merged", id=900)])
     repo.add(Run("last"))
     expect(repo.get(0), Run("zero", id=0))
-    expect(
-        repo.where().values(col(Run.name)),
-        ["negative", "zero", "one", "after one", "given", "after given", "merged", "last"],
-    )
+    names = ["negative", "zero", "one", "after one", "given", "after given", "merged", "last"]
+    expect(repo.where().values(col(Run.name)), names)

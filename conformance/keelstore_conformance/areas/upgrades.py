@@ -29,21 +29,18 @@ from keelstore import (
     col,
 )
 from keelstore_conformance import history
-from keelstore_conformance.lab import Lab, expect, refused, schema_of
+from keelstore_conformance.lab import Lab, expect, refused, schema_of, table_of
 from keelstore_conformance.tables import (
-    COUNTERS,
     HINTS,
     ORDERED,
     RUNS,
-    SAMPLES,
-    STEPS,
     Counter,
     Level,
     Point,
     Run,
     Sample,
+    Step,
     at,
-    table_of,
     varied,
 )
 
@@ -54,18 +51,18 @@ def _begin(lab: Lab, table: Table, *rows: dict[str, Any], **settings: Any) -> No
     lab.repo(table, *(table.entity(id=n, **row) for n, row in enumerate(rows)), **settings)
 
 
-def _upgrade(lab: Lab, *tables: Table, steps: Any = (), version: int = 2) -> Any:
+def _upgrade(lab: Lab, first: Table, *others: Table | type, **options: Any) -> Any:
     """Returns the first table's repository."""
-    store = lab.upgrade(*tables, steps=steps, version=version)
+    store = lab.upgrade(first, *others, **options)
     expect([status.drift for status in store.status()], [[]])
-    return store.repo(tables[0].entity)
+    return store.repo(first.entity)
 
 
 def _rows(repo: Any) -> list[tuple[Any, ...]]:
     return [attrs.astuple(row, recurse=False)[1:] for row in repo.where().all()]
 
 
-def _is_refused(lab: Lab, message: str, *tables: Table, steps: Any = ()) -> None:
+def _is_refused(lab: Lab, message: str, *tables: Any, steps: Any = ()) -> None:
     before = lab.store.status()
     with refused(SchemaError, message):
         _upgrade(lab, *tables, steps=steps)
@@ -75,8 +72,8 @@ def _is_refused(lab: Lab, message: str, *tables: Table, steps: Any = ()) -> None
 def a_fresh_install_of_every_type_has_no_drift(lab: Lab) -> None:
     text, time, real = col(Sample.text), col(Sample.time), col(Sample.real)
     rule = text.in_(["it's", "é\\"]) | (time > at(0)) | (real * 2 > -1)
-    table = varied(SAMPLES, indexes=[Index("-" + name) for name in ORDERED], checks={"rule": rule})
-    (status,) = lab.open(table, RUNS, STEPS, clock=lambda: at(1)).status()
+    table = varied(Sample, indexes=[Index("-" + name) for name in ORDERED], checks={"rule": rule})
+    (status,) = lab.open(table, Run, Step, clock=lambda: at(1)).status()
     expect((status.drift, status.history, status.pending, status.ok), ([], {1: at(1)}, [], True))
 
 
@@ -133,12 +130,12 @@ def a_key_can_grow_under_the_rows_that_refer_to_it(lab: Lab) -> None:
 
 def constraints_can_be_added_and_dropped(lab: Lab) -> None:
     plain = _things(n=int, run=int)
-    things, runs = lab.repos(plain, RUNS)
+    things, runs = lab.repos(plain, Run)
     runs.add(Run("a", id=1))
     things.add_many(plain.entity(id=n, n=n, run=1) for n in range(2))
     bounded = _things(n=Annotated[int, Ge(0)], run=int)
     strict = varied(bounded, indexes=[Index("n", unique=True)], refs=[Ref("run", Run)])
-    repo = _upgrade(lab, strict, RUNS, COUNTERS)
+    repo = _upgrade(lab, strict, Run, Counter)
     breaches = [
         (CheckViolation, {"n": -1}),
         (UniqueViolation, {"n": 1}),
@@ -148,7 +145,7 @@ def constraints_can_be_added_and_dropped(lab: Lab) -> None:
         with refused(error):
             repo.update(0, **change)
     lab.store.repo(Counter).add(Counter("new table"))
-    repo = _upgrade(lab, plain, RUNS, COUNTERS, version=3)
+    repo = _upgrade(lab, plain, Run, Counter, version=3)
     expect([repo.update(0, **change) for _, change in breaches], [True] * 3)
 
 
@@ -157,7 +154,7 @@ def a_new_constraint_is_first_tried_on_the_stored_rows(lab: Lab) -> None:
     _begin(lab, things(), *({"n": -n // 2 if n else None, "s": "x" * n} for n in range(9)))
 
     def fails(count: str, why: str, table: Table, **options: Any) -> None:
-        _is_refused(lab, f"{count} of `things` would {why}", varied(table, **options), RUNS)
+        _is_refused(lab, f"{count} of `things` would {why}", varied(table, **options), Run)
 
     bounded = things(n=Annotated[int, Ge(0)] | None, more=(int, 0))
     fails("8 rows", "fail the check `n_ge`. Keys: 1, 2, 3, 4, 5, ...", bounded)
@@ -195,9 +192,7 @@ def fields_can_swap_names_or_be_dropped_and_begun_afresh(lab: Lab) -> None:
 def a_conversion_sees_plain_values_and_may_return_typed_ones(lab: Lab) -> None:
     _begin(lab, _things(level=Level, data=dict), *[{"level": Level.LOW, "data": {"x": 7}}] * 2_100)
     steps = [
-        AddField(
-            "things", "label", lambda row: f"{row['id'] > 0} {row['level']} {row['data']['x']}"
-        ),
+        AddField("things", "label", lambda r: f"{r['id'] > 0} {r['level']} {r['data']['x']}"),
         ConvertField("things", "level", {"low": Level.HIGH}.get),
         ConvertField("things", "data", lambda data: Point(data["x"] + 1)),
     ]
@@ -229,7 +224,7 @@ def going_version_by_version_ends_the_same(lab: Lab) -> None:
 def a_dry_run_names_the_steps_and_changes_nothing(lab: Lab) -> None:
     _begin(lab, _things(a=int), {"a": 1})
     rename = RenameField("things", "a", "b")
-    new = schema_of(_things(b=int, c=(int, 0)), COUNTERS, version=2, steps=[rename])
+    new = schema_of(_things(b=int, c=(int, 0)), Counter, version=2, steps=[rename])
     store, prefix = lab.store, lab.store.config.prefix
     steps = [
         f"create table {prefix}counters",
@@ -238,10 +233,8 @@ def a_dry_run_names_the_steps_and_changes_nothing(lab: Lab) -> None:
     ]
     expect(store.migrate(new, dry_run=True), steps)
     (status,) = store.status(new)
-    expect(
-        (status.found, status.pending, status.rows, status.ok),
-        (1, steps, {f"{prefix}things": 1}, False),
-    )
+    expect((status.found, status.pending, status.ok), (1, steps, False))
+    expect(status.rows, {f"{prefix}things": 1})
     expect((store.migrate(new), store.migrate(new)), (steps, []))
 
 

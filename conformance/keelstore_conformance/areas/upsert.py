@@ -2,27 +2,12 @@
 
 from datetime import datetime
 
-import attrs
-
-from keelstore import (
-    AUTO,
-    CheckViolation,
-    Index,
-    InvalidValue,
-    Table,
-    UniqueViolation,
-    col,
-    incoming,
-)
-from keelstore_conformance.lab import Lab, expect, refused
+from keelstore import AUTO, CheckViolation, Index, InvalidValue, UniqueViolation, col, incoming
+from keelstore_conformance.lab import Lab, expect, refused, table_of
 from keelstore_conformance.tables import (
     BATCH_SIZES,
-    COUNTERS,
-    ITEMS,
     MAX_INT,
     NOON,
-    RUNS,
-    SAMPLES,
     Counter,
     Item,
     Run,
@@ -34,7 +19,7 @@ from keelstore_conformance.tables import (
 
 
 def new_rows_are_inserted_and_stored_ones_overwritten(lab: Lab) -> None:
-    counters, items = lab.repos(COUNTERS, ITEMS)
+    counters, items = lab.repos(Counter, Item)
     for size in BATCH_SIZES:
         counters.upsert(Counter(f"{n:03}", size) for n in range(size))
         expect(counters.where().all(), [Counter(f"{n:03}", size) for n in range(size)])
@@ -43,13 +28,13 @@ def new_rows_are_inserted_and_stored_ones_overwritten(lab: Lab) -> None:
 
 
 def the_last_of_a_batchs_duplicates_wins(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS)
+    repo = lab.repo(Counter)
     repo.upsert([Counter("a", 1, "x"), Counter("b", 2), Counter("a", 3)])
     expect(repo.where().all(), [Counter("a", 3), Counter("b", 2)])
 
 
 def the_key_never_changes(lab: Lab) -> None:
-    items, runs = lab.repos(ITEMS, RUNS)
+    items, runs = lab.repos(Item, Run)
     items.add_many([Item(1, "a"), Item(2, "b")])
     items.upsert([Item(9, "a", stock=5), Item(1, "b", stock=6)], on="code")
     expect(items.where().all(), [Item(1, "a", stock=5), Item(2, "b", stock=6)])
@@ -61,7 +46,7 @@ def the_key_never_changes(lab: Lab) -> None:
 
 
 def only_the_named_unique_field_matches(lab: Lab) -> None:
-    repo = lab.repo(ITEMS, Item(1, "a", "x"), Item(2, "b"))
+    repo = lab.holding(Item(1, "a", "x"), Item(2, "b"))
     for item, on, clash in (
         (Item(3, "a"), "id", "code"),
         (Item(2, "a"), "id", "code"),
@@ -74,7 +59,7 @@ def only_the_named_unique_field_matches(lab: Lab) -> None:
 
 
 def a_row_may_take_a_value_that_an_earlier_one_gave_up(lab: Lab) -> None:
-    repo = lab.repo(ITEMS, Item(1, "a"), Item(2, "b"))
+    repo = lab.holding(Item(1, "a"), Item(2, "b"))
     with refused(UniqueViolation, fields=("code",)):
         repo.upsert([Item(1, "x"), Item(1, "b"), Item(2, "c")])
     repo.upsert([Item(2, "c"), Item(1, "b"), Item(0, "a")])
@@ -82,21 +67,21 @@ def a_row_may_take_a_value_that_an_earlier_one_gave_up(lab: Lab) -> None:
 
 
 def only_limits_what_is_overwritten(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("a", 1, "old"))
+    repo = lab.holding(Counter("a", 1, "old"))
     repo.upsert([Counter("a", 2, "new"), Counter("b", 3, "new")], only="note")
     repo.upsert([Counter("a", 4, "ignored")], only=())
     expect(repo.where().all(), [Counter("a", 1, "new"), Counter("b", 3, "new")])
 
 
 def increment_adds_every_row_of_a_batch(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("0", 1000))
+    repo = lab.holding(Counter("0", 1000))
     repo.upsert((Counter(str(n % 150), n, f"last {n}") for n in range(450)), increment="n")
     expect(repo.get("0"), Counter("0", 1450, "last 300"))
     expect(repo.where().aggregate(total=col(Counter.n).sum()).total, 1000 + sum(range(450)))
 
 
 def increment_treats_none_as_nothing_and_refuses_overflow(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES, *samples("number", None, 2, None, MAX_INT, -MAX_INT))
+    repo = lab.holding(*samples("number", None, 2, None, MAX_INT, -MAX_INT))
     repo.upsert(samples("number", 1, None, None), increment="number")
     for sample in (Sample(3, number=1), Sample(4, number=-1)):
         with refused(InvalidValue, field="number"):
@@ -105,14 +90,9 @@ def increment_treats_none_as_nothing_and_refuses_overflow(lab: Lab) -> None:
 
 
 def where_guards_the_whole_overwrite(lab: Lab) -> None:
-    counters, items = lab.repos(COUNTERS, ITEMS)
-    offered = [
-        ("a", 5, "first"),
-        ("b", 5, "first"),
-        ("a", 4, "late"),
-        ("b", 6, "next"),
-        ("b", 6, "same"),
-    ]
+    counters, items = lab.repos(Counter, Item)
+    later = [("a", 4, "late"), ("b", 6, "next"), ("b", 6, "same")]
+    offered = [("a", 5, "first"), ("b", 5, "first"), *later]
     counters.upsert([Counter(*row) for row in offered], where=col(Counter.n) < incoming(Counter.n))
     expect(counters.where().all(), [Counter("a", 5, "first"), Counter("b", 6, "next")])
     items.upsert(
@@ -123,34 +103,21 @@ def where_guards_the_whole_overwrite(lab: Lab) -> None:
 
 
 def a_row_that_the_guard_rejects_cannot_overflow(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, full := Counter("a", MAX_INT))
+    repo = lab.holding(full := Counter("a", MAX_INT))
     repo.upsert([Counter("a", 1)], increment="n", where=col(Counter.n) < 10)
     expect(repo.get("a"), full)
 
 
 def the_guard_sees_the_offered_key_even_when_matching_on_another_field(lab: Lab) -> None:
-    repo = lab.repo(ITEMS, Item(5, "a"), Item(6, "b"))
+    repo = lab.holding(Item(5, "a"), Item(6, "b"))
     offered = [Item(1, "a", stock=1), Item(9, "b", stock=1)]
     repo.upsert(offered, on="code", where=col(Item.id) <= incoming(Item.id))
     expect(repo.where().all(), [Item(5, "a"), Item(6, "b", stock=1)])
 
 
-@attrs.frozen
-class _Span:
-    id: int
-    low: int
-    high: int
-    created: datetime = AUTO
-    modified: datetime = AUTO
-
-
-_SPANS = Table(
-    _Span,
-    "spans",
-    key="id",
-    touch="modified",
-    checks={"ordered": col(_Span.low) <= col(_Span.high)},
-)
+_SPANS = table_of("spans", low=int, high=int, created=(datetime, AUTO), modified=(datetime, AUTO))
+_Span = _SPANS.entity
+_SPANS = varied(_SPANS, touch="modified", checks={"ordered": col(_Span.low) <= col(_Span.high)})
 
 
 def the_merged_row_is_checked(lab: Lab) -> None:

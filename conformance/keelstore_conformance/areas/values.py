@@ -2,6 +2,7 @@
 
 import random
 import struct
+from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal, localcontext
 from functools import partial, reduce
@@ -12,15 +13,12 @@ import attrs
 from annotated_types import MaxLen
 
 from keelstore import AUTO, Digits, Doc, InvalidValue, Json, Repository, Table, col
-from keelstore_conformance.lab import Lab, expect, refused
+from keelstore_conformance.lab import Lab, expect, ids, refused, table_of
 from keelstore_conformance.tables import (
     BATCH_SIZES,
-    COUNTERS,
-    ITEMS,
     MAX_INT,
     NOON,
     ORDERED,
-    SAMPLES,
     Counter,
     Item,
     Level,
@@ -29,9 +27,7 @@ from keelstore_conformance.tables import (
     Sample,
     at,
     field,
-    ids,
     samples,
-    table_of,
 )
 
 
@@ -40,28 +36,20 @@ def _round_trip(repo: Repository[Sample], name: str, *values: Any) -> None:
     written = samples(name, *values)
     changes = {sample.id: {name: getattr(sample, name)} for sample in written}
     blanks = [Sample(sample.id) for sample in written]
-
-    def verify() -> None:
+    ways: list[tuple[list[Sample], Callable[[], object]]] = [
+        ([], lambda: [repo.add(sample) for sample in written]),
+        ([], lambda: repo.add_many(written)),
+        (blanks, lambda: repo.upsert(written)),
+        (blanks, lambda: repo.update_many(changes)),
+        (blanks, lambda: [repo.update(key, **change) for key, change in changes.items()]),
+    ]
+    for stored, write in ways:
+        repo.add_many(stored)
+        write()
         expect(repo.where().all(), written)
         expect(repo.where().values(field(name)), list(values))
         expect(repo.get(0), written[0])
         repo.where().delete()
-
-    for sample in written:
-        repo.add(sample)
-    verify()
-    repo.add_many(written)
-    verify()
-    repo.add_many(blanks)
-    repo.upsert(written)
-    verify()
-    repo.add_many(blanks)
-    repo.update_many(changes)
-    verify()
-    repo.add_many(blanks)
-    for key, change in changes.items():
-        repo.update(key, **change)
-    verify()
 
 
 def _refuses(repo: Repository[Sample], name: str, *values: Any) -> None:
@@ -79,7 +67,7 @@ def _refuses(repo: Repository[Sample], name: str, *values: Any) -> None:
 
 
 def every_type_comes_back_equal_at_its_extremes(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES)
+    repo = lab.repo(Sample)
     for name, values in ORDERED.items():
         _round_trip(repo, name, *values, None)
 
@@ -90,7 +78,7 @@ def a_large_batch_keeps_every_type_exact(lab: Lab) -> None:
         return Sample(n, data={"n": [n]}, point=Point(n), **ordered)
 
     written = [sample(n) for n in range(300)]
-    expect(lab.repo(SAMPLES, *written).where().all(), written)
+    expect(lab.holding(*written).where().all(), written)
 
 
 def text_stays_text_whatever_it_spells(lab: Lab) -> None:
@@ -98,7 +86,7 @@ def text_stays_text_whatever_it_spells(lab: Lab) -> None:
     marks = ["%s %(a)s %", "?1 $1 :a {0} {}"]
     other_types = ["\\N", "NULL", "null", "0042", "1e5", "[1]", '{"a": 1}']
     unusual = ["a\r\nb\n", "\x1a\x01\x7f", "\u2028\ufeff", "ship \U0001f6a2", "  padded  "]
-    _round_trip(lab.repo(SAMPLES), "text", *quotes, *marks, *other_types, *unusual)
+    _round_trip(lab.repo(Sample), "text", *quotes, *marks, *other_types, *unusual)
 
 
 def choices_may_be_any_text(lab: Lab) -> None:
@@ -109,21 +97,21 @@ def choices_may_be_any_text(lab: Lab) -> None:
 
 
 def long_text_is_stored_whole(lab: Lab) -> None:
-    _round_trip(lab.repo(SAMPLES), "text", "x" * 70_000, "語" * 30_000, "🚢" * 20_000)
+    _round_trip(lab.repo(Sample), "text", "x" * 70_000, "語" * 30_000, "🚢" * 20_000)
 
 
 def a_nul_or_a_lone_surrogate_is_refused_in_text(lab: Lab) -> None:
-    _refuses(lab.repo(SAMPLES), "text", "left\0right", "é\0", "\ud800", "a\udfff")
+    _refuses(lab.repo(Sample), "text", "left\0right", "é\0", "\ud800", "a\udfff")
 
 
 def max_len_counts_code_points_and_trailing_spaces(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES)
+    repo = lab.repo(Sample)
     _round_trip(repo, "short", "abcde", "😀😀😀😀😀", "     ")
     _refuses(repo, "short", "abcdef", "abcde ", "😀" * 6)
 
 
 def text_in_a_key_holds_255_characters_by_default(lab: Lab) -> None:
-    repo = lab.repo(COUNTERS, Counter("😀" * 255))
+    repo = lab.holding(Counter("😀" * 255))
     with refused(InvalidValue, field="id"):
         repo.add(Counter("x" * 256))
     expect(repo.get("x" * 256), None)
@@ -131,13 +119,13 @@ def text_in_a_key_holds_255_characters_by_default(lab: Lab) -> None:
 
 
 def an_int_beyond_63_bits_is_refused(lab: Lab) -> None:
-    _refuses(lab.repo(SAMPLES), "number", 2**63, -(2**63), 10**30)
+    _refuses(lab.repo(Sample), "number", 2**63, -(2**63), 10**30)
 
 
 def doubles_keep_every_bit(lab: Lab) -> None:
     bits = random.Random(1).randbytes(8 * 500)
     written = samples("real", *filter(isfinite, struct.unpack("500d", bits)))
-    repo = lab.repo(SAMPLES, *written)
+    repo = lab.holding(*written)
     expect(repo.where().all(), written)
     expect(repo.where(col(Sample.real).in_(s.real for s in written)).count(), len(written))
 
@@ -152,21 +140,21 @@ def floats_keep_every_digit_through_a_subquery_and_a_sort(lab: Lab) -> None:
 
 
 def a_float_that_is_not_finite_is_refused_and_matches_nothing(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES)
+    repo = lab.repo(Sample)
     _refuses(repo, "real", nan, inf, -inf)
     repo.add_many(samples("real", 0.0, 0.25, 0.5))
     expect(ids(repo.where(col(Sample.real) < 0.5)), [0, 1])
 
 
 def a_float_takes_an_int_only_if_it_is_exact_and_has_one_zero(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES)
+    repo = lab.repo(Sample)
     _refuses(repo, "real", 2**53 + 1, 10**400)
     repo.add_many(samples("real", 3, -0.0))
     expect(repo.where().values(col(Sample.real)), [3.0, 0.0, None])
 
 
 def nothing_is_coerced_to_another_type(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES)
+    repo = lab.repo(Sample)
     wrong: dict[str, list[object]] = {
         "text": [1, b"a", Level.LOW],
         "number": ["1", 1.0, True, Decimal(1)],
@@ -187,7 +175,7 @@ def nothing_is_coerced_to_another_type(lab: Lab) -> None:
 
 
 def none_is_refused_for_a_required_field(lab: Lab) -> None:
-    repo, none = lab.repo(ITEMS, Item(1, "a")), cast(Any, None)
+    repo, none = lab.holding(Item(1, "a")), cast(Any, None)
     for name, item in (("id", Item(none, "b")), ("code", Item(2, none))):
         with refused(InvalidValue, field=name):
             repo.add(item)
@@ -208,24 +196,22 @@ def a_decimal_is_never_rounded(lab: Lab) -> None:
 def decimals_ignore_the_programs_own_precision(lab: Lab) -> None:
     price = Decimal("1234567890123456.78")
     with localcontext(prec=3):
-        repo = lab.repo(SAMPLES, Sample(1, price=price))
+        repo = lab.holding(Sample(1, price=price))
         repo.update(1, price=col(Sample.price) + Decimal("0.01"))
-        expect(
-            repo.where().aggregate(total=col(Sample.price).sum()).total,
-            Decimal("1234567890123456.79"),
-        )
+        total = repo.where().aggregate(total=col(Sample.price).sum()).total
+        expect(total, Decimal("1234567890123456.79"))
 
 
 def an_aware_time_comes_back_as_the_same_instant_in_utc(lab: Lab) -> None:
     zones = [timezone(timedelta(hours=5, minutes=45)), timezone(timedelta(hours=-4))]
-    repo = lab.repo(SAMPLES, *samples("time", *(at(0.700001).astimezone(zone) for zone in zones)))
+    repo = lab.holding(*samples("time", *(at(0.700001).astimezone(zone) for zone in zones)))
     expect(repo.where().values(col(Sample.time)), [at(0.700001)] * 2)
     expect(ids(repo.where(col(Sample.time) == at(0.700001).astimezone(zones[0]))), [0, 1])
 
 
 def a_naive_time_or_one_outside_the_years_is_refused(lab: Lab) -> None:
     east = timezone(timedelta(hours=1))
-    _refuses(lab.repo(SAMPLES), "time", datetime(2031, 3, 4), datetime.min.replace(tzinfo=east))
+    _refuses(lab.repo(Sample), "time", datetime(2031, 3, 4), datetime.min.replace(tzinfo=east))
 
 
 def _nested(levels: int) -> Any:
@@ -233,77 +219,43 @@ def _nested(levels: int) -> Any:
 
 
 def json_keeps_key_order_numbers_and_escapes(lab: Lab) -> None:
-    _round_trip(
-        lab.repo(SAMPLES),
-        "data",
-        {"z": 1, "a": {"y": None, "b": []}, "": {}},
-        [1, 1.0, 1e22, -0.0, 0.1, 5e-324, 10**30, -(2**63) - 1, True, "1"],
-        {"left\0right": "left\0right", "quote'\"\\": "🚢\n"},
-        *("null", "", 0, False, [], {}),
-    )
+    unsorted = {"z": 1, "a": {"y": None, "b": []}, "": {}}
+    numbers = [1, 1.0, 1e22, -0.0, 0.1, 5e-324, 10**30, -(2**63) - 1, True, "1"]
+    escapes = {"left\0right": "left\0right", "quote'\"\\": "🚢\n"}
+    _round_trip(lab.repo(Sample), "data", unsorted, numbers, escapes, "null", "", 0, False, [], {})
 
 
 def json_holds_64_levels(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES)
-    _round_trip(
-        repo,
-        "data",
-        _nested(31),
-        _nested(32),
-        _nested(64),
-        [[]] * 100,
-        ["[" * 200, '\\"[', "\\", "9" * 400],
-    )
+    repo = lab.repo(Sample)
+    only_look_deep: Any = [[]] * 100, ["[" * 200, '\\"[', "\\", "9" * 400]
+    _round_trip(repo, "data", _nested(31), _nested(32), _nested(64), *only_look_deep)
     _refuses(repo, "data", _nested(65), _nested(5_000))
 
 
 def json_that_would_not_come_back_equal_is_refused(lab: Lab) -> None:
     loop: list[Any] = []
     loop.append(loop)
-    _refuses(
-        lab.repo(SAMPLES),
-        "data",
-        [nan],
-        {"a": inf},
-        (1, 2),
-        {1: "a"},
-        {1, 2},
-        [NOON],
-        [b"a"],
-        ["\ud800"],
-        [object()],
-        [10**400],
-        loop,
-    )
+    numbers = [nan], {"a": inf}, [10**400]
+    other_types = (1, 2), {1: "a"}, {1, 2}, [NOON], [b"a"], [object()]
+    _refuses(lab.repo(Sample), "data", *numbers, *other_types, ["\ud800"], loop)
 
 
 def a_nested_entity_is_checked_and_rebuilt(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES)
+    repo, naive = lab.repo(Sample), datetime(2031, 3, 4)
     _round_trip(repo, "point", Point(1), Point(-MAX_INT, at(0.000001), ["a", "🚢"]))
-    _refuses(
-        repo,
-        "point",
-        Point(cast(Any, "1")),
-        Point(1, datetime(2031, 3, 4)),
-        Point(1, None, cast(Any, [1])),
-    )
+    _refuses(repo, "point", Point(cast(Any, "1")), Point(1, naive), Point(1, None, cast(Any, [1])))
 
 
 def a_row_holds_7_mb_of_anything(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES)
     size = 6_999_000
-    big = [
-        Sample(1, text="'\\" * (size // 2)),
-        Sample(2, text="\1" * size),
-        Sample(3, blob=b"\xff" * size),
-    ]
-    repo.add_many(big)
+    big = [*samples("text", "'\\" * (size // 2), "\1" * size), Sample(2, blob=b"\xff" * size)]
+    repo = lab.holding(*big)
     expect(repo.where().order_by(col(Sample.number)).all() == big, True)
     expect(repo.where(col(Sample.text) == big[0].text).count(), 1)
 
 
 def a_row_over_7_mb_is_refused(lab: Lab) -> None:
-    repo = lab.repo(SAMPLES)
+    repo = lab.repo(Sample)
     _refuses(repo, "text", "x" * 7_000_001, "🚢" * 1_750_001)
     _refuses(repo, "data", ["x" * 7_000_000])
     with refused(InvalidValue, field="blob"):
@@ -339,14 +291,11 @@ class _Reserved:
 
 
 def reserved_words_defaults_and_comments_need_no_care(lab: Lab) -> None:
-    repo = lab.repo(
-        Table(_Reserved, "select", key="key", columns={"class_": "class"}), _Reserved("a")
-    )
+    table = Table(_Reserved, "select", key="key", columns={"class_": "class"})
+    repo = lab.repo(table, _Reserved("a"))
     repo.update("a", class_="b")
-    expect(
-        repo.where(col(_Reserved.class_) == "b").order_by(col(_Reserved.order)).all(),
-        [_Reserved("a", "b")],
-    )
+    query = repo.where(col(_Reserved.class_) == "b").order_by(col(_Reserved.order))
+    expect(query.all(), [_Reserved("a", "b")])
 
 
 def the_widest_tables_that_can_be_declared_hold_full_rows(lab: Lab) -> None:
