@@ -4,7 +4,7 @@ import pytest
 
 import keelstore
 from keelstore import Config, Index, Schema, Unsupported, col, count, incoming
-from keelstore.planning.support import SCAN_BATCH
+from keelstore.runtime.fallback import SCAN_BATCH
 from keelstore_conformance.checks import all_checks
 from keelstore_conformance.lab import Lab, Target
 from keelstore_conformance.tables import COUNTERS, SAMPLES, Counter, Sample, samples, varied

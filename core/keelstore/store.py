@@ -301,7 +301,7 @@ class Store:
         with self._runner.detached(Mode.SNAPSHOT) as block:
             batches = inspector(block.session).read_live(live, columns)
             with closing(batches):
-                while batch := block.run(INSPECT, lambda _, rest: next(rest, None), batches):
+                while batch := block.run(INSPECT, lambda _: next(batches, None)):
                     yield list(map(tuple, batch))
 
     def compact(self) -> None:

@@ -1,19 +1,18 @@
 """`Repository`, `Query` and `Groups`, with whatever reads or writes awaited."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from functools import wraps
 from itertools import islice
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from keelstore.query.expressions import Col, Condition, Expr, Measure, Ordering, Subquery
-from keelstore.runtime.protocols import Groups, Page, Query, Repository
+from keelstore.runtime.protocols import Groups, Query, Repository
 from keelstore.runtime.streams import STREAM_BATCH
 
 E = TypeVar("E")
-K = TypeVar("K")
 A = TypeVar("A")
 B = TypeVar("B")
 P = ParamSpec("P")
-Names = str | Sequence[str]
 
 
 class Call(Protocol):
@@ -36,6 +35,18 @@ class _Awaiting(Generic[A]):
         return bool(self._sync)
 
 
+def _awaited(
+    method: Callable[Concatenate[A, P], B],
+) -> Callable[Concatenate[_Awaiting[A], P], Coroutine[Any, Any, B]]:
+    """A protocol's method, with the same parameters, as one that runs on a thread."""
+
+    @wraps(method)
+    async def awaited(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await self._call(getattr(self._sync, method.__name__), *args, **kwargs)
+
+    return awaited
+
+
 class AsyncGroups(_Awaiting[Groups]):
     """`Groups`, awaited."""
 
@@ -48,8 +59,7 @@ class AsyncGroups(_Awaiting[Groups]):
     def limit(self, count: int) -> "AsyncGroups":
         return AsyncGroups(self._sync.limit(count), self._call)
 
-    async def all(self) -> list[Any]:
-        return await self._call(self._sync.all)
+    all = _awaited(Groups.all)
 
 
 class AsyncQuery(_Awaiting[Query[E]]):
@@ -79,18 +89,6 @@ class AsyncQuery(_Awaiting[Query[E]]):
             for entity in batch:
                 yield entity
 
-    async def all(self) -> list[E]:
-        return await self._call(self._sync.all)
-
-    async def first(self) -> E | None:
-        return await self._call(self._sync.first)
-
-    async def count(self) -> int:
-        return await self._call(self._sync.count)
-
-    async def exists(self) -> bool:
-        return await self._call(self._sync.exists)
-
     @overload
     async def values(self, a: Col[A], /) -> list[A | Any]: ...
     @overload
@@ -102,23 +100,16 @@ class AsyncQuery(_Awaiting[Query[E]]):
     async def values(self, *columns: Col[Any]) -> list[Any]:
         return await self._call(lambda: self._sync.values(*columns))
 
-    async def page(self, size: int, after: str | None = None) -> Page[E]:
-        return await self._call(self._sync.page, size, after)
-
-    async def aggregate(self, **named: Measure[Any]) -> Any:
-        return await self._call(self._sync.aggregate, **named)
-
-    async def update(self, /, **changes: Any) -> int:
-        return await self._call(self._sync.update, **changes)
-
-    async def delete(self) -> int:
-        return await self._call(self._sync.delete)
-
-    async def claim(self, /, **changes: Any) -> list[E]:
-        return await self._call(self._sync.claim, **changes)
-
-    async def explain(self) -> str:
-        return await self._call(self._sync.explain)
+    all = _awaited(Query[E].all)
+    first = _awaited(Query[E].first)
+    count = _awaited(Query[E].count)
+    exists = _awaited(Query[E].exists)
+    page = _awaited(Query[E].page)
+    aggregate = _awaited(Query[E].aggregate)
+    update = _awaited(Query[E].update)
+    delete = _awaited(Query[E].delete)
+    claim = _awaited(Query[E].claim)
+    explain = _awaited(Query[E].explain)
 
 
 class AsyncRepository(_Awaiting[Repository[E]]):
@@ -127,39 +118,13 @@ class AsyncRepository(_Awaiting[Repository[E]]):
     def where(self, *conditions: Condition) -> AsyncQuery[E]:
         return AsyncQuery(self._sync.where(*conditions), self._call)
 
-    async def add(self, entity: E) -> E:
-        return await self._call(self._sync.add, entity)
-
-    async def add_many(self, entities: Iterable[E]) -> int:
-        return await self._call(self._sync.add_many, entities)
-
-    async def add_missing(self, entities: Iterable[E], on: Names | None = None) -> int:
-        return await self._call(self._sync.add_missing, entities, on)
-
-    async def get_or_add(self, entity: E, on: Names | None = None) -> tuple[E, bool]:
-        return await self._call(self._sync.get_or_add, entity, on)
-
-    async def upsert(
-        self,
-        entities: Iterable[E],
-        on: Names | None = None,
-        only: Names | None = None,
-        increment: Names = (),
-        where: Condition | None = None,
-    ) -> None:
-        await self._call(self._sync.upsert, entities, on, only, increment, where)
-
-    async def get(self, key: Any) -> E | None:
-        return await self._call(self._sync.get, key)
-
-    async def get_many(self, keys: Iterable[K]) -> dict[K, E]:
-        return await self._call(self._sync.get_many, keys)
-
-    async def update(self, key: Any, /, **changes: Any) -> bool:
-        return await self._call(self._sync.update, key, **changes)
-
-    async def update_many(self, changes: Mapping[Any, Mapping[str, Any]]) -> int:
-        return await self._call(self._sync.update_many, changes)
-
-    async def delete(self, key: Any) -> bool:
-        return await self._call(self._sync.delete, key)
+    add = _awaited(Repository[E].add)
+    add_many = _awaited(Repository[E].add_many)
+    add_missing = _awaited(Repository[E].add_missing)
+    get_or_add = _awaited(Repository[E].get_or_add)
+    upsert = _awaited(Repository[E].upsert)
+    get = _awaited(Repository[E].get)
+    get_many = _awaited(Repository[E].get_many)
+    update = _awaited(Repository[E].update)
+    update_many = _awaited(Repository[E].update_many)
+    delete = _awaited(Repository[E].delete)

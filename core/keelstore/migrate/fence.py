@@ -8,7 +8,7 @@ waits out, so it costs nothing.
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple, TypeVar
@@ -22,6 +22,7 @@ from keelstore.errors import (
 )
 from keelstore.migrate.ledger import UNFINISHED, Ledger, Record
 from keelstore.query.expressions import col
+from keelstore.runtime.blocks import Work
 from keelstore.schema.schema import Schema
 from keelstore.spi import plans
 from keelstore.spi.attempts import FATAL, atomic
@@ -29,7 +30,6 @@ from keelstore.spi.backend import Mode, Session
 from keelstore.spi.optional import Fences, implements
 from keelstore.spi.waiting import pause, wait_for_lock
 
-A = TypeVar("A")
 R = TypeVar("R")
 
 #: For this many seconds after a look at the ledger, no upgrade can have changed a meaning.
@@ -72,9 +72,9 @@ class VersionFence:
         self._abandoned: set[int] = set()
         self._waiter = threading.Lock()
 
-    def read(self, session: Session, work: Callable[[Session, A], R], argument: A) -> R:
+    def read(self, session: Session, work: Work[R]) -> R:
         try:
-            result = work(session, argument)
+            result = work(session)
         except StoreError as error:
             if not isinstance(error, FATAL):
                 self._check(session, for_transaction=False)
@@ -89,16 +89,16 @@ class VersionFence:
         if self._check(session, for_transaction=False):
             self._lease_end = now + LEASE
 
-    def write(self, session: Session, work: Callable[[Session, A], R], argument: A) -> R:
+    def write(self, session: Session, work: Work[R]) -> R:
         if not implements(session, Fences):
             with atomic(session):
                 self.admit(session)
-                return work(session, argument)
+                return work(session)
         if not self._mark:
             self.admit(session)
         session.guard(self._ledger.spec, *(mark := self._mark))  # type: ignore[attr-defined]
         try:
-            result = work(session, argument)
+            result = work(session)
         except StoreError as error:
             if isinstance(error, (*FATAL, CommitUnknown)) or self._read_mark(session) == mark:
                 raise

@@ -5,7 +5,7 @@ from typing import Any
 
 from keelstore.errors import SchemaError, SchemaVersionMismatch
 from keelstore.migrate.ledger import Ledger, Record, applied
-from keelstore.planning.support import require
+from keelstore.planning.model import require
 from keelstore.schema.layout import Placed, name_parts
 from keelstore.schema.naming import names_in
 from keelstore.schema.recorded import changed_tables, with_recorded_checks

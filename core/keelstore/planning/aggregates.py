@@ -76,10 +76,8 @@ def summary(
 def _rows_in(model: Model, selection: selects.Selection, binder: Binder) -> plans.Predicate:
     if not selection.is_cut:
         return selects.bind_where(selection, binder)
-    key = model.spec.key
-    return plans.In(
-        tuple(map(plans.Stored, key)), selects.bind_select(model, selection, key, binder)
-    )
+    keys = selects.bind_select(model, selection, model.spec.key, binder)
+    return plans.In(tuple(map(plans.Stored, keys.columns)), keys)
 
 
 class _Output(NamedTuple):

@@ -10,13 +10,14 @@ import attrs
 
 from keelstore.entities import codegen
 from keelstore.entities.fields import Field, Slot
+from keelstore.errors import Unsupported
 from keelstore.hooks import Operation
-from keelstore.planning.support import lacking
 from keelstore.query.bind import Binder
 from keelstore.schema.layout import Placed
 from keelstore.schema.table import Table
 from keelstore.spi import plans
 from keelstore.spi.backend import Backend, Codec, Params, Row
+from keelstore.spi.functions import FUNCTIONS
 from keelstore.spi.tables import Column, Kind, RefSpec, TableSpec
 
 P = TypeVar("P")
@@ -42,11 +43,7 @@ class Prepared(Generic[P]):
 
 class Model:
     def __init__(
-        self,
-        table: Table,
-        spec: TableSpec,
-        backend: Backend,
-        now: Callable[[], datetime],
+        self, table: Table, spec: TableSpec, backend: Backend, now: Callable[[], datetime]
     ) -> None:
         self.table = table
         self.spec = spec
@@ -66,10 +63,11 @@ class Model:
             for names in (_READS, _WRITES)
             for name in names.split()
         }
-        #: `planned(planner, *terms)` is `planner(self, *terms)`, remembered.
-        self.planned: Callable[..., Any] = lru_cache(_CACHED_PLANS)(
-            lambda planner, *terms: planner(self, *terms)
-        )
+        self.planned = lru_cache(_CACHED_PLANS)(self.planned)  # type: ignore[method-assign]
+
+    def planned(self, planner: Callable[..., P], *terms: Any) -> P:
+        """A planner's result, which is remembered."""
+        return planner(self, *terms)
 
     @cached_property
     def encode(self) -> Callable[[Iterable[Any], datetime | None], list[Params]]:
@@ -108,10 +106,8 @@ class Model:
 
     def encode_keys(self, keys: Sequence[Any]) -> list[Any]:
         parts = zip(*map(self.key_parts, keys), strict=True)
-        lists = [
-            f.operands(p, self.codec(f.column).encode) for f, p in zip(self.key, parts, strict=True)
-        ]
-        return lists[0] if len(lists) == 1 else list(zip(*lists, strict=True))
+        pairs = zip(self.key, parts, strict=True)
+        return zipped([f.operands(part, self.codec(f.column).encode) for f, part in pairs])
 
     def by_key(self, rows: Sequence[Row]) -> dict[Any, Any]:
         entities = self.decode(rows)
@@ -122,7 +118,7 @@ class Model:
         return [found[key] for key in keys if key in found]
 
     def read_values(self, columns: Sequence[Column], rows: Sequence[Row]) -> list[Any]:
-        """Rows of some columns as the entity's values: bare if there is one column, else tuples."""
+        """Rows of some columns as the entity's values, `zipped`."""
         return self.combined(columns, [[row[n] for row in rows] for n in range(len(columns))])
 
     def combined(self, columns: Sequence[Column], stored: Sequence[list[Any]]) -> list[Any]:
@@ -131,7 +127,12 @@ class Model:
             self.fields[column.field].loaded(values, self.codec(column).decode)
             for column, values in zip(columns, stored, strict=True)
         ]
-        return lists[0] if len(lists) == 1 else list(zip(*lists, strict=True))
+        return zipped(lists)
+
+
+def zipped(lists: Sequence[list[Any]]) -> list[Any]:
+    """One list for each column, as bare values if there is one column, or else as tuples."""
+    return lists[0] if len(lists) == 1 else list(zip(*lists, strict=True))
 
 
 def make_models(
@@ -142,3 +143,27 @@ def make_models(
         for ref in model.spec.refs:
             models[ref.target].referrers.append((model, ref))
     return {model.table.entity: model for model in models.values()}
+
+
+def lacking(backend: Backend, node: object) -> list[str]:
+    """The functions in a plan, or in a part of one, that the backend cannot be sent."""
+    version, supports = getattr(backend, "spi_version", 1), getattr(backend, "supports", bool)
+    return [
+        call.function
+        for call, _ in plans.walk_deep(parts_of(node))
+        if isinstance(call, plans.Call)
+        and not (FUNCTIONS[call.function].since <= version and supports(call))
+    ]
+
+
+def require(backend: Backend, node: object, place: str) -> None:
+    """For what only the engine can get right, since it must hold while others write."""
+    for name in lacking(backend, node):
+        raise Unsupported(
+            f"This backend has no `{name}`, and keelstore cannot work it out for {place}. "
+            "Store the value in a field, or write the condition without it."
+        )
+
+
+def parts_of(node: object) -> object:
+    return attrs.astuple(node, recurse=False) if attrs.has(type(node)) else node  # type: ignore[arg-type]

@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 import msgspec
+from msgspec import MsgspecError
 
 from keelstore.entities.fields import Slot
 from keelstore.errors import InvalidValue
@@ -16,7 +17,7 @@ from keelstore.planning import selects, walks
 from keelstore.planning.model import Model, Prepared
 from keelstore.query import logic
 from keelstore.spi import plans
-from keelstore.spi.backend import Params, Row
+from keelstore.spi.backend import Row
 from keelstore.spi.tables import MAX_SORTED_LENGTH, Column
 
 Position = tuple[Any, ...]
@@ -35,27 +36,13 @@ def position_of(entity: object, columns: Sequence[Column]) -> Position:
 def after(
     model: Model,
     selection: selects.Selection,
-    values: tuple[Any, ...],
-    position: Position,
-    walk: bool = False,
-    columns: tuple[Column, ...] = (),
-) -> tuple[list[Prepared[plans.Select]], Params]:
-    """The plans that read on from a position, and their parameters."""
-    absent = tuple(value is None for value in position)
-    ranges = model.planned(_ranges_after, selection, absent, walk, columns)
-    marks = [value for value in position if value is not None]
-    return ranges, ranges[0].bind((*values, *marks)) if ranges else ()
-
-
-def _ranges_after(
-    model: Model,
-    selection: selects.Selection,
     absent: tuple[bool, ...],
     walk: bool,
     columns: tuple[Column, ...],
 ) -> list[Prepared[plans.Select]]:
+    """The plans that read on from a position. Its values other than None are bound last."""
     binder = selects.binder_for(model)
-    whole = selects.bind_select(model, selection, columns or model.spec.columns, binder)
+    whole = selects.bind_select(model, selection, columns, binder)
     if walk:
         whole = walks.along_the_index(whole)
     ranges = ranges_after(whole, absent, len(binder.slots))
@@ -117,9 +104,7 @@ class Cursors:
         return text.decode().rstrip("=")
 
     def read(self, cursor: str) -> Position:
-        with suppress(
-            ValueError, TypeError, KeyError, RecursionError, msgspec.MsgspecError, InvalidValue
-        ):
+        with suppress(ValueError, TypeError, KeyError, RecursionError, MsgspecError, InvalidValue):
             data = msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=list)
             fingerprint, *values = data
             position = []

@@ -8,8 +8,7 @@ import attrs
 from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError
 from keelstore.planning import walks
-from keelstore.planning.model import Model, Prepared
-from keelstore.planning.support import require
+from keelstore.planning.model import Model, Prepared, require
 from keelstore.query import logic
 from keelstore.query.bind import Binder
 from keelstore.query.terms import Selected
@@ -26,9 +25,7 @@ def binder_for(model: Model, writes: bool = False) -> Binder:
             raise UsageError("A subquery must come from the same store. Pass its `values` instead.")
         field = other.fields.in_slot(slot, writes)
         inner = attrs.evolve(outer, fields=other.fields)
-        return bind_select(
-            other, selection, (field.column,), inner, ordered=selection.is_cut
-        ), field
+        return bind_select(other, selection, (field.column,), inner, selection.is_cut), field
 
     return Binder(model.fields, subquery=subquery, writes=writes)
 
@@ -40,13 +37,14 @@ def bind_where(selection: Selection, binder: Binder) -> plans.Predicate:
 def bind_select(
     model: Model,
     selection: Selection,
-    columns: Sequence[Column],
+    columns: tuple[Column, ...],
     binder: Binder,
     ordered: bool = True,
 ) -> plans.Select:
     where = bind_where(selection, binder)
     order = _total_order(model, selection, binder, where) if ordered else ()
-    return plans.Select(model.spec, tuple(columns), where, order, selection.limit, selection.offset)
+    columns = columns or model.spec.columns
+    return plans.Select(model.spec, columns, where, order, selection.limit, selection.offset)
 
 
 def _total_order(
@@ -54,13 +52,11 @@ def _total_order(
 ) -> tuple[plans.Order, ...]:
     terms = [(binder.comparable(slot).column, descending) for slot, descending in selection.order]
     terms += [(column, bool(terms) and terms[-1][1]) for column in model.spec.key]
-    deciding = [
-        set(i.columns) for i in model.spec.uniques if not any(c.nullable for c in i.columns)
-    ]
+    deciding = [i.columns for i in model.spec.uniques if not any(c.nullable for c in i.columns)]
     seen, order = set(pinned(where)), []
     for column, descending in terms:
         # A term that cannot decide anything would only keep an index from serving the order.
-        if column not in seen and not any(unique <= seen for unique in deciding):
+        if column not in seen and not any(map(seen.issuperset, deciding)):
             value: plans.Value = plans.Stored(column)
             if column.is_long:
                 value = plans.call("prefix", [value], column.type)
@@ -81,9 +77,7 @@ def rows(
     model: Model, selection: Selection, columns: tuple[Column, ...] = ()
 ) -> Prepared[plans.Select]:
     binder = binder_for(model)
-    return model.prepare(
-        bind_select(model, selection, columns or model.spec.columns, binder), binder
-    )
+    return model.prepare(bind_select(model, selection, columns, binder), binder)
 
 
 def keys_to_change(model: Model, selection: Selection) -> Prepared[plans.Select]:
@@ -93,9 +87,8 @@ def keys_to_change(model: Model, selection: Selection) -> Prepared[plans.Select]
 
 def any_row(model: Model, selection: Selection) -> Prepared[plans.Select]:
     binder = binder_for(model)
-    return model.prepare(
-        bind_select(model, selection, model.spec.key, binder, ordered=False), binder
-    )
+    plan = bind_select(model, selection, model.spec.key, binder, ordered=False)
+    return model.prepare(plan, binder)
 
 
 def by_unique(model: Model, names: tuple[str, ...]) -> Prepared[plans.Select]:
@@ -113,6 +106,12 @@ def by_keys(model: Model, selection: Selection) -> Prepared[plans.Select]:
     where = walks.hiding(plan, [part for part in parts if not plans.has_subquery(part)])
     where = logic.all_of(model.key_among(len(binder.slots)), where)
     return model.prepare(attrs.evolve(plan, where=where), binder)
+
+
+def keys_in_order(model: Model) -> Prepared[plans.Select]:
+    order = tuple(plans.Order(plans.Stored(column)) for column in model.spec.key)
+    plan = plans.Select(model.spec, model.spec.key, model.key_among(0), order)
+    return model.prepare(plan, Binder(model.fields))
 
 
 def keys_to_claim(model: Model, selection: Selection) -> Prepared[plans.Select]:

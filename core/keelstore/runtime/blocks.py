@@ -4,16 +4,34 @@ import os
 import threading
 from collections.abc import Callable
 from contextvars import Token
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from keelstore.errors import LockTimeout, StoreError, TransactionAborted, UsageError
 from keelstore.hooks import Operation
-from keelstore.runtime.fence import Fence
 from keelstore.spi.attempts import FATAL
 from keelstore.spi.backend import Mode, Session
 
-A = TypeVar("A")
 R = TypeVar("R")
+Work = Callable[[Session], R]
+
+
+class Fence(Protocol):
+    """Refuses calls that the stored version does not allow.
+
+    While an upgrade needs them to hold off it raises `TransactionConflict`, and `wait` waits.
+    """
+
+    def read(self, session: Session, work: Work[R]) -> R:
+        """Do work that only reads, outside any transaction."""
+
+    def write(self, session: Session, work: Work[R]) -> R:
+        """Do work that is atomic by itself, outside any transaction."""
+
+    def admit(self, session: Session) -> None:
+        """Allow calls for the rest of the open transaction."""
+
+    def wait(self) -> None:
+        """Wait for the upgrade that has held off a call, if one has. Hold no session meanwhile."""
 
 
 class Ended(Exception):
@@ -22,18 +40,13 @@ class Ended(Exception):
 
 class Block:
     def __init__(
-        self,
-        session: Session,
-        mode: Mode,
-        parent: "Block | None",
-        lock_timeout: float,
-        lent: bool = False,
+        self, session: Session, mode: Mode, parent: "Block | None", lock_timeout: float
     ) -> None:
         self.session = session
         self.mode: Mode = parent.mode if parent else mode
         self.parent = parent
         #: Whether the commit is up to the host whose connection this is.
-        self.lent = lent
+        self.lent = False
         #: Callers share one session, so they take turns.
         self.lock: threading.RLock = parent.lock if parent else threading.RLock()
         self.child: Block | None = None
@@ -54,13 +67,7 @@ class Block:
         # Not stored: a cycle would keep the session of an interrupted block from the pool.
         return self.parent.root if self.parent else self
 
-    def run(
-        self,
-        operation: Operation,
-        work: Callable[[Session, A], R],
-        argument: A,
-        fence: Fence | None = None,
-    ) -> R:
+    def run(self, operation: Operation, work: Work[R], fence: Fence | None = None) -> R:
         with self.lock:
             if self.child or self.failure or not self.open:
                 self._await_turn()
@@ -71,7 +78,7 @@ class Block:
             try:
                 if fence not in self.admitted:
                     self.admit(fence)
-                return work(self.session, argument)
+                return work(self.session)
             except BaseException as error:
                 self.fail(error)
                 raise

@@ -5,13 +5,17 @@ The backend selects by the conditions that it has, a batch at a time, and the co
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
+
+import attrs
 
 from keelstore.entities.fields import Field
 from keelstore.errors import InvalidValue
-from keelstore.planning import paging, support
-from keelstore.planning.model import Model, Prepared
+from keelstore.planning import paging, writes
+from keelstore.planning.model import Model, Prepared, lacking, parts_of, zipped
+from keelstore.query import logic
 from keelstore.spi import plans
+from keelstore.spi.access import conjuncts, serving_index
 from keelstore.spi.attempts import atomic
 from keelstore.spi.backend import Mode, Params, Row, Session
 from keelstore.spi.evaluate import Evaluator, sort_rows
@@ -21,6 +25,7 @@ _Plan = plans.Select | plans.Aggregate | plans.Update | plans.Delete
 #: Decoded values by their columns' positions and, under `_AS_READ`, the backend's own row.
 _Candidate = Any
 _AS_READ = -1
+SCAN_BATCH = 1_000
 
 
 class Fallback:
@@ -42,7 +47,7 @@ class Fallback:
 
     def explain(self, plan: plans.Select, params: Params) -> str:
         batch = self._model.planned(_scan, plan).batch
-        names = ", ".join(dict.fromkeys(support.lacking(self._model.backend, plan)))
+        names = ", ".join(dict.fromkeys(lacking(self._model.backend, plan)))
         own = self._session.explain(batch, self._encoded(params))  # type: ignore[attr-defined]
         return f"{own}\nThen, in keelstore, on each of those rows: {names}"
 
@@ -61,14 +66,12 @@ class Fallback:
         return sum(self.update(plan, params) for params in rows)
 
     def delete(self, plan: plans.Delete, params: Params) -> int:
-        by_keys, count = self._model.planned(_delete_by_keys), 0
+        by_keys, count = self._model.planned(writes.delete, "keys").plan, 0
+        key = plan.table.key
         with atomic(self._session):
             for batch in filter(None, self._matching(plan, params)):
-                parts = [
-                    [self._encode(c, row[c.position]) for row in batch] for c in plan.table.key
-                ]
-                keys = parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
-                count += self._session.delete(by_keys, (keys,))
+                parts = [[self._encode(c, row[c.position]) for row in batch] for c in key]
+                count += self._session.delete(by_keys, (zipped(parts),))
         return count
 
     def _evaluator(self, params: Params) -> Evaluator:
@@ -100,11 +103,11 @@ class Fallback:
         marks: list[Any] = []
         while True:
             rows = paging.first_rows(
-                (self._session.select(each, (*encoded, *marks)) for each in ranges), first.limit
+                (self._session.select(each, (*encoded, *marks)) for each in ranges), SCAN_BATCH
             )
             batch = self._decoded(first, rows)
             yield list(filter(holds, batch))
-            if len(rows) < first.limit:
+            if len(rows) < SCAN_BATCH:
                 return
             last = [(column, batch[-1][column.position]) for column in ordering]
             marks = [self._encode(column, value) for column, value in last if value is not None]
@@ -141,8 +144,29 @@ class Fallback:
 # Planners, for `Model.planned`
 
 
-def _scan(model: Model, plan: _Plan) -> support.Scan:
-    return support.scan(model.backend, plan)
+class _Scan(NamedTuple):
+    """How to get a plan's rows, a batch at a time."""
+
+    #: The first batch of candidates, with every column that the plan reads.
+    batch: plans.Select
+    #: What the core must still test.
+    rest: plans.Predicate
+    #: Whether the candidates come in the plan's order.
+    is_in_order: bool
+
+
+def _scan(model: Model, plan: _Plan) -> _Scan:
+    table, parts = plan.table, conjuncts(plan.where)
+    rest = [part for part in parts if lacking(model.backend, part)]
+    where = logic.all_of(*(part for part in parts if part not in rest))
+    selected, order = (plan.columns, plan.order) if isinstance(plan, plans.Select) else ((), ())
+    columns = tuple(dict.fromkeys([*selected, *table.key, *plans.columns_in(parts_of(plan))]))
+    batch = plans.Select(table, columns, where, order, SCAN_BATCH)
+    if order and serving_index(batch):
+        return _Scan(batch, logic.all_of(*rest), is_in_order=True)
+    # In an order that no index serves, the engine would sort again for each batch.
+    by_key = tuple(plans.Order(plans.Stored(column)) for column in table.key)
+    return _Scan(attrs.evolve(batch, order=by_key), logic.all_of(*rest), is_in_order=not order)
 
 
 def _ranges_after(
@@ -158,7 +182,3 @@ def _update_by_key(model: Model, plan: plans.Update) -> plans.Update:
     changes = tuple(plans.Change(param.column, param) for param in params[: len(plan.changes)])
     same = [plans.Compare("==", plans.Stored(p.column), p) for p in params[len(changes) :]]
     return plans.Update(plan.table, changes, plans.And(tuple(same)))
-
-
-def _delete_by_keys(model: Model) -> plans.Delete:
-    return plans.Delete(model.spec, model.key_among(0))

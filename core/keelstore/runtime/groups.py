@@ -7,15 +7,10 @@ from typing import Any, Self
 import attrs
 
 from keelstore.errors import InvalidValue, UsageError
-from keelstore.planning import aggregates
-from keelstore.planning.aggregates import Summary
-from keelstore.planning.model import Model, Prepared
+from keelstore.planning.aggregates import summary
 from keelstore.query.expressions import Col, Expr, Measure, Node
-from keelstore.query.terms import Selection
-from keelstore.runtime import sending
-from keelstore.runtime.runner import Runner
-from keelstore.spi import plans
-from keelstore.spi.backend import Params, Row, Session
+from keelstore.runtime.sending import Rows, out_of_range, send
+from keelstore.spi.backend import Row, Session
 from keelstore.spi.evaluate import sort_rows
 from keelstore.spi.tables import MAX_INT
 
@@ -26,21 +21,8 @@ def whole_number(value: int, what: str, lowest: int = 0) -> int:
     return value
 
 
-def _read(session: Session, call: tuple[Prepared[plans.Aggregate], Params]) -> list[Row]:
-    rows = list(sending.send(session, "aggregate", *call))
-    if any(type(value) is float and not isfinite(value) for row in rows for value in row):
-        raise sending.out_of_range(call[0])
-    return rows
-
-
-@attrs.frozen(eq=False, repr=False)
-class StoreGroups:
-    """Implements `Groups`."""
-
-    _model: Model
-    _runner: Runner
-    _selection: Selection
-    _values: tuple[Any, ...]
+@attrs.define(eq=False, repr=False)
+class StoreGroups(Rows):
     _groups: tuple[tuple[str, Node], ...] = ()
     _measures: tuple[tuple[str, Node], ...] = ()
     _order: tuple[str, ...] = ()
@@ -79,14 +61,20 @@ class StoreGroups:
         return iter(self.all())
 
     def read(self, operation: str) -> list[Any]:
-        model, parts = self._model, (self._groups, self._measures)
+        parts = self._groups, self._measures
         terms = [tuple((name, node.term) for name, node in part) for part in parts]
-        values = self._values + tuple(v for part in parts for _, node in part for v in node.values)
-        summary: Summary = model.planned(
-            aggregates.summary, self._selection, *terms, self._order, self._limit
+        constants = [value for part in parts for _, node in part for value in node.values]
+        prepared, present, order = self.model.planned(
+            summary, self.selection, *terms, self._order, self._limit
         )
-        rows = self._runner.run(
-            model.operations[operation], _read, (summary.prepared, summary.prepared.bind(values))
-        )
-        sort_rows(rows, summary.order)
-        return [summary.present(row) for row in rows[: self._limit]]
+        params = prepared.bind((*self.constants, *constants))
+
+        def work(session: Session) -> list[Row]:
+            rows = list(send(session, "aggregate", prepared, params))
+            if any(type(value) is float and not isfinite(value) for row in rows for value in row):
+                raise out_of_range(prepared)
+            return rows
+
+        rows = self.runner.run(self.model.operations[operation], work)
+        sort_rows(rows, order)
+        return [present(row) for row in rows[: self._limit]]

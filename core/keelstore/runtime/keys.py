@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from keelstore.entities.fields import Field
-from keelstore.planning.model import Model
+from keelstore.planning.model import Model, zipped
 
 
 def under_passed_keys(
@@ -15,10 +15,10 @@ def under_passed_keys(
     if all(map(_are_as_stored, model.key, parts)):
         return {key: found[key] for key in passed if key in found}
     lists = [
-        part if field.column.choices else map(field.operand, part)
+        list(part if field.column.choices else map(field.operand, part))
         for field, part in zip(model.key, parts, strict=True)
     ]
-    stored = list(zip(*lists, strict=True) if len(lists) > 1 else lists[0])
+    stored = zipped(lists)
     meanings = dict(zip(passed, stored, strict=True))
     shared = {key for key, form in zip(passed, stored, strict=True) if meanings[key] != form}
     return {

@@ -88,7 +88,7 @@ class Query(Protocol[E]):
     def page(self, size: int, after: str | None = None) -> Page[E]:
         """Up to `size` entities, from where the page that gave the cursor `after` ended."""
 
-    def aggregate(self, **named: Measure[Any]) -> Any:
+    def aggregate(self, /, **named: Measure[Any]) -> Any:
         """One named row of aggregates."""
 
     def group_by(self, *columns: Col[Any], **named: Expr[Any]) -> Groups:

@@ -1,22 +1,25 @@
 """The one implementation of `Repository`."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from keelstore.errors import UsageError
-from keelstore.planning import selects
-from keelstore.planning.inserts import Overwrite, insert
+from keelstore.planning import cascades, selects, writes
 from keelstore.planning.model import Model, Prepared
-from keelstore.planning.updates import by_key
+from keelstore.planning.writes import Overwrite
 from keelstore.query.expressions import Condition, as_condition
-from keelstore.runtime import deletes, inserts, sending, updates
+from keelstore.query.terms import Selection
+from keelstore.runtime.blocks import Work
 from keelstore.runtime.keys import under_passed_keys
 from keelstore.runtime.query import StoreQuery
 from keelstore.runtime.runner import Runner
+from keelstore.runtime.sending import send
+from keelstore.runtime.writing import delete_keys, insert_all, is_in_hand, split, update_each
 from keelstore.schema.parts import names
 from keelstore.spi import plans
-from keelstore.spi.backend import Params, Row, Session
+from keelstore.spi.attempts import atomic
+from keelstore.spi.backend import Session
 
 E = TypeVar("E")
 
@@ -28,7 +31,7 @@ class StoreRepository(Generic[E]):
         self._model = model
         self._runner = runner
         self._operations = model.operations
-        self._everything: StoreQuery[E] = StoreQuery(model, runner)
+        self._everything: StoreQuery[E] = StoreQuery(model, runner, Selection(), ())
 
     def __repr__(self) -> str:
         return f"<Repository of {self._model.table.name}>"
@@ -38,15 +41,13 @@ class StoreRepository(Generic[E]):
 
     @cached_property
     def _by_key(self) -> Prepared[plans.Select]:
-        return self._model.planned(selects.by_unique, self._model.table.key)  # type: ignore[no-any-return]
+        return self._model.planned(selects.by_unique, self._model.table.key)
 
     def get(self, key: Any) -> E | None:
-        params = self._by_key.bind(self._model.key_parts(key))
-        rows = self._runner.run(self._operations["get"], self._get, params)
-        return self._model.decode(rows)[0] if rows else None
-
-    def _get(self, session: Session, params: Params) -> Sequence[Row]:
-        return session.select(self._by_key.plan, params)
+        model, select = self._model, self._by_key
+        params = select.bind(model.key_parts(key))
+        rows = self._runner.run(self._operations["get"], lambda s: s.select(select.plan, params))
+        return model.decode(rows)[0] if rows else None
 
     def get_many(self, keys: Iterable[Any]) -> dict[Any, E]:
         if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
@@ -54,32 +55,28 @@ class StoreRepository(Generic[E]):
         model, wanted = self._model, list(keys)
         if not wanted:
             return {}
-        fetch: Prepared[plans.Select] = model.planned(selects.by_keys, selects.Selection())
-        params = (model.encode_keys(wanted),)
-        found = model.by_key(
-            self._runner.run(self._operations["get_many"], sending.select, (fetch, params))
-        )
-        return under_passed_keys(model, wanted, found)
+        fetch = model.planned(selects.by_keys, Selection())
+        rows = self._everything.fetch("get_many", fetch, model.encode_keys(wanted))
+        return under_passed_keys(model, wanted, model.by_key(rows))
 
     def add(self, entity: E) -> E:
-        return self._runner.run(self._operations["add"], self._add, entity)
+        return self._runner.run(self._operations["add"], lambda session: self._add(session, entity))
 
     def _add(self, session: Session, entity: E) -> E:
         model = self._model
         auto = model.still_auto(entity) if model.auto else ()
         now = model.now() if auto and model.needs_time else None
         (row,) = model.encode((entity,), now)
-        key = sending.send(session, "insert", model.planned(insert, auto), row)
+        key = send(session, "insert", model.planned(writes.insert, auto), row)
         return model.fill(entity, key, now) if auto else entity
 
     def add_many(self, entities: Iterable[E]) -> int:
-        return self._batch("add_many", inserts.write_all, entities)
+        return self._batch("add_many", entities, lambda s: insert_all(s, self._model, entities))
 
     def add_missing(self, entities: Iterable[E], on: str | Sequence[str] | None = None) -> int:
-        def work(session: Session, model: Model, entities: Iterable[E]) -> int:
-            return inserts.write_all(session, model, entities, self._match(on))
-
-        return self._batch("add_missing", work, entities)
+        return self._batch(
+            "add_missing", entities, lambda s: insert_all(s, self._model, entities, self._match(on))
+        )
 
     def upsert(
         self,
@@ -89,63 +86,59 @@ class StoreRepository(Generic[E]):
         increment: str | Sequence[str] = (),
         where: Condition | None = None,
     ) -> None:
-        def work(session: Session, model: Model, entities: Iterable[E]) -> int:
-            term, constants = (
-                (None, ()) if where is None else (as_condition(where).term, where.values)
-            )
+        def work(session: Session) -> int:
+            term, values = (None, ()) if where is None else (as_condition(where).term, where.values)
             overwrite = Overwrite(None if only is None else names(only), names(increment), term)
-            return inserts.write_all(
-                session, model, entities, self._match(on), overwrite, constants
-            )
+            return insert_all(session, self._model, entities, self._match(on), overwrite, values)
 
-        self._batch("upsert", work, entities)
+        self._batch("upsert", entities, work)
 
     def _match(self, on: str | Sequence[str] | None) -> tuple[str, ...]:
         return self._model.table.key if on is None else names(on)
 
-    def _batch(self, name: str, work: Callable[[Session, Model, Any], int], items: Any) -> int:
-        def call(session: Session, model: Model) -> int:
-            return work(session, model, items)
-
-        if inserts.is_in_hand(items):
-            return self._runner.run(self._operations[name], call, self._model)
+    def _batch(self, name: str, items: object, work: Work[int]) -> int:
+        if is_in_hand(items):
+            return self._runner.run(self._operations[name], work)
         replayable = isinstance(items, Collection) and not isinstance(items, Iterator)
-        return self._runner.run_together(self._operations[name], call, self._model, replayable)
+        return self._runner.run_together(self._operations[name], work, replayable)
 
     def get_or_add(self, entity: E, on: str | Sequence[str] | None = None) -> tuple[E, bool]:
-        def work(session: Session, model: Model) -> tuple[E, bool]:
-            match = self._match(on)
+        def work(session: Session) -> tuple[E, bool]:
+            model, match = self._model, self._match(on)
             # Refuses a bad entity or `on`, whether or not a row is found.
-            model.planned(insert, model.still_auto(entity), match)
+            model.planned(writes.insert, model.still_auto(entity), match)
             model.encode((entity,), model.now())
             values = [getattr(entity, name) for name in match]
             if None in values:
                 return self._add(session, entity), True
-            find: Prepared[plans.Select] = model.planned(selects.by_unique, match)
+            find = model.planned(selects.by_unique, match)
             params, added = find.bind(values), 0
             # A rival's row may come, and go again, between the two steps.
-            while not (rows := sending.select(session, (find, params))):
-                added = inserts.write_all(session, model, [entity], match)
+            while not (rows := send(session, "select", find, params)):
+                added = insert_all(session, model, [entity], match)
             return model.decode(rows)[0], bool(added)
 
-        return self._runner.run_together(self._operations["get_or_add"], work, self._model)
+        return self._runner.run_together(self._operations["get_or_add"], work)
 
     def update(self, key: Any, /, **changes: Any) -> bool:
-        return self._runner.run(self._operations["update"], self._update, (key, changes))
+        def work(session: Session) -> Any:
+            terms, constants = split(model, changes)
+            update = model.planned(writes.update, terms, "key")
+            return send(session, "update", update, update.bind(constants + model.key_parts(key)))
 
-    def _update(self, session: Session, call: tuple[Any, Mapping[str, Any]]) -> bool:
-        model, (key, changes) = self._model, call
-        terms, constants = updates.split(model, changes)
-        prepared: Prepared[plans.Update] = model.planned(by_key, terms)
-        return (
-            sending.update(session, prepared, prepared.bind(constants + model.key_parts(key))) > 0
-        )
+        model = self._model
+        return bool(self._runner.run(self._operations["update"], work))
 
     def update_many(self, changes: Mapping[Any, Mapping[str, Any]]) -> int:
-        return self._batch("update_many", updates.update_each, changes)
+        return self._batch("update_many", changes, lambda s: update_each(s, self._model, changes))
 
     def delete(self, key: Any) -> bool:
-        def work(session: Session, model: Model) -> bool:
-            return deletes.delete_key(session, model, key) > 0
+        def work(session: Session) -> int:
+            if model.planned(cascades.needs_steps):
+                with atomic(session):
+                    return delete_keys(session, model, [key])
+            delete = model.planned(writes.delete, "key")
+            return session.delete(delete.plan, delete.bind(model.key_parts(key)))
 
-        return self._runner.run(self._operations["delete"], work, self._model)
+        model = self._model
+        return self._runner.run(self._operations["delete"], work) > 0

@@ -19,14 +19,12 @@ from keelstore.errors import (
     UsageError,
 )
 from keelstore.hooks import Operation
-from keelstore.runtime.blocks import Block, Ended
-from keelstore.runtime.fence import Fence
+from keelstore.runtime.blocks import Block, Ended, Fence, Work
 from keelstore.runtime.retries import Retries
 from keelstore.spi.backend import Mode, Session
 from keelstore.spi.plugins import hookimpl
 from keelstore.spi.waiting import pause
 
-A = TypeVar("A")
 R = TypeVar("R")
 
 INSPECT = Operation("inspect", "", writes=False)
@@ -39,8 +37,6 @@ class StoreContext:
     def __init__(self, session: Callable[[], Session], config: Config) -> None:
         self.session = session
         self.config = config
-        self.lock_timeout = config.lock_timeout
-        self.read_only = config.read_only
         self.current: ContextVar[Block | None] = ContextVar("keelstore_block", default=None)
         self.wrap: Callable[..., Any] | None = None
         self.committed: Callable[..., Any] | None = None
@@ -56,6 +52,19 @@ class StoreContext:
     def keelstore_operation(self, proceed: Callable[[], Any]) -> Any:
         return proceed()
 
+    def guarded(self, run: Callable[..., Any]) -> Any:
+        """`run` inside the plugins' wrappers, and kept from writing if the store only reads."""
+
+        def guarded(operation: Operation, *arguments: Any) -> Any:
+            def proceed() -> Any:
+                if operation.writes and self.config.read_only:
+                    raise UsageError(f"This store is `read_only`, so it cannot `{operation.name}`.")
+                return run(operation, *arguments)
+
+            return self.wrap(operation=operation, proceed=proceed) if self.wrap else proceed()
+
+        return guarded
+
     def announce(self, tables: frozenset[str]) -> None:
         try:
             if self.committed:
@@ -67,7 +76,7 @@ class StoreContext:
         """Raise if the store cannot begin a transaction."""
         if self.session is _closed:
             _closed()
-        if self.read_only:
+        if self.config.read_only:
             raise UsageError("This store is `read_only`. Use `snapshot`, or open it for writing.")
 
     def close(self) -> None:
@@ -91,25 +100,19 @@ class Runner:
         self._bound = bound
         self.run = self._run
         self.run_together = self._run_together
-        if context.read_only:
-            self.run, self.run_together = map(_reading_only, (self.run, self.run_together))
-        if wrap := context.wrap:
-            self.run, self.run_together = (
-                _wrapped(wrap, self.run),
-                _wrapped(wrap, self.run_together),
-            )
+        if context.wrap or context.config.read_only:
+            self.run, self.run_together = map(context.guarded, (self.run, self.run_together))
 
     def bound_to(self, block: Block) -> "Runner":
         return Runner(self._context, self._fence, block)
 
-    def ask(self, question: Callable[[Session], R]) -> R:
+    def ask(self, question: Work[R]) -> R:
         """Run work that is about the database itself, which neither plugins nor a fence see."""
-        unfenced = Runner(self._context, None, self._bound)
-        return unfenced._run(INSPECT, lambda session, _: question(session), None)
+        return Runner(self._context, None, self._bound)._run(INSPECT, question)
 
     def admit(self, block: Block) -> None:
         """Raise unless this store may work in a block."""
-        block.run(INSPECT, lambda *_: None, None, self._fence)
+        block.run(INSPECT, lambda _: None, self._fence)
 
     def joined(self) -> Block | None:
         """The block that a call made here joins."""
@@ -129,24 +132,24 @@ class Runner:
         # A forked child must leave its parent's connection alone.
         return block if block and block.process == os.getpid() else None
 
-    def _run(self, operation: Operation, work: Callable[[Session, A], R], argument: A) -> R:
+    def _run(self, operation: Operation, work: Work[R]) -> R:
         """Run work that is atomic by itself."""
         context, fence, retries = self._context, self._fence, None
         while True:
             if (self._bound or context.current.get()) and (block := self.joined()):
                 try:
-                    return block.run(operation, work, argument, fence)
+                    return block.run(operation, work, fence)
                 except Ended:
                     continue
             session = context.session()
             try:
                 try:
                     if fence is None:
-                        result = work(session, argument)
+                        result = work(session)
                     elif operation.writes:
-                        result = fence.write(session, work, argument)
+                        result = fence.write(session, work)
                     else:
-                        result = fence.read(session, work, argument)
+                        result = fence.read(session, work)
                 finally:
                     session.release()
             except (TransactionConflict, Unavailable) as error:
@@ -156,19 +159,13 @@ class Runner:
                     context.announce(frozenset([operation.table]))
                 return result
 
-    def _run_together(
-        self,
-        operation: Operation,
-        work: Callable[[Session, A], R],
-        argument: A,
-        replayable: bool = True,
-    ) -> R:
+    def _run_together(self, operation: Operation, work: Work[R], replayable: bool = True) -> R:
         """Run work that needs a transaction round it."""
         while block := self.joined():
             with suppress(Ended):
-                return block.run(operation, work, argument, self._fence)
+                return block.run(operation, work, self._fence)
         return self.repeat(
-            Mode.WRITE, lambda own: own.run(operation, work, argument, self._fence), replayable
+            Mode.WRITE, lambda own: own.run(operation, work, self._fence), replayable
         )
 
     def repeat(self, mode: Mode, work: Callable[[Block], R], replayable: bool = True) -> R:
@@ -224,7 +221,7 @@ class Runner:
             block.end(GeneratorExit())
 
     def begin(self, mode: Mode, lent: Session | None = None) -> Block:
-        if mode is not Mode.SNAPSHOT and self._context.read_only:
+        if mode is not Mode.SNAPSHOT and self._context.config.read_only:
             self._context.refuse_writes()
         while parent := self.joined():
             with suppress(Ended):
@@ -234,7 +231,8 @@ class Runner:
             session = lent or self._context.session()
             try:
                 session.begin(mode)
-                block = Block(session, mode, None, self._context.lock_timeout, lent=bool(lent))
+                block = Block(session, mode, None, self._context.config.lock_timeout)
+                block.lent = bool(lent)
                 # A store of the newer version may join the block, so only each call is refused.
                 with suppress(SchemaVersionMismatch):
                     block.admit(self._fence)
@@ -265,19 +263,3 @@ def _leave(current: ContextVar[Block | None], block: Block) -> bool:
     except (ValueError, RuntimeError, TypeError):
         return False
     return True
-
-
-def _reading_only(run: Callable[..., Any]) -> Any:
-    def guarded(operation: Operation, *arguments: Any) -> Any:
-        if operation.writes:
-            raise UsageError(f"This store is `read_only`, so it cannot `{operation.name}`.")
-        return run(operation, *arguments)
-
-    return guarded
-
-
-def _wrapped(wrap: Callable[..., Any], run: Callable[..., Any]) -> Any:
-    def wrapped(operation: Operation, *arguments: Any) -> Any:
-        return wrap(operation=operation, proceed=lambda: run(operation, *arguments))
-
-    return wrapped

@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import attrs
+
 from keelstore.errors import InvalidValue
-from keelstore.planning.model import Prepared
-from keelstore.planning.paging import first_rows
+from keelstore.planning import paging
+from keelstore.planning.model import Model, Prepared
+from keelstore.query.terms import Selection
+from keelstore.runtime.runner import Runner
 from keelstore.spi import plans
-from keelstore.spi.backend import Params, Row, Session
+from keelstore.spi.backend import Row, Session
+from keelstore.spi.tables import Column
 
 Method = Literal[
     "select", "aggregate", "explain", "insert", "insert_many", "update", "update_many", "delete"
@@ -39,20 +44,35 @@ def out_of_range(prepared: Prepared[Any]) -> InvalidValue:
     )
 
 
-def select(session: Session, call: tuple[Prepared[plans.Select], Params]) -> Sequence[Row]:
-    return send(session, "select", *call)  # type: ignore[no-any-return]
+@attrs.define(eq=False, repr=False)
+class Rows:
+    """Some rows of one store's table: what a query, its groups and its stream all start from."""
 
+    model: Model
+    runner: Runner
+    selection: Selection
+    constants: tuple[Any, ...]
 
-def update(session: Session, prepared: Prepared[plans.Update], params: Params) -> int:
-    return send(session, "update", prepared, params)  # type: ignore[no-any-return]
+    def fetch(self, operation: str, select: Prepared[plans.Select], *more: Any) -> Sequence[Row]:
+        params = select.bind(self.constants) + more
+        return self.runner.run(  # type: ignore[no-any-return]
+            self.model.operations[operation], lambda s: send(s, "select", select, params)
+        )
 
-
-def delete(session: Session, prepared: Prepared[plans.Delete], params: Params) -> int:
-    return send(session, "delete", prepared, params)  # type: ignore[no-any-return]
-
-
-def select_ranges(session: Session, call: tuple[list[Prepared[plans.Select]], Params]) -> list[Row]:
-    """The rows for what `paging.after` gives."""
-    ranges, params = call
-    limit = (ranges[0].plan.limit or 0) if ranges else 0
-    return first_rows((send(session, "select", each, params) for each in ranges), limit)
+    def fetch_after(
+        self,
+        operation: str,
+        position: paging.Position,
+        limit: int,
+        walk: bool = False,
+        columns: tuple[Column, ...] = (),
+    ) -> list[Row]:
+        later = self.selection._replace(limit=limit, offset=0)
+        absent = tuple(value is None for value in position)
+        ranges = self.model.planned(paging.after, later, absent, walk, columns)
+        marks = [value for value in position if value is not None]
+        params = ranges[0].bind((*self.constants, *marks)) if ranges else ()
+        return self.runner.run(
+            self.model.operations[operation],
+            lambda s: paging.first_rows((send(s, "select", r, params) for r in ranges), limit),
+        )

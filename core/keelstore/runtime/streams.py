@@ -15,12 +15,10 @@ from typing import Any
 import attrs
 
 from keelstore.planning import paging, selects, walks
-from keelstore.planning.model import Model, Prepared
 from keelstore.query.expressions import Measure, col, count
 from keelstore.query.terms import Ordering, Selection
-from keelstore.runtime import sending
 from keelstore.runtime.groups import StoreGroups
-from keelstore.runtime.runner import Runner
+from keelstore.runtime.sending import Rows
 from keelstore.spi import plans
 from keelstore.spi.access import serving_index
 from keelstore.spi.backend import Mode, Row
@@ -38,11 +36,7 @@ def _column(rows: Sequence[Row], position: int) -> list[Any]:
 
 
 @attrs.define
-class Stream:
-    model: Model
-    runner: Runner
-    selection: Selection
-    values: tuple[Any, ...]
+class Stream(Rows):
     size: int = attrs.field(init=False)
     #: Whether to keep the planner from indexes other than the one that serves the order.
     walk: bool = False
@@ -50,35 +44,30 @@ class Stream:
     ordering: Sequence[Column] = ()
 
     def entities(self) -> Iterator[Any]:
-        whole: Prepared[plans.Select] = self.model.planned(selects.rows, self.selection)
+        whole = self.model.planned(selects.rows, self.selection)
         # Refuses a bad value now, not when the first row is drawn.
-        whole.bind(self.values)
+        whole.bind(self.constants)
         index = serving_index(whole.plan)
         # MySQL would sort again for each batch if the index had no room for the key.
         served = index and (index.unique or fits_an_index(index.ending_with(whole.plan.table.key)))
         # Each batch sends every `in_` list again, so a long list calls for long batches.
-        self.size = max([STREAM_BATCH, *(len(v) // 4 for v in self.values if type(v) is list)])
+        self.size = max([STREAM_BATCH, *(len(v) // 4 for v in self.constants if type(v) is list)])
         batches = self._walk_index(whole.plan) if served else self._sort_once()
         return islice(chain.from_iterable(batches), self.selection.limit)
 
-    def _read(self, prepared: Prepared[plans.Select], params: Any) -> Sequence[Row]:
-        return self.runner.run(self.model.operations["stream"], sending.select, (prepared, params))
-
     def _rows(self, selection: Selection, columns: tuple[Column, ...] = ()) -> Sequence[Row]:
-        prepared = self.model.planned(selects.rows, selection, columns)
-        return self._read(prepared, prepared.bind(self.values if selection.where else ()))
+        return self.fetch("stream", self.model.planned(selects.rows, selection, columns))
 
     def _sort_once(self) -> Iterator[list[Any]]:
         key = self.model.spec.key
         rows = self._rows(self.selection, key)
         for at in range(0, len(rows), self.size):
-            yield self._fetch(self.model.read_values(key, rows[at : at + self.size]))
+            yield self._by_keys(self.model.read_values(key, rows[at : at + self.size]))
 
-    def _fetch(self, keys: Sequence[Any]) -> list[Any]:
+    def _by_keys(self, keys: Sequence[Any]) -> list[Any]:
         """The entities that have these keys and still match."""
         fetch = self.model.planned(selects.by_keys, Selection(self.selection.where))
-        params = (*fetch.bind(self.values), self.model.encode_keys(keys))
-        return self.model.arranged(keys, self._read(fetch, params))
+        return self.model.arranged(keys, self.fetch("stream", fetch, self.model.encode_keys(keys)))
 
     def _walk_index(self, plan: plans.Select) -> Iterator[list[Any]]:
         size, limit, updates = self.size, plan.limit, self.model.updates
@@ -88,9 +77,8 @@ class Stream:
             yield from self._decoded(batch)
             return
         self.walk = bool(walks.competing_conditions(plan)) and self._is_quicker_to_walk()
-        self.ordering = paging.sort_columns(
-            (walks.along_the_index(plan) if self.walk else plan).order
-        )
+        walked = walks.along_the_index(plan) if self.walk else plan
+        self.ordering = paging.sort_columns(walked.order)
         key, block = plan.table.key, self.runner.joined()
         if not (key[0].generated or (block and block.mode in (Mode.SNAPSHOT, Mode.SCHEMA))):
             with self._noted_after(batch, limit) as noted:
@@ -105,21 +93,18 @@ class Stream:
                 seen, key_of = self.model.by_key(batch), attrgetter(*self.model.table.key)
                 with self._noted_after(batch, None) as noted:
                     for keys in noted:
-                        yield old([e for e in self._fetch(keys) if key_of(e) not in seen])
+                        yield old([e for e in self._by_keys(keys) if key_of(e) not in seen])
                 return
             batch = self._after(self._position(batch))
         yield old([*takewhile(is_within, self.model.decode(batch))])
 
     def _follow(self, batch: Sequence[Row], noted: Iterator[list[Any]]) -> Iterator[list[Any]]:
         """Walking on is quicker than fetching by key, for as long as it meets the noted keys."""
-        model = self.model
+        key = self.model.spec.key
         for keys in noted:
             batch = self._after(self._position(batch))
-            if (
-                model.combined(model.spec.key, [_column(batch, c.position) for c in model.spec.key])
-                != keys
-            ):
-                yield from map(self._fetch, chain([keys], noted))
+            if self.model.combined(key, [_column(batch, c.position) for c in key]) != keys:
+                yield from map(self._by_keys, chain([keys], noted))
                 return
             yield from self._decoded(batch)
 
@@ -158,9 +143,7 @@ class Stream:
         return paging.position_of(self.model.decode(batch[-1:])[0], self.ordering)
 
     def _after(self, position: paging.Position, columns: tuple[Column, ...] = ()) -> Sequence[Row]:
-        later = self.selection._replace(limit=self.size, offset=0)
-        call = paging.after(self.model, later, self.values, position, self.walk, columns)
-        return self.runner.run(self.model.operations["stream"], sending.select_ranges, call)
+        return self.fetch_after("stream", position, self.size, self.walk, columns)
 
     def _decoded(self, rows: Sequence[Row]) -> Iterator[list[Any]]:
         """A few at a time, so that most are freed before the garbage collector would visit them."""
@@ -196,7 +179,7 @@ class Stream:
 
     def _measure(self, selection: Selection, measure: Measure[Any]) -> Any:
         """Unlike a select, this locks nothing."""
-        values = self.values if selection.where else ()
+        values = self.constants if selection.where else ()
         groups = StoreGroups(self.model, self.runner, selection, values)
         return groups.aggregate(value=measure).read("stream")[0].value
 

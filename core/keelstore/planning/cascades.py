@@ -1,25 +1,11 @@
-"""Plans for deleting rows, and the cascades that engines cannot be left to do."""
+"""Plans for the cascades that engines cannot be left to do."""
 
 from graphlib import TopologicalSorter
 
-from keelstore.planning import selects
-from keelstore.planning.model import Model, Prepared
+from keelstore.planning.model import Model
 from keelstore.query import logic
-from keelstore.query.bind import Binder
 from keelstore.spi import plans
 from keelstore.spi.tables import RefSpec
-
-
-def by_key(model: Model) -> Prepared[plans.Delete]:
-    binder = Binder(model.fields)
-    return model.prepare(
-        plans.Delete(model.spec, selects.equal_to_params(model.key, binder)), binder
-    )
-
-
-def by_condition(model: Model, selection: selects.Selection) -> Prepared[plans.Delete]:
-    binder = selects.binder_for(model)
-    return model.prepare(plans.Delete(model.spec, selects.bind_where(selection, binder)), binder)
 
 
 def _reached(root: Model) -> list[Model]:

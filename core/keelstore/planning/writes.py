@@ -1,16 +1,24 @@
-"""Plans for adding entities."""
+"""Plans for adding, changing and deleting rows."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import attrs
 
 from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError
-from keelstore.planning.model import Model, Prepared
-from keelstore.planning.support import require
+from keelstore.planning import selects
+from keelstore.planning.model import Model, Prepared, require
 from keelstore.query.bind import Binder
-from keelstore.query.terms import Term
+from keelstore.query.terms import Selection, Term
 from keelstore.spi import plans
+from keelstore.spi.access import pinned
 from keelstore.spi.functions import NUMBERS
 from keelstore.spi.tables import IndexSpec
+
+#: Each field's name, and the term of its new value.
+Changes = tuple[tuple[str, Term], ...]
+#: A query's rows, or those with the key or the list of keys that ends the parameters.
+Target = Selection | Literal["key", "keys"]
 
 
 class Overwrite(NamedTuple):
@@ -90,3 +98,42 @@ def _overwrites(
         touched = model.fields[table.touch]
         changes.append(plans.Change(touched.column, binder.param(Slot(touched, touched.storable))))
     return tuple(changes)
+
+
+def update(model: Model, changes: Changes, target: Target) -> Prepared[plans.Update]:
+    for name, _ in changes:
+        if name in model.table.key:
+            raise model.fields[name].invalid(
+                "is part of the key, which never changes. Add a new row"
+            )
+    binder = selects.binder_for(model)
+    # A subquery could see some of the changes on one engine and none on another.
+    plain = attrs.evolve(binder, subquery=None, writes=True)
+    bound = tuple(plain.change(model.fields.named(name), term) for name, term in changes)
+    return model.prepare(plans.Update(model.spec, bound, _where(model, target, binder)), binder)
+
+
+def delete(model: Model, target: Target) -> Prepared[plans.Delete]:
+    binder = selects.binder_for(model)
+    return model.prepare(plans.Delete(model.spec, _where(model, target, binder)), binder)
+
+
+def _where(model: Model, target: Target, binder: Binder) -> plans.Predicate:
+    if isinstance(target, Selection):
+        return selects.bind_where(target, binder)
+    if target == "key":
+        return selects.equal_to_params(model.key, binder)
+    return model.key_among(len(binder.slots))
+
+
+def depends_on_order(plan: plans.Update) -> bool:
+    """Whether one row may take a unique value, or a reference, that another gives up."""
+    table = plan.table
+    shared = {column for index in table.uniques for column in index.columns}
+    shared.update(*(ref.columns for ref in table.self_refs))
+    return any(c.column in shared and not isinstance(c.value, plans.Param) for c in plan.changes)
+
+
+def matches_one_row_at_most(plan: plans.Update) -> bool:
+    known = {c for c, value in pinned(plan.where).items() if isinstance(value, plans.Param)}
+    return any(known.issuperset(index.columns) for index in plan.table.uniques)
