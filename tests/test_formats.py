@@ -6,27 +6,34 @@ from pathlib import Path
 import attrs
 import pytest
 
+import format_1
+import format_2
 import keelstore
 import raw
-from format_1 import HIGHEST_KEY, RUNS, SCHEMA, STEPS, Run, Step
-from keelstore import Schema
+from format_1 import HIGHEST_KEY, RUNS, STEPS, Run, Step
+from keelstore import CheckViolation, Schema
+from keelstore.spi.shapes import FORMAT
 
-FORMAT_1 = Path(__file__).parent / "formats/1"
+SCHEMAS = {1: format_1.SCHEMA, 2: format_2.SCHEMA}
 
 
 @pytest.mark.backends("sqlite", "sqlite-stdlib", "postgres", "mariadb", "mysql")
-def test_a_format_1_database_opens_whole_and_still_upgrades(backend, url, tmp_path):
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_stored_database_opens_whole_and_still_upgrades(backend, url, tmp_path, number):
+    folder, schema = Path(__file__).parent / f"formats/{number}", SCHEMAS[number]
     if backend.startswith("sqlite"):
-        shutil.copy(FORMAT_1 / "sqlite.data", tmp_path / "test.db")
+        shutil.copy(folder / "sqlite.data", tmp_path / "test.db")
     else:
-        raw.execute(url, *(FORMAT_1 / f"{backend}.sql").read_text("utf-8").split(";\n")[:-1])
-    with keelstore.open(url, schemas=[SCHEMA]) as store:
+        raw.execute(url, *(folder / f"{backend}.sql").read_text("utf-8").split(";\n")[:-1])
+    with keelstore.open(url, schemas=[schema]) as store:
         try:
             runs, steps = store.repo(Run), store.repo(Step)
             assert repr((runs.where().all(), steps.where().all())) == repr((RUNS, STEPS))
             assert [(status.ok, status.drift) for status in store.status()] == [(True, [])]
-            assert store.migrate(Schema("kept", version=5, tables=SCHEMA.tables)) == []
+            assert store.migrate(Schema("kept", version=5, tables=schema.tables)) == []
             assert runs.add(Run(name="next")).id > HIGHEST_KEY
+            with pytest.raises(CheckViolation, match="named"):
+                runs.update(1, name="plain!")
             runs.delete(2)
             assert steps.where().all() == [attrs.evolve(STEPS[0], run_name=None)]
         finally:

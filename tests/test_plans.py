@@ -1,11 +1,15 @@
 """What a backend can rely on in plans, beyond what today's queries send it."""
 
+from contextlib import nullcontext
+
 import attrs
 import pytest
 
 import keelstore
 from keelstore import Config, ConfigError, Schema, Table, Unsupported, col, hookimpl
 from keelstore.spi import SPI_VERSION, Evaluator, Kind, Type, plans
+from keelstore_conformance.areas import functions
+from keelstore_conformance.checks import all_checks
 from keelstore_conformance.lab import Lab, Target
 from keelstore_conformance.tables import SAMPLES, Sample, samples
 from keelstore_memory.backend import MemoryBackend
@@ -114,3 +118,11 @@ def test_an_entity_that_caches_its_hash_is_read_whole():
     with keelstore.open("memory://", schemas=[schema]) as store:
         store.repo(Hashed).add(Hashed(1))
         assert {store.repo(Hashed).get(1)} == {Hashed(1)}
+
+
+@pytest.mark.parametrize(
+    "check", [c for c in all_checks() if "or_is_unsupported" in c.name], ids=lambda c: c.name
+)
+def test_no_built_in_backend_lacks_a_function(url, check, monkeypatch):
+    monkeypatch.setattr(functions, "suppress", lambda _: nullcontext())
+    check.run(Target(Config(url=url)))
