@@ -11,7 +11,7 @@ import format_2
 import keelstore
 import raw
 from format_1 import HIGHEST_KEY, RUNS, STEPS, Run, Step
-from keelstore import CheckViolation, Schema
+from keelstore import CheckViolation, Schema, Table, col
 from keelstore.spi.shapes import FORMAT
 
 SCHEMAS = {1: format_1.SCHEMA, 2: format_2.SCHEMA}
@@ -38,3 +38,11 @@ def test_a_stored_database_opens_whole_and_still_upgrades(backend, url, tmp_path
             assert steps.where().all() == [attrs.evolve(STEPS[0], run_name=None)]
         finally:
             store.drop_schemas()
+
+
+def test_a_constant_factor_is_recorded_second_as_in_format_1(tmp_path):
+    for product in (col(Step.number) * 2, 2 * col(Step.number)):
+        table = Table(Step, "steps", key="run_id", checks={"small": product < 9})
+        schema = Schema("kept", version=1, tables=[table])
+        keelstore.open(f"sqlite:///{tmp_path}/db", schemas=[schema]).close()
+        assert '("number" * 2)' in keelstore.schema_sql([schema], "sqlite")

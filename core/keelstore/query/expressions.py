@@ -191,7 +191,8 @@ class Expr(Node, Generic[V]):
     else:
         __add__, __radd__ = _operator("+")
         __sub__, __rsub__ = _operator("-")
-        __mul__, __rmul__ = _operator("*")
+        # The constant goes second either way, as stored checks have it.
+        __mul__ = __rmul__ = _operator("*")[0]
 
     def __abs__(self: "Expr[N]") -> "Expr[N]":
         return _call("abs", self)
