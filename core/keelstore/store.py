@@ -256,7 +256,9 @@ class Store:
 
     def status(self, *schemas: Schema | str) -> list[SchemaStatus]:
         """How the database stands with some schemas, or else with this store's."""
-        return read_status(self._installer("status", schemas))
+        installer = self._installer("status", schemas)
+        records = installer.ledger.read()
+        return [read_status(installer, records, name) for name in installer.schemas]
 
     def _installer(self, method: str, wanted: Sequence[Schema | str]) -> "Installer":
         from keelstore.migrate.install import Installer

@@ -97,11 +97,8 @@ def _outline(annotation: Annotation, hint: Any, within: tuple[type, ...] = ()) -
         text = "..."
     elif isinstance(cls, type) and attrs.has(cls):
         hints = sorted(typing.get_type_hints(cls).items())
-        text = (
-            "{"
-            + ",".join(f"{name}:{_outline(annotation, h, (*within, cls))}" for name, h in hints)
-            + "}"
-        )
+        parts = [f"{name}:{_outline(annotation, h, (*within, cls))}" for name, h in hints]
+        text = "{" + ",".join(parts) + "}"
     elif cls is Literal or isinstance(cls, enum.EnumType):
         members = args or inner.hint
         text = "|".join(sorted(repr(getattr(member, "value", member)) for member in members))
@@ -190,13 +187,11 @@ def _with_markers(annotation: Annotation, column: Column, keyed: bool) -> Column
 
 
 def _with_default(field: Field, default: Any) -> Field:
-    if default is AUTO:
-        return attrs.evolve(field, column=attrs.evolve(field.column, auto=True))
     if default is attrs.NOTHING or isinstance(default, attrs.Factory):  # type: ignore[arg-type]
         return field
     try:
-        return attrs.evolve(
-            field, column=attrs.evolve(field.column, default=field.storable(default))
-        )
+        stored = None if default is AUTO else field.storable(default)
     except InvalidValue as error:
         raise SchemaError(f"The default of `{field.label}` cannot be stored: {error}") from None
+    column = attrs.evolve(field.column, default=stored, auto=default is AUTO)
+    return attrs.evolve(field, column=column)

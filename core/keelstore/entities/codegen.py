@@ -29,14 +29,15 @@ BATCH_CHARACTERS = 4_000_000
 _SURELY_FITS = MAX_ROW_BYTES // 5
 #: Stores of one schema, and calls of one form, generate the same text.
 _compile = lru_cache(512)(compile)
+_COMMON_NAMES = {"AUTO": AUTO, "UTC": UTC, "CheckViolation": CheckViolation, "check": check_size}
 
 
 class _Source:
     """The text of one function, and the objects that it names."""
 
-    def __init__(self, title: str, **names: Any) -> None:
+    def __init__(self, title: str, fields: Sequence[Field] = (), **names: Any) -> None:
         self.title = title
-        self.names = names
+        self.names = {"fields": fields, **_COMMON_NAMES, **names}
         self.lines: list[str] = []
 
     def name(self, hint: str, value: Any) -> str:
@@ -68,32 +69,22 @@ def make_encoder(
     """`encode(entities, now)` validates and encodes entities until it has a full batch."""
     entity = fields.entity
 
-    def not_an_entity(value: object) -> UsageError:
+    def refusal(value: object) -> UsageError:
         return UsageError(f"This table takes `{entity.__name__}`, got `{type(value).__name__}`.")
 
-    source = _Source(
-        entity.__name__,
-        Entity=entity,
-        not_an_entity=not_an_entity,
-        AUTO=AUTO,
-        UTC=UTC,
-        CheckViolation=CheckViolation,
-        check_size=check_size,
-        fields=list(fields.values()),
-    )
+    source = _Source(entity.__name__, list(fields.values()), Entity=entity)
     source.add(0, "def encode(entities, now):")
     source.add(1, "rows, held = [], 0", "for entity in entities:")
-    source.add(2, "if type(entity) is not Entity: raise not_an_entity(entity)")
+    source.add(2, f"if type(entity) is not Entity: raise {source.name('refusal', refusal)}(entity)")
     for field in fields.values():
         variable = f"v{field.column.position}"
         source.add(2, f"{variable} = entity.{field.name}")
         source.add(2, *_validation(source, variable, field, field.storable, field.column.auto))
     whole = f"({''.join(f'v{column.position}, ' for column in table.columns)})"
-    if size := _size(
-        (f"v{c.position}", c) for c in table.columns if c.is_long or c.kind is Kind.JSON
-    ):
+    long = [column for column in table.columns if column.is_long or column.kind is Kind.JSON]
+    if size := _size((f"v{column.position}", column) for column in long):
         source.add(2, f"held += (size := {size})")
-        source.add(2, f"if size > {_SURELY_FITS}: check_size(fields, {whole})")
+        source.add(2, f"if size > {_SURELY_FITS}: check(fields, {whole})")
     for check in table.checks:
         test = _inline(source, check.condition)
         test = test or f"{source.name('holds', Evaluator().predicate(check.condition))}({whole})"
@@ -111,13 +102,13 @@ def make_binder(
 ) -> Callable[[Sequence[Any]], Params]:
     """`bind(values)` validates and encodes the constants of one call."""
     single = {f"v{n}": slot for n, slot in enumerate(slots) if not slot.is_list}
-    source = _Source("", UTC=UTC, check_size=check_size, fields=[s.field for s in single.values()])
+    source = _Source("", [slot.field for slot in single.values()])
     source.add(0, "def bind(values):")
     source.add(1, f"({''.join(f'v{n}, ' for n in range(len(slots)))}) = values")
     for v, slot in single.items():
         source.add(1, *_validation(source, v, slot.field, slot.validate))
     if size := _size((v, slot.field.column) for v, slot in single.items()):
-        source.add(1, f"if {size} > {_SURELY_FITS}: check_size(fields, [{', '.join(single)}])")
+        source.add(1, f"if {size} > {_SURELY_FITS}: check(fields, [{', '.join(single)}])")
     source.add(1, "return (")
     for n, slot in enumerate(slots):
         encode = codec(slot.field.column).encode
@@ -140,9 +131,8 @@ def _validation(
     column = field.column
     branches = []
     if auto:
-        branches.append(
-            (f"{v} is AUTO", f"{v} = {'now' if column.kind is Kind.DATETIME else None}")
-        )
+        filled = "now" if column.kind is Kind.DATETIME else "None"
+        branches.append((f"{v} is AUTO", f"{v} = {filled}"))
     if column.nullable:
         branches.append((f"{v} is None", "pass"))
     is_exact = f"type({v}) is {source.name('Type', field.hint)}"
@@ -226,7 +216,7 @@ def make_filler(fields: Fields) -> Callable[[Any, int | None, datetime | None], 
 
 def make_auto_finder(fields: Fields) -> Callable[[Any], tuple[Field, ...]]:
     """`still_auto(entity)` gives the fields that an entity leaves to the store."""
-    source = _Source(fields.entity.__name__, AUTO=AUTO)
+    source = _Source(fields.entity.__name__)
     source.add(0, "def still_auto(entity):")
     source.add(1, "found = ()")
     for name, field in fields.items():
@@ -245,7 +235,7 @@ def _builder(fields: Fields) -> _Source:
     namespace = {"__slots__": (), **{name: getattr(object, name) for name in plain}}
     namespace |= {name: real_slot(entity, name) for name in fields}
     thawed = type(f"Thawed{entity.__name__}", (entity,), namespace)
-    return _Source(entity.__name__, Entity=entity, Thawed=thawed, AUTO=AUTO)
+    return _Source(entity.__name__, Entity=entity, Thawed=thawed)
 
 
 def _build(fields: Fields, values: Sequence[str]) -> Iterator[str]:

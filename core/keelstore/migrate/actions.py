@@ -9,7 +9,7 @@ import attrs
 from keelstore.errors import SchemaError
 from keelstore.migrate.lineage import Lineage
 from keelstore.spi.shapes import to_shape
-from keelstore.spi.tables import Column, RefSpec, TableChange, TableSpec
+from keelstore.spi.tables import Column, RefSpec, TableChange, TableSpec, names_of
 
 
 @attrs.frozen
@@ -50,10 +50,7 @@ def plan_actions(
     owners = {index.name: table.name for table in tables for index in table.indexes}
     finals: dict[str, Create | TableChange] = {table.name: Create(table) for table in created}
     for name, lineage in lineages.items():
-        table = lineage.old
-        sources = {
-            c.name: o.name for c in lineage.new.columns if (o := lineage.origins.get(c.field))
-        }
+        table, new, sources = lineage.old, lineage.new, lineage.sources
         if spares := _spares(lineage):
             staged = attrs.evolve(table, columns=(*table.columns, *spares.values()))
             fills += [_keeping_columns(table, table := staged), Fill(lineage, staged, spares)]
@@ -62,21 +59,14 @@ def plan_actions(
         # An index's name may be passing to another table.
         indexes = tuple(index for index in table.indexes if owners.get(index.name, name) == name)
         if (refs, indexes) != (table.refs, table.indexes):
-            unlinks.append(
-                _keeping_columns(table, table := attrs.evolve(table, refs=refs, indexes=indexes))
-            )
-        new = lineage.new
+            unlinked = attrs.evolve(table, refs=refs, indexes=indexes)
+            unlinks.append(_keeping_columns(table, table := unlinked))
         moved = len(sources) < len(table.columns) or any(to != old for to, old in sources.items())
-        if (moved or table.name != name) and (
-            late := [r for r in new.self_refs if r.name not in {k.name for k in refs}]
-        ):
+        late = [ref for ref in new.self_refs if ref.name not in {kept.name for kept in refs}]
+        if late and (moved or table.name != name):
             # MySQL cannot point a reference at what the same statement renames.
-            links.append(
-                _keeping_columns(
-                    new := attrs.evolve(new, refs=tuple(r for r in new.refs if r not in late)),
-                    lineage.new,
-                )
-            )
+            new = attrs.evolve(new, refs=tuple(ref for ref in new.refs if ref not in late))
+            links.append(_keeping_columns(new, lineage.new))
         if moved or to_shape(table) != to_shape(new):
             finals[name] = TableChange(table, new, sources)
     drops = [Drop(table) for table in reversed(parents_first(dropped))]
@@ -84,22 +74,15 @@ def plan_actions(
 
 
 def _spares(lineage: Lineage) -> dict[Column, Column]:
-    def spare(number: int, column: Column) -> Column:
-        # With no length, so that it takes next to nothing of MySQL's row.
+    spares = {}
+    for number, column in enumerate(lineage.computed):
         name, position = f"keelstore_spare_{number}", len(lineage.old.columns) + number
         while any(name in (c.name, c.field) for c in lineage.old.columns + lineage.new.columns):
             name += "_"
-        return Column(
-            field=name,
-            name=name,
-            position=position,
-            kind=column.kind,
-            nullable=True,
-            digits=column.digits,
-            scale=column.scale,
-        )
-
-    return {column: spare(number, column) for number, column in enumerate(lineage.computed)}
+        # With no length, so that it takes next to nothing of MySQL's row.
+        bare = Column(field=name, name=name, position=position, kind=column.kind, nullable=True)
+        spares[column] = attrs.evolve(bare, digits=column.digits, scale=column.scale)
+    return spares
 
 
 def _keeping_columns(old: TableSpec, new: TableSpec) -> TableChange:
@@ -112,20 +95,12 @@ def _stays(ref: RefSpec, child: Lineage, lineages: Mapping[str, Lineage]) -> boo
     if parent is None or parent.old.name != ref.target:
         return False
 
-    def summary(ref: RefSpec) -> object:
-        names = [[column.name for column in side] for side in (ref.columns, ref.target_columns)]
-        return ref.name, ref.target, names, ref.on_delete
-
     def unique_index(table: TableSpec) -> object:
-        names = [column.name for column in ref.target_columns]
-        return [
-            (i.name, [t.descending for t in i.terms])
-            for i in table.uniques
-            if [c.name for c in i.columns] == names
-        ]
+        uniques = [i for i in table.uniques if names_of(i.columns) == names_of(ref.target_columns)]
+        return [(index.name, [term.descending for term in index.terms]) for index in uniques]
 
     return (
-        summary(ref) in map(summary, child.new.refs)
+        (ref.name, meaning_of(ref)) in [(new.name, meaning_of(new)) for new in child.new.refs]
         and _are_untouched(child, ref.columns)
         and _are_untouched(parent, ref.target_columns)
         and unique_index(parent.old) == unique_index(parent.new)
@@ -133,13 +108,15 @@ def _stays(ref: RefSpec, child: Lineage, lineages: Mapping[str, Lineage]) -> boo
 
 
 def _are_untouched(lineage: Lineage, columns: Sequence[Column]) -> bool:
-    untouched = {
+    return set(names_of(columns)) <= {
         new.name
-        for new in lineage.new.columns
-        if (old := lineage.origins.get(new.field))
-        and attrs.evolve(old, field=new.field, position=new.position) == new
+        for new, old in lineage.kept.items()
+        if attrs.evolve(old, field=new.field, position=new.position) == new
     }
-    return all(column.name in untouched for column in columns)
+
+
+def meaning_of(ref: RefSpec) -> tuple[object, ...]:
+    return ref.target, names_of(ref.columns), names_of(ref.target_columns), ref.on_delete
 
 
 def parents_first(tables: Sequence[TableSpec]) -> list[TableSpec]:

@@ -1,6 +1,5 @@
 """Creating and upgrading schemas, under the database's schema lock."""
 
-import hashlib
 import secrets
 import time
 from collections.abc import Sequence
@@ -12,14 +11,13 @@ from typing import Any
 import attrs
 
 from keelstore.errors import LockTimeout, SchemaError, StoreError
-from keelstore.migrate.actions import Action, Create, plan_actions
-from keelstore.migrate.compatibility import is_compatible
+from keelstore.migrate.actions import Create, plan_actions
 from keelstore.migrate.fence import GRACE, LEASE
 from keelstore.migrate.ledger import COMPATIBLE, UNFINISHED, Record, applied
 from keelstore.migrate.lineage import Lineage, Tracer
 from keelstore.migrate.obstacles import refuse_obstacles
-from keelstore.migrate.perform import Performer
-from keelstore.migrate.summary import summarise
+from keelstore.migrate.perform import perform
+from keelstore.migrate.plan import Plan, is_compatible
 from keelstore.migrate.trial import needs_trial, try_on_rows
 from keelstore.migrate.uninstall import discard, refuse_broken_refs, refuse_outside_refs
 from keelstore.migrate.versions import Versions
@@ -32,25 +30,6 @@ from keelstore.spi.waiting import WAIT_STEP
 
 #: An upgrade takes the schema lock twice, or more if it is slow or has rivals.
 _MOST_TURNS = 20
-
-
-@attrs.frozen
-class Plan:
-    #: Every table that stays, in every schema of the database, by its new name.
-    lineages: dict[str, Lineage]
-    actions: list[Action]
-    dropped: list[TableSpec]
-    #: The schemas whose older versions cannot go on running.
-    incompatible: set[str]
-
-    @property
-    def summary(self) -> list[str]:
-        return list(summarise(self.actions, self.lineages.values()))
-
-    @property
-    def digest(self) -> str:
-        """Progress is a place in the list of actions, which other steps would change."""
-        return hashlib.sha256(repr((len(self.actions), self.summary)).encode()).hexdigest()
 
 
 @attrs.define
@@ -127,7 +106,7 @@ class Installer(Versions):
         progress = progress or self._record_intent(session, records, names, plan)
         own = ledger.named(names)
         unfinished = own.where(UNFINISHED)
-        Performer(ledger, session, unfinished, progress).perform(plan.actions)
+        perform(ledger, session, plan.actions, unfinished, progress)
         with ledger.runner.block(Mode.WRITE):
             for name in names:
                 survived = name in upgraded - plan.incompatible
@@ -174,9 +153,8 @@ class Installer(Versions):
     def _withdraw(self, notice: _Notice) -> None:
         """A database that is left half-way keeps its notice, so that programs stay out."""
         records = self.ledger.read(self.schemas)
-        if any(r.version == notice.version for r in records) and not any(
-            record.progress for record in records
-        ):
+        is_posted = any(record.version == notice.version for record in records)
+        if is_posted and not any(record.progress for record in records):
             self.ledger.records.where(col(Record.version) == notice.version).delete()
 
     def _record_intent(
@@ -188,9 +166,8 @@ class Installer(Versions):
         discard(ledger, session, {record.name for record in records} & {*names} - upgraded)
         if not session.has_table(ledger.spec.name):
             session.create_table(ledger.spec)
-        progress = (
-            {"schemas": sorted(names), "plan": plan.digest, "action": 0} if upgraded else None
-        )
+        start = {"schemas": sorted(names), "plan": plan.digest, "action": 0}
+        progress = start if upgraded else None
         with ledger.runner.block(Mode.WRITE):
             for name in names:
                 version, shape = self.schemas[name].version, self.shape_of(name)

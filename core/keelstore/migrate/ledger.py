@@ -8,8 +8,8 @@ import attrs
 from annotated_types import MaxLen
 
 from keelstore.config.settings import Config
+from keelstore.entities.fields import Field, Fields
 from keelstore.errors import SchemaError
-from keelstore.migrate.recorded import RecordedTable
 from keelstore.planning.model import Model
 from keelstore.query.expressions import col
 from keelstore.runtime.query import StoreQuery
@@ -20,7 +20,7 @@ from keelstore.schema.table import Table
 from keelstore.spi.backend import Backend
 from keelstore.spi.optional import Inspects
 from keelstore.spi.shapes import FORMAT, from_shape, in_current_format
-from keelstore.spi.tables import TableSpec
+from keelstore.spi.tables import Kind, TableSpec
 
 COMPATIBLE: dict[str, Any] = {}
 
@@ -52,6 +52,21 @@ UNFINISHED = (col(Record.version) > 0) & (col(Record.applied_at) == None)
 _SCHEMA = Schema("keelstore", version=1, tables=[_RECORDS])
 
 
+class _RecordedTable(Table):
+    """Known only by its shape. Its made-up entity holds enums as values and documents as text."""
+
+    def __init__(self, spec: TableSpec) -> None:
+        self.entity = attrs.make_class("Row", [c.field for c in spec.columns], slots=True)
+        self.name = spec.label
+        self.key = tuple(column.field for column in spec.key)
+        self.touch = None
+        fields = [
+            Field(c, f"{spec.label}.{c.field}", c.kind.type, str if c.kind is Kind.JSON else None)
+            for c in spec.columns
+        ]
+        self.fields = Fields(self.entity, fields)
+
+
 class Ledger:
     """The records, and access to any table by its shape. No plugin sees these calls."""
 
@@ -63,17 +78,16 @@ class Ledger:
         self.runner = Runner(StoreContext(lambda: context.session(), config))
         self.backend = backend
         (self.spec,) = lay_out([_SCHEMA], config.prefix).values()
-        self.records: StoreRepository[Record] = self._repository(_RECORDS, self.spec)
-
-    def _repository(self, table: Table, spec: TableSpec) -> StoreRepository[Any]:
-        return StoreRepository(Model(table, spec, self.backend, self.now), self.runner)
+        model = Model(_RECORDS, self.spec, backend, now)
+        self.records = StoreRepository[Record](model, self.runner)
 
     def rows_of(self, spec: TableSpec) -> StoreQuery[Any]:
         return self.repository_of(spec).where()
 
     def repository_of(self, spec: TableSpec) -> StoreRepository[Any]:
         """A table whose entity class may be long gone. Its values are the neutral ones."""
-        return self._repository(RecordedTable(spec), spec)
+        model = Model(_RecordedTable(spec), spec, self.backend, self.now)
+        return StoreRepository(model, self.runner)
 
     def has_table(self, name: str) -> bool:
         return self.runner.ask(lambda session: session.has_table(name))

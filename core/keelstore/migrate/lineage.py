@@ -46,6 +46,16 @@ class Lineage:
     def computed(self) -> list[Column]:
         return [c for c in self.new.columns if self.origins.get(c.field, c) is None]
 
+    @property
+    def kept(self) -> dict[Column, Column]:
+        """For each new column that keeps stored values as they are, the column that has them."""
+        return {c: origin for c in self.new.columns if (origin := self.origins.get(c.field))}
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The same, by name."""
+        return {column.name: origin.name for column, origin in self.kept.items()}
+
     def key_of(self, stored: object) -> Any:
         key = tuple(getattr(stored, column.field) for column in self.old.key)
         return key if len(key) > 1 else key[0]
@@ -86,19 +96,14 @@ def _parsed(column: Column, value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     """A result as the next step would find it, had the upgrade stopped in between."""
-    return (
-        value.value
-        if isinstance(value, enum.Enum)
-        else dump(value)
-        if attrs.has(type(value))
-        else value
-    )
+    if isinstance(value, enum.Enum):
+        return value.value
+    return dump(value) if attrs.has(type(value)) else value
 
 
 def _storable(field: Field, value: Any) -> Any:
     if field.column.choices:
-        known = field.read and value in field.column.choices
-        value = field.read(value) if known and field.read else value
+        value = field.read(value) if field.read and value in field.column.choices else value
     elif field.read and value is not None:
         # A document may come as plain data, or already as its declared type.
         with suppress(InvalidValue):
@@ -181,9 +186,7 @@ class Tracer:
     def _finish(self, lineage: Lineage, table: Table, new: TableSpec) -> Iterator[str]:
         lineage.new, lineage.fields = new, table.fields
         name, origins = new.label, lineage.origins
-        unclaimed = {
-            column.name: column.field for column in new.columns if column.field not in origins
-        }
+        unclaimed = {c.name: c.field for c in new.columns if c.field not in origins}
         for field in [field for field in origins if field not in table.fields]:
             if (origin := origins.pop(field)) and origin.name in unclaimed:
                 # Only Python's name for the column has changed.
@@ -227,9 +230,7 @@ class Tracer:
             return
         lineage.origins[field] = None
         # As early as its name is free, so that later steps can read it.
-        uses = [
-            n for n, other in enumerate(lineage.steps, 1) if getattr(other, "field", None) == field
-        ]
+        uses = [n for n, s in enumerate(lineage.steps, 1) if getattr(s, "field", None) == field]
         lineage.steps.insert(max(uses, default=0), step)
 
 
@@ -239,9 +240,7 @@ def _named(step: Step) -> str:
 
 
 def _has_subject(step: Step, lineages: Mapping[str, Lineage]) -> bool:
-    if step.table not in lineages:
-        return False
-    return (
+    return step.table in lineages and (
         isinstance(step, RenameTable | DropTable | AddField)
         or step.field in lineages[step.table].origins
     )

@@ -7,6 +7,7 @@ from keelstore.errors import SchemaError
 from keelstore.migrate.lineage import Lineage
 from keelstore.spi.backend import Session
 from keelstore.spi.optional import Inspects, LiveTable
+from keelstore.spi.tables import names_of
 
 
 def refuse_obstacles(session: Session, lineages: Sequence[Lineage], ours: Set[str]) -> None:
@@ -18,10 +19,8 @@ def refuse_obstacles(session: Session, lineages: Sequence[Lineage], ours: Set[st
         if (name := lineage.old.name) not in live:
             problems.append(f"`{name}` is missing.")
             continue
-        outsiders = session.live_tables([*set(session.referrers(name)) - ours])
-        problems += [
-            f"`{name}`: {text}." for text in _obstacles(lineage, live[name], [*outsiders.values()])
-        ]
+        outsiders = [*session.live_tables([*set(session.referrers(name)) - ours]).values()]
+        problems += [f"`{name}`: {text}." for text in _obstacles(lineage, live[name], outsiders)]
     if problems:
         raise SchemaError(
             "The tables are not as keelstore left them, so nothing was changed. "
@@ -37,13 +36,9 @@ def _obstacles(lineage: Lineage, live: LiveTable, outsiders: Sequence[LiveTable]
     indexes = {index.name for index in old.indexes}
     yield from (f"the index `{name}` is missing" for name in sorted(indexes - live.indexes.keys()))
     for ref in old.refs:
-        if tuple(column.name for column in ref.columns) not in [
-            found.columns for found in live.refs
-        ]:
+        if names_of(ref.columns) not in [found.columns for found in live.refs]:
             yield f"the reference `{ref.name}` is missing"
-    staying = {
-        c.name for c in new.columns if getattr(lineage.origins.get(c.field), "name", None) == c.name
-    }
+    staying = {name for name, source in lineage.sources.items() if name == source}
     for name, index in live.indexes.items():
         going = sorted((declared - staying).intersection(re.findall(r"\w+", " ".join(index.terms))))
         if name not in indexes and name in {index.name for index in new.indexes}:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from keelstore.errors import SchemaError
-from keelstore.migrate.ledger import applied
+from keelstore.migrate.ledger import Record, applied
 from keelstore.spi.backend import Session
 from keelstore.spi.optional import Inspects, LiveTable
 from keelstore.spi.tables import TableSpec
@@ -39,37 +39,25 @@ class SchemaStatus:
         return self.found == self.declared and not self.drift and not self.problem
 
 
-def read_status(installer: "Installer") -> list[SchemaStatus]:
-    ledger = installer.ledger
-    records = ledger.read()
-    statuses = []
-    for name, schema in installer.schemas.items():
-        own = [record for record in records if record.name == name]
-        record, pending, problem = applied(own).get(name), [], None
-        halfway = any(record.progress for record in own)
-        try:
-            if name in installer.behind(own, migrate=True):
-                pending = installer.plan(records, [name], alone=True).summary
-        except SchemaError as error:
-            problem = str(error)
-        tables, rows = record.tables if record and not halfway else [], {}
-        for table in tables:
-            # A missing table is reported as drift.
-            with suppress(SchemaError):
-                rows[table.name] = ledger.rows_of(table).count()
-        statuses.append(
-            SchemaStatus(
-                name,
-                schema.version,
-                record.version if record else None,
-                {record.version: record.applied_at for record in own if record.applied_at},
-                pending,
-                rows,
-                ledger.runner.ask(partial(_drift, tables)),
-                "An upgrade stopped half-way. Run `keelstore migrate`." if halfway else problem,
-            )
-        )
-    return statuses
+def read_status(installer: "Installer", records: Sequence[Record], name: str) -> SchemaStatus:
+    own = [record for record in records if record.name == name]
+    record, pending, problem = applied(own).get(name), [], None
+    try:
+        if name in installer.behind(own, migrate=True):
+            pending = installer.plan(records, [name], alone=True).summary
+    except SchemaError as error:
+        problem = str(error)
+    tables, rows = record.tables if record else [], {}
+    if any(record.progress for record in own):
+        tables, problem = [], "An upgrade stopped half-way. Run `keelstore migrate`."
+    for table in tables:
+        # A missing table is reported as drift.
+        with suppress(SchemaError):
+            rows[table.name] = installer.ledger.rows_of(table).count()
+    declared, found = installer.schemas[name].version, record.version if record else None
+    history = {record.version: record.applied_at for record in own if record.applied_at}
+    drift = installer.ledger.runner.ask(partial(_drift, tables))
+    return SchemaStatus(name, declared, found, history, pending, rows, drift, problem)
 
 
 def _drift(tables: Sequence[TableSpec], session: Session) -> list[str]:
@@ -80,10 +68,8 @@ def _drift(tables: Sequence[TableSpec], session: Session) -> list[str]:
         if table.name not in live:
             drift.append(f"{table.name}: the table is missing")
             continue
-        found, wanted = (
-            dict(_parts(live[table.name])),
-            dict(_parts(session.as_live(table, live[table.name]))),
-        )
+        found = dict(_parts(live[table.name]))
+        wanted = dict(_parts(session.as_live(table, live[table.name])))
         for part in {**wanted, **found}:
             if part not in found:
                 drift.append(f"{table.name}: {part} is missing")

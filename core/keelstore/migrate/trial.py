@@ -5,27 +5,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import attrs
 import msgspec
 
 from keelstore.entities.fields import Field
 from keelstore.errors import InvalidValue, SchemaError
+from keelstore.migrate.actions import meaning_of
 from keelstore.migrate.ledger import Ledger
 from keelstore.migrate.lineage import Lineage
 from keelstore.spi import plans
 from keelstore.spi.backend import Row
 from keelstore.spi.evaluate import Evaluator
 from keelstore.spi.shapes import to_shape
-from keelstore.spi.tables import Column, RefSpec
+from keelstore.spi.tables import Column, RefSpec, names_of
 
 _SAMPLES = 5
-
-
-@attrs.frozen
-class _Test:
-    #: What the rows that fail it do.
-    failing: str
-    holds: Callable[[Row], bool]
+#: What the rows that fail a test do, and the test.
+_Test = tuple[str, Callable[[Row], bool]]
 
 
 def try_on_rows(ledger: Ledger, lineages: Mapping[str, Lineage]) -> None:
@@ -55,21 +50,18 @@ def _failures(ledger: Ledger, lineage: Lineage, tests: Sequence[_Test]) -> Itera
     for stored in ledger.rows_of(lineage.old).stream():
         try:
             row = lineage.upgrade(stored)
-            failed = [(test.failing, "") for test in tests if not test.holds(row)]
+            failed = [(failing, "") for failing, holds in tests if not holds(row)]
         except Exception as error:
             failed = [("cannot be converted", f" ({type(error).__name__}: {error})")]
         for failing, detail in failed:
             counts[failing] += 1
             if counts[failing] <= _SAMPLES:
-                samples[failing].append(
-                    f"{lineage.key_of(stored)!r}{detail * (counts[failing] == 1)}"
-                )
+                key = repr(lineage.key_of(stored))
+                samples[failing].append(key if samples[failing] else key + detail)
     for failing, count in counts.items():
         rows = "1 row" if count == 1 else f"{count:,} rows"
-        yield (
-            f"{rows} of `{lineage.new.label}` {failing}. Keys: "
-            f"{', '.join(samples[failing])}{', ...' * (count > _SAMPLES)}"
-        )
+        keys = ", ".join(samples[failing]) + ", ..." * (count > _SAMPLES)
+        yield f"{rows} of `{lineage.new.label}` {failing}. Keys: {keys}"
 
 
 def _tests(ledger: Ledger, lineage: Lineage, lineages: Mapping[str, Lineage]) -> Iterator[_Test]:
@@ -79,38 +71,30 @@ def _tests(ledger: Ledger, lineage: Lineage, lineages: Mapping[str, Lineage]) ->
     def stay_none(columns: Sequence[Column]) -> bool:
         return any(c.field not in origins and c.default is None for c in columns)
 
-    for column in new.columns:
-        if (origin := origins.get(column.field)) and _is_narrower(column, origin):
-            yield _Test(f"would not fit `{column.field}`", _fits(column))
-        if origin and origin.outline != column.outline:
-            yield _Test(
-                f"would be misread as the new type of `{column.field}`",
-                _reads_whole(lineage.fields[column.field]),
-            )
+    for column, origin in lineage.kept.items():
+        if _is_narrower(column, origin):
+            yield f"would not fit `{column.field}`", _fits(column)
+        if origin.outline != column.outline:
+            reads_whole = _reads_whole(lineage.fields[column.field])
+            yield f"would be misread as the new type of `{column.field}`", reads_whole
     old_checks = to_shape(old)["checks"]
     for check, shape in zip(new.checks, to_shape(new)["checks"], strict=True):
         used = plans.columns_in(check.condition)
         holds = Evaluator().predicate(check.condition)
-        proven = shape in old_checks and all(
-            getattr(origins.get(c.field), "name", "") == c.name for c in used
-        )
+        proven = shape in old_checks and all(lineage.sources.get(c.name) == c.name for c in used)
         if not (proven or (all(c.field not in origins for c in used) and holds(defaults))):
-            yield _Test(f"would fail the check `{check.label}`", holds)
+            yield f"would fail the check `{check.label}`", holds
     for index in new.uniques:
         kept = {origins.get(column.field) for column in index.columns}
         if not stay_none(index.columns) and not any(kept >= set(i.columns) for i in old.uniques):
-            yield _Test(
-                f"would repeat another's {_listed(index.columns)}",
-                _first_of_its_kind(index.columns),
-            )
+            yield f"would repeat another's {_listed(index.columns)}", _is_first(index.columns)
     for ref in new.refs:
         parent = lineages.get(ref.target)
         # With no parent here, a table that stays as it is refers to one of the host's.
         proven = _is_proven(ref, lineage, parent) if parent else old is new
         if not (proven or stay_none(ref.columns)):
-            yield _Test(
-                f"would refer to no row by {_listed(ref.columns)}", _has_parent(ledger, ref, parent)
-            )
+            has_parent = _has_parent(ledger, ref, parent)
+            yield f"would refer to no row by {_listed(ref.columns)}", has_parent
 
 
 def _listed(columns: Sequence[Column]) -> str:
@@ -128,10 +112,8 @@ def _is_narrower(new: Column, old: Column) -> bool:
 
 def _fits(column: Column) -> Callable[[Row], bool]:
     def fits(row: Row) -> bool:
-        value = row[column.position]
-        return column.admits(value) and (
-            value is None or not column.choices or value in column.choices
-        )
+        value, choices = row[column.position], column.choices
+        return column.admits(value) and (value is None or not choices or value in choices)
 
     return fits
 
@@ -149,9 +131,8 @@ def _reads_whole(field: Field) -> Callable[[Row], bool]:
         if (text := row[field.column.position]) is None or not (field.read and field.write):
             return True
         with suppress(InvalidValue, msgspec.DecodeError):
-            return within(
-                msgspec.json.decode(text), msgspec.json.decode(field.write(field.read(text)))
-            )
+            rewritten = field.write(field.read(text))
+            return within(msgspec.json.decode(text), msgspec.json.decode(rewritten))
         return False
 
     return reads_whole
@@ -161,7 +142,7 @@ def _values(row: Row, columns: Sequence[Column]) -> tuple[Any, ...]:
     return tuple([row[column.position] for column in columns])
 
 
-def _first_of_its_kind(columns: Sequence[Column]) -> Callable[[Row], bool]:
+def _is_first(columns: Sequence[Column]) -> Callable[[Row], bool]:
     seen = set()
 
     def is_first(row: Row) -> bool:
@@ -173,19 +154,9 @@ def _first_of_its_kind(columns: Sequence[Column]) -> Callable[[Row], bool]:
 
 
 def _is_proven(ref: RefSpec, child: Lineage, parent: Lineage) -> bool:
-    def stored_names(lineage: Lineage, columns: Sequence[Column]) -> list[str | None]:
-        by_name = {column.name: lineage.origins.get(column.field) for column in lineage.new.columns}
-        return [getattr(by_name[column.name], "name", None) for column in columns]
-
-    wanted = (
-        parent.old.name,
-        stored_names(child, ref.columns),
-        stored_names(parent, ref.target_columns),
-    )
-    return any(
-        (old.target, [c.name for c in old.columns], [c.name for c in old.target_columns]) == wanted
-        for old in child.old.refs
-    )
+    own = tuple(map(child.sources.get, names_of(ref.columns)))
+    targets = tuple(map(parent.sources.get, names_of(ref.target_columns)))
+    return any(meaning_of(old)[:3] == (parent.old.name, own, targets) for old in child.old.refs)
 
 
 def _has_parent(ledger: Ledger, ref: RefSpec, parent: Lineage | None) -> Callable[[Row], bool]:

@@ -26,10 +26,8 @@ def refuse_broken_refs(
     changing = {table.name for table in before}
     for table in others:
         for ref in table.refs:
-            if (
-                ref.target in changing
-                and (ref.target, tuple((c.name, c.kind) for c in ref.target_columns)) not in targets
-            ):
+            needed = ref.target, tuple((c.name, c.kind) for c in ref.target_columns)
+            if ref.target in changing and needed not in targets:
                 raise SchemaError(
                     f"`{table.name}` refers to `{ref.target}`. Change or drop its schema too, "
                     "or first."
@@ -59,9 +57,8 @@ def discard(ledger: Ledger, session: Session, names: Collection[str]) -> None:
     if not (doomed := [record for record in latest if record.name in names]):
         return
     tables = list({table.name: table for record in doomed for table in record.tables}.values())
-    refuse_broken_refs(
-        [t for r in applied(records).values() if r.name not in names for t in r.tables], tables, []
-    )
+    others = [t for r in applied(records).values() if r.name not in names for t in r.tables]
+    refuse_broken_refs(others, tables, [])
     refuse_outside_refs(session, tables, {table.name for table in tables})
     with ledger.runner.block(Mode.WRITE):
         ledger.named(names).delete()

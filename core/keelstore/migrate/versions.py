@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import attrs
+import msgspec
+
 from keelstore.errors import SchemaError, SchemaVersionMismatch
 from keelstore.migrate.ledger import Ledger, Record, applied
 from keelstore.planning.model import require
 from keelstore.schema.layout import Placed, name_parts
 from keelstore.schema.naming import names_in
-from keelstore.schema.recorded import changed_tables, with_recorded_checks
 from keelstore.schema.schema import Schema
+from keelstore.spi import conditions
 from keelstore.spi.shapes import to_shape
-from keelstore.spi.tables import TableSpec
+from keelstore.spi.tables import CheckSpec, TableSpec
 
 
 class Versions:
@@ -38,22 +41,19 @@ class Versions:
     def behind(self, records: Sequence[Record], migrate: bool) -> list[str]:
         """The schemas to create or upgrade. Raises for one that may not be."""
         self._settle_names(records)
-        latest = applied(records)
+        latest, behind = applied(records), []
         for name, schema in self.schemas.items():
-            if (record := latest.get(name)) is None:
-                continue
-            if record.version > schema.version or (record.version < schema.version and not migrate):
+            record = latest.get(name)
+            if record is None or (migrate and record.version < schema.version):
+                behind.append(name)
+            elif record.version != schema.version:
                 raise SchemaVersionMismatch(name, record.version, schema.version)
-            if record.version == schema.version and (
-                changed := changed_tables(record.shape, self.shape_of(name))
-            ):
+            elif changed := _changed_tables(record.shape, self.shape_of(name)):
                 raise SchemaError(
                     f"The declaration of `{'`, `'.join(changed)}` has changed, "
                     f"but not the version of `{name}`. Raise that, and migrate."
                 )
-        return [
-            n for n, s in self.schemas.items() if n not in latest or latest[n].version < s.version
-        ]
+        return behind
 
     def _settle_names(self, records: Sequence[Record]) -> None:
         """Indexes and constraints keep the names that they have, and new ones take free names."""
@@ -62,7 +62,7 @@ class Versions:
         others = [t for r in latest if r.name not in self.schemas for t in r.tables]
         named = name_parts(self.tables, own.values(), names_in([self.ledger.spec, *others]))
         self.tables = {
-            placed: with_recorded_checks(spec, own[spec.name]) if spec.name in own else spec
+            placed: _with_recorded_checks(spec, own[spec.name]) if spec.name in own else spec
             for placed, spec in named.items()
         }
 
@@ -87,15 +87,46 @@ class Versions:
             progress: Any = begun[name].progress
             wanted = {n: (begun[n].version, begun[n].shape) for n in progress["schemas"]}
             behind = self.behind(records, migrate=True)
-            if migrate and wanted == {
-                n: (self.schemas[n].version, self.shape_of(n)) for n in behind
-            }:
+            declared = {n: (self.schemas[n].version, self.shape_of(n)) for n in behind}
+            if migrate and wanted == declared:
                 return progress  # type: ignore[no-any-return]
-            versions = " and ".join(
-                f"version {version} of `{n}`" for n, (version, _) in wanted.items()
-            )
+            versions = " and ".join(f"version {begun[n].version} of `{n}`" for n in wanted)
             raise SchemaError(
                 "An upgrade stopped half-way. To finish it, "
                 f"run `keelstore migrate` with {versions}."
             )
         return None
+
+
+def _changed_tables(old: list[Any], new: list[Any]) -> list[str]:
+    """The tables whose shapes differ in more than comments and the order of their parts."""
+
+    def essence(table: dict[str, Any]) -> dict[str, Any]:
+        parts = ("columns", "indexes", "refs")
+        return table | {
+            kind: {part["name"]: part | {"doc": None} for part in table[kind]} for kind in parts
+        }
+
+    before, after = ({table["name"]: essence(table) for table in side} for side in (old, new))
+    return sorted(name for name in before | after if before.get(name) != after.get(name))
+
+
+def _with_recorded_checks(table: TableSpec, recorded: TableSpec) -> TableSpec:
+    """A check whose terms are only in another order keeps the order that the database has."""
+    stored = {check.label: conditions.encode(check.condition) for check in recorded.checks}
+    columns = {column.name: column for column in table.columns}
+
+    def settled(check: CheckSpec) -> CheckSpec:
+        declared = conditions.encode(check.condition)
+        found = stored.get(check.label, declared)
+        if found == declared or _sorted(found) != _sorted(declared):
+            return check
+        return attrs.evolve(check, condition=conditions.decode(msgspec.to_builtins(found), columns))
+
+    return attrs.evolve(table, checks=tuple(map(settled, table.checks)))
+
+
+def _sorted(data: dict[str, Any]) -> dict[str, Any]:
+    """An encoded condition, with the terms of each `and` and `or` in one order."""
+    inner = {key: [*map(_sorted, data[key])] for key in data.keys() & {"of", "and", "or"}}
+    return data | {key: v if key == "of" else sorted(v, key=repr) for key, v in inner.items()}

@@ -6,11 +6,13 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from keelstore.errors import SchemaError
-from keelstore.schema import limits
-from keelstore.schema.naming import set_apart
+from keelstore.schema.naming import check_name, set_apart
 from keelstore.schema.parts import Ref
 from keelstore.schema.table import Table
+from keelstore.spi.limits import with_prefixes
 from keelstore.spi.tables import CheckSpec, IndexSpec, IndexTerm, RefSpec, TableSpec, fit_name
+
+MAX_CASCADE_TABLES = 15
 
 
 class Placed(NamedTuple):
@@ -67,14 +69,10 @@ def _refuse_shared_names(tables: Iterable[Placed]) -> None:
     for placed in tables:
         table, entity = placed.table, f"`{placed.table.entity.__name__}`"
         unnamed = [index for index in table.indexes if index.name is None]
-        refuse_repeats(
-            "index",
-            [f"{table.name} ({', '.join(i.terms)})" + " unique" * i.unique for i in unnamed],
-        )
-        refuse_repeats(
-            "reference",
-            [f"{table.name} ({', '.join(r.fields)}) to {r.target.__name__}" for r in table.refs],
-        )
+        indexes = [f"{table.name} ({', '.join(i.terms)})" + " unique" * i.unique for i in unnamed]
+        refuse_repeats("index", indexes)
+        refs = [f"{table.name} ({', '.join(r.fields)}) to {r.target.__name__}" for r in table.refs]
+        refuse_repeats("reference", refs)
         wanted = [(placed.name, f"the table of {entity}")] + [
             (_index_name(placed, index.name), f"the index ({', '.join(index.terms)}) of {entity}")
             for index in table.indexes
@@ -90,19 +88,15 @@ def _refuse_shared_names(tables: Iterable[Placed]) -> None:
 
 
 def _index_name(placed: Placed, given: str) -> str:
-    limits.check_name(given, "index")
+    check_name(given, "index")
     return fit_name(placed.prefix + given)
 
 
 def _parents_first(by_entity: Mapping[type, Placed]) -> list[Placed]:
-    parents = {
-        placed: [
-            by_entity[ref.target]
-            for ref in placed.table.refs
-            if ref.target in by_entity and ref.target is not entity
-        ]
-        for entity, placed in by_entity.items()
-    }
+    parents = {}
+    for entity, placed in by_entity.items():
+        targets = [ref.target for ref in placed.table.refs if ref.target is not entity]
+        parents[placed] = [by_entity[target] for target in targets if target in by_entity]
     try:
         return list(TopologicalSorter(parents).static_order())
     except CycleError as error:
@@ -115,28 +109,22 @@ def _refuse_long_cascades(parents_first: Iterable[TableSpec]) -> None:
     for spec in parents_first:
         followed = [r for r in spec.refs if r.on_delete != "restrict" and r.target != spec.name]
         depth[spec.name] = 1 + max((depth[ref.target] for ref in followed), default=0)
-        if depth[spec.name] > limits.MAX_CASCADE_TABLES:
+        if depth[spec.name] > MAX_CASCADE_TABLES:
             raise SchemaError(
                 f"A delete would reach `{spec.label}` through more than "
-                f"{limits.MAX_CASCADE_TABLES} tables, where MySQL stops. Shorten the chain."
+                f"{MAX_CASCADE_TABLES} tables, where MySQL stops. Shorten the chain."
             )
 
 
 def _table(placed: Placed, by_entity: Mapping[type, Placed]) -> TableSpec:
     table, name = placed.table, placed.name
-    limits.check_name(name, "table", "Change the table's name or the prefix")
+    check_name(name, "table", "Change the table's name or the prefix")
     key = tuple(map(IndexTerm, table.columns(table.key)))
     primary = IndexSpec(fit_name(f"{name}_pkey"), key, unique=True)
-    checks = [CheckSpec(fit_name(f"{name}_{k}"), k, check) for k, check in table.checks.items()]
-    return TableSpec(
-        name,
-        table.name,
-        table.columns(table.fields),
-        primary,
-        _indexes(placed, primary),
-        tuple(_ref(placed, r, by_entity[r.target]) for r in table.refs if r.target in by_entity),
-        tuple(checks),
-    )
+    columns, indexes = table.columns(table.fields), _indexes(placed, primary)
+    refs = tuple(_ref(placed, r, by_entity[r.target]) for r in table.refs if r.target in by_entity)
+    checks = tuple(CheckSpec(fit_name(f"{name}_{k}"), k, test) for k, test in table.checks.items())
+    return TableSpec(name, table.name, columns, primary, indexes, refs, checks)
 
 
 def _indexes(placed: Placed, primary: IndexSpec) -> tuple[IndexSpec, ...]:
@@ -153,7 +141,7 @@ def _indexes(placed: Placed, primary: IndexSpec) -> tuple[IndexSpec, ...]:
         name = generated_name(terms, "key" if index.unique else "idx")
         if index.name is not None:
             name = _index_name(placed, index.name)
-        fitted = terms if index.unique else limits.with_prefixes(terms)
+        fitted = terms if index.unique else with_prefixes(terms)
         indexes.append(IndexSpec(name, fitted, index.unique))
     for ref in table.refs:
         # Without an index, each delete of a parent would scan this table.

@@ -1,16 +1,35 @@
-"""Keeping apart the names of tables, indexes and constraints, which engines hold in one space.
+"""The names that every engine takes, and keeping them apart in the one space that it has.
 
 A generated name joins words with underscores, so `job.run_owner` and `job_run.owner` give the
 same one. The part that has it in the database keeps it, and the other gets a suffix.
 """
 
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import TypeVar
 
 import attrs
 
-from keelstore.spi.tables import CheckSpec, IndexSpec, RefSpec, TableSpec, fit_name
+from keelstore.errors import SchemaError
+from keelstore.spi.tables import MAX_NAME_LENGTH, CheckSpec, IndexSpec, RefSpec, TableSpec, fit_name
+
+_NAME = re.compile(r"[a-z][a-z0-9_]*")
+_RESERVED = {
+    "column": re.compile(r"tableoid|[xc]m(in|ax)|ctid|db_(row_id|trx_id|roll_ptr)|fts_doc_id"),
+    "table": re.compile(r"(sqlite|pg)_.*"),
+    "index": re.compile(r"(sqlite|pg)_.*|primary|gen_clust_index"),
+}
+
+
+def check_name(name: object, what: str, fix: str = "Rename it") -> None:
+    if not (isinstance(name, str) and _NAME.fullmatch(name) and len(name) <= MAX_NAME_LENGTH):
+        raise SchemaError(
+            f"The {what} name {name!r} must be at most {MAX_NAME_LENGTH} lower-case ASCII letters, "
+            f"digits and underscores, starting with a letter. {fix}."
+        )
+    if what in _RESERVED and _RESERVED[what].fullmatch(name):
+        raise SchemaError(f"An engine keeps the {what} name {name!r} for itself. {fix}.")
 
 
 @attrs.frozen
@@ -34,10 +53,8 @@ def _parts(table: TableSpec) -> Iterator[tuple[str, Part]]:
     for check in table.checks:
         yield f"{table.name} check {check.label}", check
     for column in table.columns:
-        yield (
-            f"{table.name} type {column.name}",
-            _TypeCheck(table.type_check_name(column), column.name),
-        )
+        type_check = _TypeCheck(table.type_check_name(column), column.name)
+        yield f"{table.name} type {column.name}", type_check
 
 
 def _suffixed(identity: str, part: Part) -> str:

@@ -5,10 +5,8 @@ from typing import Any, TypeVar, get_args
 
 import attrs
 
-from keelstore.entities.fields import Fields
 from keelstore.errors import SchemaError, UsageError, suggest
-from keelstore.spi.plans import Predicate
-from keelstore.spi.tables import Column, OnDelete
+from keelstore.spi.tables import OnDelete
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -16,9 +14,8 @@ T = TypeVar("T")
 
 def names(value: str | Iterable[str]) -> tuple[str, ...]:
     """One field name, or several, as a tuple."""
-    several = (
-        (value,) if isinstance(value, str) or not isinstance(value, Iterable) else tuple(value)
-    )
+    is_one = isinstance(value, str) or not isinstance(value, Iterable)
+    several: tuple[Any, ...] = (value,) if is_one else tuple(value)
     if not all(isinstance(name, str) for name in several):
         raise UsageError(f'Name fields by text here, such as "id" or ("a", "b"), not {value!r}.')
     return several
@@ -78,21 +75,3 @@ class Ref:
         if not isinstance(target, type):
             raise SchemaError(f"A `Ref` points at an entity class, not at {target!r}.")
         self.__attrs_init__(names(field), target, on_delete, names(to))
-
-
-class TableParts:
-    """What a `Table` holds."""
-
-    entity: type[Any]
-    name: str
-    key: tuple[str, ...]
-    indexes: tuple[Index, ...]
-    refs: tuple[Ref, ...]
-    touch: str | None
-    #: If false, the table is the host program's, and is only there to be referred to.
-    managed: bool
-    fields: Fields
-    checks: dict[str, Predicate]
-
-    def columns(self, fields: Iterable[str]) -> tuple[Column, ...]:
-        return tuple(self.fields[name].column for name in fields)

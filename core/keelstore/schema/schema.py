@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from keelstore.errors import SchemaError
-from keelstore.schema import limits
 from keelstore.schema.layout import Placed, refuse_repeats, specs_of
+from keelstore.schema.naming import check_name
 from keelstore.schema.parts import all_of_class, as_dict
 from keelstore.schema.steps import Step
 from keelstore.schema.table import Table
@@ -27,7 +27,7 @@ class Schema:
         self.version = version
         self.tables = all_of_class(Table, tables, f"`tables` of `{name}`")
         self.prefix = prefix
-        limits.check_name(name, "schema")
+        check_name(name, "schema")
         if type(version) is not int or not 1 <= version < 2**31:
             raise SchemaError(f"The version of `{name}` must be a whole number from 1 up.")
         self.upgrades = {
@@ -41,11 +41,8 @@ class Schema:
                     f"each under the version that it leads to, from 2 up to {version}."
                 )
         for placed in lay_out([self], "", partial=True):
-            if (
-                placed.name == "keelstore_migrations"
-                and placed.table.managed
-                and name != "keelstore"
-            ):
+            is_ledger = placed.name == "keelstore_migrations" and placed.table.managed
+            if is_ledger and name != "keelstore":
                 raise SchemaError(f"`{placed.name}` is keelstore's own table. Choose another name.")
 
     def __repr__(self) -> str:

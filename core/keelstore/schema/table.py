@@ -1,7 +1,7 @@
 """`Table`: where an entity is stored, and the constraints on it."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -12,13 +12,17 @@ from keelstore.entities.hints import Annotation
 from keelstore.errors import InvalidValue, SchemaError, UsageError
 from keelstore.query.bind import Binder
 from keelstore.query.expressions import Condition, col
-from keelstore.schema import limits
-from keelstore.schema.parts import Index, Ref, TableParts, all_of_class, as_dict, names
-from keelstore.spi.plans import Predicate
-from keelstore.spi.tables import Column, Kind
+from keelstore.schema.naming import check_name
+from keelstore.schema.parts import Index, Ref, all_of_class, as_dict, names
+from keelstore.spi.limits import MAX_INDEX_FIELDS, declared_bytes, fits_an_index
+from keelstore.spi.plans import Predicate, columns_in
+from keelstore.spi.tables import MAX_SORTED_LENGTH, Column, IndexTerm, Kind
+
+MAX_INDEXES = 60
+_MAX_COMMENT_LENGTH = 1024
 
 
-class Table(TableParts):
+class Table:
     """Where an entity is stored, and the constraints on it."""
 
     def __init__(
@@ -40,14 +44,23 @@ class Table(TableParts):
         self.indexes = all_of_class(Index, indexes, f"`indexes` of `{name}`")
         self.refs = all_of_class(Ref, refs, f"`refs` of `{name}`")
         self.touch = touch
+        #: If false, the table is the host program's, and is only there to be referred to.
         self.managed = managed
         annotations = read_annotations(entity)
         self.fields = self._make_fields(annotations, as_dict(columns, f"`columns` of `{name}`"))
         self.checks = self._bind_checks(annotations, as_dict(checks, f"`checks` of `{name}`"))
-        limits.check_table(self)
+        check_name(name, "table")
+        for check in self.checks:
+            check_name(check, "check")
+        # What the strictest engine cannot hold is refused on all of them.
+        for problem in (*_column_problems(self), *_index_problems(self), *_width_problems(self)):
+            raise SchemaError(problem)
 
     def __repr__(self) -> str:
         return f"Table({self.entity.__name__}, {self.name!r})"
+
+    def columns(self, fields: Iterable[str]) -> tuple[Column, ...]:
+        return tuple(self.fields[name].column for name in fields)
 
     def _make_fields(
         self, annotations: dict[str, Annotation], renamed: Mapping[str, str]
@@ -55,20 +68,12 @@ class Table(TableParts):
         keyed = {*self.key}
         keyed.update(*(index.fields for index in self.indexes if index.unique))
         keyed.update(*(ref.fields for ref in self.refs))
-        fields = Fields(
-            self.entity,
-            (
-                make_field(
-                    annotations[a.name],
-                    Column(
-                        field=a.name, name=renamed.get(a.name, a.name), position=n, kind=Kind.TEXT
-                    ),
-                    a.default,
-                    a.name in keyed,
-                )
-                for n, a in enumerate(attrs.fields(self.entity))
-            ),
-        )
+        made = []
+        for position, each in enumerate(attrs.fields(self.entity)):
+            name, stored_as = each.name, renamed.get(each.name, each.name)
+            bare = Column(field=name, name=stored_as, position=position, kind=Kind.TEXT)
+            made.append(make_field(annotations[name], bare, each.default, name in keyed))
+        fields = Fields(self.entity, made)
         mentioned = keyed.union(renamed, *(index.fields for index in self.indexes))
         for name in mentioned | ({self.touch} if self.touch else set()):
             if name not in fields:
@@ -78,13 +83,11 @@ class Table(TableParts):
     def _bind_checks(
         self, annotations: dict[str, Annotation], named: Mapping[str, Condition]
     ) -> dict[str, Predicate]:
-        conditions = {
-            f"{field.column.name}_{bound}": getattr(operator, bound)(
-                col(getattr(self.entity, name)), limit
-            )
-            for name, field in self.fields.items()
-            for bound, limit in annotations[name].bounds()
-        }
+        conditions = {}
+        for name, field in self.fields.items():
+            for bound, limit in annotations[name].bounds():
+                compare, subject = getattr(operator, bound), col(getattr(self.entity, name))
+                conditions[f"{field.column.name}_{bound}"] = compare(subject, limit)
         for name in conditions.keys() & named.keys():
             raise SchemaError(
                 f"A bound of `{self.name}` is already called `{name}`. Rename the check."
@@ -98,3 +101,78 @@ class Table(TableParts):
                     f"The check `{name}` of `{self.name}` is not valid: {error}"
                 ) from None
         return checks
+
+
+def _column_problems(table: Table) -> Iterator[str]:
+    checked = {column.field for column in columns_in(tuple(table.checks.values()))}
+    cleared = {
+        name
+        for ref in table.refs
+        if ref.on_delete == "set_null" or ref.target is table.entity
+        for name in ref.fields
+    }
+    taken = set()
+    for name, field in table.fields.items():
+        column, label = field.column, f"`{field.label}`"
+        check_name(column.name, "column", f'Give {label} another with `columns={{"{name}": ...}}`')
+        generated = column.auto and column.kind is not Kind.DATETIME
+        if column.name in taken:
+            yield f"{label} shares the column `{column.name}` with another field. Rename one."
+        taken.add(column.name)
+        if generated and (field.hint is not int or table.key != (name,)):
+            yield (
+                f"{label} defaults to `AUTO`, which needs a `datetime`, "
+                "or an `int` that is the key."
+            )
+        if name in checked and (generated or name in cleared):
+            yield (
+                f"{label} is generated, or cleared when a row is deleted, so MySQL allows no "
+                "bound or check on it. Remove that."
+            )
+        if name in cleared and not column.nullable:
+            yield f"{label} is cleared when a row is deleted. Declare it `| None`."
+        if name in table.key and column.nullable:
+            yield f"{label} is part of the key, so it cannot be None. Remove `| None`."
+        if name == table.touch and (column.kind is not Kind.DATETIME or name in table.key):
+            yield f"{label} cannot be `touch`, which needs a `datetime` outside the key."
+        if column.doc and (len(column.doc) > _MAX_COMMENT_LENGTH or "\0" in column.doc):
+            yield (
+                f"The `Doc` of {label} must be at most {_MAX_COMMENT_LENGTH} characters, "
+                "with no NUL."
+            )
+
+
+def _index_problems(table: Table) -> Iterator[str]:
+    if len(table.indexes) + len(table.refs) > MAX_INDEXES:
+        yield f"`{table.name}` has more than {MAX_INDEXES} indexes and references. Remove some."
+    uniques = [table.key, *(index.fields for index in table.indexes if index.unique)]
+    whole = [*uniques, *(ref.fields for ref in table.refs)]
+    if len(set(map(frozenset, uniques))) < len(uniques):
+        yield f"`{table.name}` declares the same fields unique twice. Remove one index."
+    for fields in (*whole, *(index.fields for index in table.indexes)):
+        columns = table.columns(fields)
+        label = f"({', '.join(fields)}) of `{table.entity.__name__}`"
+        if not 1 <= len(set(fields)) == len(fields) <= MAX_INDEX_FIELDS:
+            yield f"{label} must name 1 to {MAX_INDEX_FIELDS} different fields."
+        elif any(column.kind is Kind.JSON for column in columns):
+            yield (
+                f"{label} includes a document, which cannot be indexed. Copy the value to a field."
+            )
+        elif fields in whole and not fits_an_index([IndexTerm(column) for column in columns]):
+            yield (
+                f"{label} is too wide: a key, unique index or reference holds {MAX_SORTED_LENGTH} "
+                "characters, and fewer if it has many fields. Lower a `MaxLen`."
+            )
+
+
+def _width_problems(table: Table) -> Iterator[str]:
+    columns = table.columns(table.fields)
+    # MySQL: 65,535 declared bytes a row, and 8,126 in its page, where the key stays whole.
+    if sum(12 if c.is_long else declared_bytes(c) + 3 for c in columns) > 65_500:
+        yield (
+            f"The `MaxLen`s of `{table.entity.__name__}` add up to more than the 16,000 characters "
+            f"that MySQL holds. Remove some: text with none, or one above {MAX_SORTED_LENGTH}, "
+            "is free."
+        )
+    if 41 * len(columns) + sum(map(declared_bytes, table.columns(table.key))) > 7_900:
+        yield f"`{table.entity.__name__}` has too many fields for MySQL. Move some into a document."

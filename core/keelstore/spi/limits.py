@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+import attrs
+
 from keelstore.spi.tables import MAX_SORTED_LENGTH, Column, IndexTerm, Kind
 
 MAX_INDEX_FIELDS = 16
+_MAX_INDEX_PREFIX = 255
 
 
 def declared_length(column: Column) -> int:
@@ -34,3 +37,22 @@ def fits_an_index(terms: Sequence[IndexTerm]) -> bool:
         and 4 * length + 24 * len(terms) <= 2_680
         and declared <= 3_072
     )
+
+
+def with_prefixes(terms: tuple[IndexTerm, ...]) -> tuple[IndexTerm, ...]:
+    """A plain index's terms, with the longest cut to prefixes until it fits."""
+    for cut, length in (
+        *((n, _MAX_INDEX_PREFIX) for n in range(len(terms) + 1)),
+        *((len(terms), length) for length in (128, 64, 32)),
+    ):
+        longest = sorted(terms, key=lambda term: -(term.column.max_len or 2**31))
+        sized = [term for term in longest if term.column.kind in (Kind.TEXT, Kind.BYTES)]
+        fitted = tuple(
+            attrs.evolve(term, prefix=min(length, term.column.max_len or length))
+            if term in sized[:cut]
+            else term
+            for term in terms
+        )
+        if fits_an_index(fitted):
+            break
+    return fitted

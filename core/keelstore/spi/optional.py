@@ -11,7 +11,7 @@ import attrs
 from keelstore.errors import UsageError
 from keelstore.spi.backend import Params, Row, Session
 from keelstore.spi.plans import Select
-from keelstore.spi.tables import Column, IndexSpec, TableChange, TableSpec
+from keelstore.spi.tables import Column, IndexSpec, TableChange, TableSpec, names_of
 
 
 @runtime_checkable
@@ -122,24 +122,13 @@ class LiveTable:
         checks: Mapping[str, str],
     ) -> Self:
         """A declared table, with the parts that each engine words in its own way."""
-
-        def names(columns: Sequence[Column]) -> tuple[str, ...]:
-            return tuple(column.name for column in columns)
-
-        return cls(
-            table.name,
-            tuple(LiveColumn(c.name, type_of(c), c.nullable) for c in table.columns),
-            names(table.key),
-            {
-                index.name: LiveIndex(tuple(terms_of(index)), index.unique)
-                for index in table.indexes
-            },
-            checks,
-            tuple(
-                LiveRef(names(r.columns), r.target, names(r.target_columns), r.on_delete)
-                for r in table.refs
-            ),
+        columns = tuple(LiveColumn(c.name, type_of(c), c.nullable) for c in table.columns)
+        indexes = {i.name: LiveIndex(tuple(terms_of(i)), i.unique) for i in table.indexes}
+        refs = tuple(
+            LiveRef(names_of(r.columns), r.target, names_of(r.target_columns), r.on_delete)
+            for r in table.refs
         )
+        return cls(table.name, columns, names_of(table.key), indexes, checks, refs)
 
 
 @runtime_checkable

@@ -2,7 +2,7 @@
 
 import enum
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
 from decimal import Context, Decimal
 from functools import cache
@@ -224,6 +224,10 @@ class TableChange:
     @property
     def dropped(self) -> list[Column]:
         return [column for column in self.old.columns if column.name not in self.sources.values()]
+
+
+def names_of(columns: Iterable[Column]) -> tuple[str, ...]:
+    return tuple(column.name for column in columns)
 
 
 def fit_name(name: str) -> str:

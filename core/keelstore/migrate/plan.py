@@ -1,0 +1,87 @@
+"""What an upgrade will do: in words, and whether older programs can go on after it."""
+
+import hashlib
+from collections.abc import Iterator
+
+import attrs
+
+from keelstore.migrate.actions import Action, Create, Drop, meaning_of
+from keelstore.migrate.lineage import Lineage
+from keelstore.spi.shapes import to_shape
+from keelstore.spi.tables import Column, TableSpec, names_of
+
+
+@attrs.frozen
+class Plan:
+    #: Every table that stays, in every schema of the database, by its new name.
+    lineages: dict[str, Lineage]
+    actions: list[Action]
+    dropped: list[TableSpec]
+    #: The schemas whose older versions cannot go on running.
+    incompatible: set[str]
+
+    @property
+    def summary(self) -> list[str]:
+        lines = [
+            f"{type(action).__name__.lower()} table {action.table.name}"
+            for action in self.actions
+            if isinstance(action, Create | Drop)
+        ]
+        for lineage in self.lineages.values():
+            if lineage.old.name != (name := lineage.new.name):
+                lines.append(f"rename table {lineage.old.name} to {name}")
+            changes = (*_column_changes(lineage), *_constraint_changes(lineage))
+            lines += [f"{name}: {text}" for text in changes]
+        return lines
+
+    @property
+    def digest(self) -> str:
+        """Progress is a place in the list of actions, which other steps would change."""
+        return hashlib.sha256(repr((len(self.actions), self.summary)).encode()).hexdigest()
+
+
+def _column_changes(lineage: Lineage) -> Iterator[str]:
+    computed, kept = lineage.computed, lineage.kept
+    for new in lineage.new.columns:
+        if new in computed:
+            yield f"work out column {new.name} for every row"
+        elif (old := kept.get(new)) is None:
+            yield f"add column {new.name}"
+        else:
+            if old.name != new.name:
+                yield f"rename column {old.name} to {new.name}"
+            if attrs.evolve(old, field=new.field, name=new.name, position=new.position) != new:
+                yield f"change column {new.name}"
+    for column in lineage.old.columns:
+        if column not in lineage.origins.values() and column.name not in names_of(computed):
+            yield f"drop column {column.name}"
+
+
+def _constraint_changes(lineage: Lineage) -> Iterator[str]:
+    before, after = to_shape(lineage.old), to_shape(lineage.new)
+    for kind, word in (("indexes", "index"), ("checks", "check"), ("refs", "reference")):
+        for verb, has, lacks in (("drop", before, after), ("add", after, before)):
+            yield from (f"{verb} {word} {p['name']}" for p in has[kind] if p not in lacks[kind])
+
+
+def is_compatible(lineage: Lineage) -> bool:
+    """Whether all that was there keeps its meaning, and an insert of only that is complete."""
+    old, new, kept = lineage.old, lineage.new, lineage.kept
+    unchanged = {origin for column, origin in kept.items() if _meaning(column) == _meaning(origin)}
+    return (
+        old.name == new.name
+        and unchanged.issuperset(old.columns)
+        and all(c in kept or c.nullable or c.auto or c.default is not None for c in new.columns)
+        and _relied_on(old) <= _relied_on(new)
+    )
+
+
+def _meaning(column: Column) -> object:
+    # An older program would drop the keys that a document has gained, and write it back.
+    return column.name, column.nullable, column.outline
+
+
+def _relied_on(table: TableSpec) -> set[object]:
+    """What calls match on, and what deletes follow."""
+    uniques = {(index.name, names_of(index.columns)) for index in table.uniques}
+    return {*uniques, *map(meaning_of, table.refs)}
