@@ -55,9 +55,7 @@ class Plugins:
         #: Each answer that a plugin has given, and its name, by the answer's identity.
         self._authors: dict[int, tuple[Any, str]] = {}
         for entry in entry_points(group="keelstore"):
-            name = (
-                entry.name if entry.name not in self._origins else f"{entry.name} ({entry.value})"
-            )
+            name = f"{entry.name} ({entry.value})" if entry.name in self._origins else entry.name
             self._origins[name] = entry.dist
             try:
                 self._register(entry.load(), name)
@@ -65,10 +63,9 @@ class Plugins:
                 self.failures[name] = error
         for plugin in extra:
             name = getattr(plugin, "__name__", type(plugin).__name__)
+            unique = f"{name}#{id(plugin):x}" if self.manager.has_plugin(name) else name
             try:
-                self._register(
-                    plugin, f"{name}#{id(plugin):x}" if self.manager.has_plugin(name) else name
-                )
+                self._register(plugin, unique)
             except Exception as error:
                 raise ConfigError(f"The plugin `{name}` is not valid: {error}") from error
         # pluggy stops at the first failure, and one plugin must not cost the others their turn.
@@ -179,9 +176,7 @@ class Plugins:
         return backend
 
     def _require_protocol(self, plugin: str, instance: object, protocol: type) -> None:
-        members = [
-            name for name in {**protocol.__annotations__, **vars(protocol)} if name[0] != "_"
-        ]
+        members = [name for name in [*protocol.__annotations__, *vars(protocol)] if name[0] != "_"]
         # A class that inherits from the protocol has every method, but only as an empty stub.
         lacking = [
             name

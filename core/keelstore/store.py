@@ -174,16 +174,15 @@ class Store:
         """The repository of an entity class."""
         if not isinstance(entity, type):
             raise UsageError(f"`repo` takes an entity class, not a {type(entity).__name__} object.")
-        if entity not in self._shared.models:
-            raise UsageError(
-                f"No schema of this store has a table for `{entity.__name__}`. Add it to `schemas`."
-            )
         if entity not in self._repositories:
-            if not self._shared.models[entity].table.managed:
+            model, name = self._shared.models.get(entity), entity.__name__
+            if model is None:
                 raise UsageError(
-                    f"keelstore does not manage `{entity.__name__}`. It can only refer to it."
+                    f"No schema of this store has a table for `{name}`. Add it to `schemas`."
                 )
-            self._repositories[entity] = StoreRepository(self._shared.models[entity], self._runner)
+            if not model.table.managed:
+                raise UsageError(f"keelstore does not manage `{name}`. It can only refer to it.")
+            self._repositories[entity] = StoreRepository(model, self._runner)
         return self._repositories[entity]
 
     def transaction(self) -> AbstractContextManager["Store"]:

@@ -120,11 +120,9 @@ class Scheduler:
             try:
                 await _acquire(turn, config.lock_timeout if block else config.pool_timeout)
             except TimeoutError:
-                raise (
-                    LockTimeout()
-                    if block
-                    else Unavailable.for_pool(config.pool_size, config.pool_timeout)
-                ) from None
+                if block:
+                    raise LockTimeout from None
+                raise Unavailable.for_pool(config.pool_size, config.pool_timeout) from None
             if block is None or block.open:
                 return block, turn
             turn.release()

@@ -89,15 +89,9 @@ class Url:
             f"{name}={'***' if _SECRET.search(name) else quote(value)}"
             for name, value in self.options.items()
         )
-        return "".join(
-            [
-                f"{self.scheme}://",
-                login and f"{login}@",
-                ",".join(hosts),
-                self.path and f"/{quote(self.path, safe='/:')}",
-                options and f"?{options}",
-            ]
-        )
+        authority = (login and f"{login}@") + ",".join(hosts)
+        path = self.path and f"/{quote(self.path, safe='/:')}"
+        return f"{self.scheme}://{authority}{path}" + (options and f"?{options}")
 
     def __repr__(self) -> str:
         return f"Url({str(self)!r})"

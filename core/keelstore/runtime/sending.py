@@ -54,6 +54,7 @@ class Rows:
     constants: tuple[Any, ...]
 
     def fetch(self, operation: str, select: Prepared[plans.Select], *more: Any) -> Sequence[Row]:
+        """`more` has the parameters that follow the constants, in the backend's form."""
         params = select.bind(self.constants) + more
         return self.runner.run(  # type: ignore[no-any-return]
             self.model.operations[operation], lambda s: send(s, "select", select, params)
