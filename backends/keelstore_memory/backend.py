@@ -69,9 +69,8 @@ class _Reader:
         database, size = self._database, 4
         while True:
             with database.latch:
-                found = list(
-                    islice(database.keys.irange(start, stop, (True, False), reverse), size)
-                )
+                keys = database.keys.irange(start, stop, (True, False), reverse)
+                found = list(islice(keys, size))
             yield from ((key, value) for key in found if (value := self.get(key)) is not None)
             if len(found) < size:
                 return

@@ -1,14 +1,37 @@
-"""A table in a key-value store: its rows, indexes, constraints and cascades."""
+"""Tables in a key-value store: their shapes, rows, indexes, constraints and cascades."""
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Protocol
 
+import msgspec
+
 import keelstore.spi as spi
 from keelstore.spi import Column, Evaluator, IndexSpec, RefSpec, Row, TableSpec
 from keelstore_memory import keys
-from keelstore_memory.space import Space
+
+
+class Space(Protocol):
+    """One transaction on an ordered map. Only one that writes is open at a time."""
+
+    def get(self, key: bytes) -> Any:
+        """The value, or None."""
+
+    def put(self, key: bytes, value: Any) -> None: ...
+
+    def delete(self, key: bytes) -> None:
+        """Remove a key that is there."""
+
+    def scan(self, start: bytes, stop: bytes, reverse: bool = False) -> Iterator[tuple[bytes, Any]]:
+        """The items with `start <= key < stop`, in order. Nothing is written meanwhile."""
+
+    def nested(self) -> "Space":
+        """A savepoint in a transaction that writes."""
+
+    def commit(self) -> None: ...
+
+    def rollback(self) -> None: ...
 
 
 class Packing(Protocol):
@@ -17,30 +40,16 @@ class Packing(Protocol):
     def unpack(self, table: TableSpec, value: Any) -> Row: ...
 
 
-class Tables(Protocol):
-    """What one table needs to know of the others."""
-
-    space: Space
-    packing: Packing
-
-    def table(self, name: str) -> "Rows": ...
-
-    def referrers(self, name: str) -> "list[tuple[Rows, RefSpec]]": ...
-
-
 class _Layout:
     """What is worked out once for a table."""
 
     def __init__(self, spec: TableSpec) -> None:
-        self.prefixes = {
-            index.name: keys.path(keys.DATA, spec.name, index.name) for index in spec.indexes
-        }
+        self.prefixes = {i.name: keys.path(keys.DATA, spec.name, i.name) for i in spec.indexes}
         self.prefixes[spec.primary.name] = keys.path(keys.DATA, spec.name, "")
         self.terms = {i.name: i.ending_with(spec.key) for i in (spec.primary, *spec.indexes)}
         self.uniques = spec.uniques
-        self.checks = [
-            (check.label, Evaluator().predicate(check.condition)) for check in spec.checks
-        ]
+        self.counter = keys.path(keys.DATA, spec.name, keys.COUNTER)
+        self.checks = [(c.label, Evaluator().predicate(c.condition)) for c in spec.checks]
 
 
 _layout: Callable[[TableSpec], _Layout] = lru_cache(256)(_Layout)
@@ -58,10 +67,10 @@ def _reordered(row: Row, source: TableSpec, target: TableSpec) -> Row:
 
 
 class Rows:
-    def __init__(self, catalog: Tables, stored: TableSpec, spec: TableSpec | None = None) -> None:
-        """Rows come and go with their values in the order of `spec`, if that is another."""
+    def __init__(self, catalog: "Catalog", stored: TableSpec, spec: TableSpec) -> None:
+        """Rows come and go with their values in the order of `spec`."""
         self.catalog = catalog
-        self.spec = spec or stored
+        self.spec = spec
         self._stored = stored
         self._space = catalog.space
         self._layout = _layout(self.spec)
@@ -74,9 +83,8 @@ class Rows:
 
     def prefix(self, index: IndexSpec, values: Sequence[Any]) -> bytes:
         """What the keys of an index's entries start with, if they start with these values."""
-        return self._layout.prefixes[index.name] + keys.encode(
-            self._layout.terms[index.name], values
-        )
+        layout = self._layout
+        return layout.prefixes[index.name] + keys.encode(layout.terms[index.name], values)
 
     def scan(
         self, index: IndexSpec, start: bytes, stop: bytes, reverse: bool = False
@@ -86,8 +94,7 @@ class Rows:
             yield self._unpack(value if is_primary else space.get(value))
 
     def all(self) -> list[Row]:
-        start = self.prefix(self.spec.primary, ())
-        return list(self.scan(self.spec.primary, start, keys.after(start)))
+        return self.matching(self.spec.primary, ())
 
     def matching(self, index: IndexSpec, values: Sequence[Any]) -> list[Row]:
         """The rows whose entries in an index start with these values. None matches nothing."""
@@ -117,11 +124,11 @@ class Rows:
         return row
 
     def last_key(self) -> int:
-        return int(self._space.get(keys.path(keys.DATA, self.spec.name, keys.COUNTER)) or 0)
+        return int(self._space.get(self._layout.counter) or 0)
 
     def skip_keys(self, last: int) -> None:
         if last > self.last_key():
-            self._space.put(keys.path(keys.DATA, self.spec.name, keys.COUNTER), b"%d" % last)
+            self._space.put(self._layout.counter, b"%d" % last)
 
     def replace(self, old: Row | None, new: Row) -> None:
         """Write a row, testing its constraints in the order that `TableSpec` gives."""
@@ -141,12 +148,10 @@ class Rows:
                 raise spi.UniqueViolation(spec.label, tuple(column.field for column in columns))
         self.store(old, new)
         for ref in spec.refs:
-            values = values_of(new, ref.columns)
-            needs_parent = differs(ref.columns) and None not in values
-            if needs_parent and not self.catalog.table(ref.target).having(
-                ref.target_columns, values
-            ):
-                raise spi.ForeignKeyViolation(spec.label)
+            if differs(ref.columns) and None not in (values := values_of(new, ref.columns)):
+                parents = self.catalog.table(ref.target)
+                if not parents.having(ref.target_columns, values):
+                    raise spi.ForeignKeyViolation(spec.label)
         if old is not None and any(differs(index.columns) for index in self._layout.uniques):
             for child, ref in self.catalog.referrers(spec.name):
                 columns = self._own(ref.target_columns)
@@ -159,11 +164,8 @@ class Rows:
             self.store(row, None)
         for child, ref in self.catalog.referrers(self.spec.name) if rows else ():
             columns = self._own(ref.target_columns)
-            orphans = [
-                found
-                for row in rows
-                for found in child.having(ref.columns, values_of(row, columns))
-            ]
+            gone = (values_of(row, columns) for row in rows)
+            orphans = [found for values in gone for found in child.having(ref.columns, values)]
             if ref.on_delete == "cascade":
                 child.remove(orphans, origin)
             elif ref.on_delete == "set_null":
@@ -178,9 +180,8 @@ class Rows:
         return tuple(by_name[column.name] for column in columns)
 
     def _entry(self, index: IndexSpec, row: Row) -> bytes:
-        return self.prefix(
-            index, [row[term.column.position] for term in self._layout.terms[index.name]]
-        )
+        terms = self._layout.terms[index.name]
+        return self.prefix(index, [row[term.column.position] for term in terms])
 
     def store(self, old: Row | None, new: Row | None) -> None:
         space, key = self._space, self._entry(self.spec.primary, new or old or ())
@@ -194,3 +195,81 @@ class Rows:
             space.delete(key)
         else:
             space.put(key, self._pack(tuple(new)))
+
+
+@lru_cache(256)
+def _read_shape(shape: bytes) -> TableSpec:
+    return spi.from_shape(msgspec.json.decode(shape))
+
+
+@lru_cache(256)
+def _known_columns_first(shape: bytes, known: TableSpec) -> TableSpec:
+    """The stored table, with its columns where the program's plans look for them."""
+    table, names = msgspec.json.decode(shape), [column.name for column in known.columns]
+    stored = {column["name"]: column for column in table["columns"]}
+    if names == list(stored):
+        return _read_shape(shape)
+    if not stored.keys() >= set(names):
+        raise spi.SchemaError(f"The table `{known.name}` lacks a column that the schema declares.")
+    return spi.from_shape(table | {"columns": [*map(stored.pop, names), *stored.values()]})
+
+
+class Catalog:
+    """The tables, as one transaction sees them."""
+
+    def __init__(self, space: Space, packing: Packing) -> None:
+        self.space = space
+        self.packing = packing
+
+    def has(self, name: str) -> bool:
+        return self.space.get(keys.path(keys.TABLES, name)) is not None
+
+    def table(self, name: str) -> Rows:
+        stored = _read_shape(self._shape(name))
+        return Rows(self, stored, stored)
+
+    def as_known(self, table: TableSpec) -> Rows:
+        """A table for a program's plans, which may predate an upgrade that added to it."""
+        shape = self._shape(table.name)
+        return Rows(self, _read_shape(shape), _known_columns_first(shape, table))
+
+    def _shape(self, name: str) -> bytes:
+        if (shape := self.space.get(keys.path(keys.TABLES, name))) is None:
+            raise spi.SchemaError(
+                f"The database has no table `{name}`. Open the store again to create it."
+            )
+        return shape  # type: ignore[no-any-return]
+
+    def _under(self, *names: str) -> Iterator[tuple[bytes, Any]]:
+        return self.space.scan(start := keys.path(*names), keys.after(start))
+
+    def referrers(self, name: str) -> list[tuple[Rows, RefSpec]]:
+        children = [self.table(child.decode()) for _, child in self._under(keys.REFERRERS, name)]
+        return [(child, ref) for child in children for ref in child.spec.refs if ref.target == name]
+
+    def create(self, spec: TableSpec) -> None:
+        self.space.put(keys.path(keys.TABLES, spec.name), msgspec.json.encode(spi.to_shape(spec)))
+        for ref in spec.refs:
+            self.space.put(keys.path(keys.REFERRERS, ref.target, spec.name), spec.name.encode())
+
+    def names(self) -> list[str]:
+        return [key.decode().split("\0")[1] for key, _ in self._under(keys.TABLES)]
+
+    def alter(self, change: spi.TableChange) -> None:
+        old = self.table(change.old.name)
+        rows, last_key = old.all(), old.last_key()
+        positions = {column.name: column.position for column in old.spec.columns}
+        sources = {c: positions.get(change.sources.get(c.name, "")) for c in change.new.columns}
+        self.drop(old.spec.name)
+        self.create(change.new)
+        new = self.table(change.new.name)
+        for row in rows:
+            new.store(None, [c.default if at is None else row[at] for c, at in sources.items()])
+        new.skip_keys(last_key)
+
+    def drop(self, name: str) -> None:
+        targets = {ref.target for ref in self.table(name).spec.refs}
+        doomed = [key for key, _ in self._under(keys.DATA, name)]
+        doomed += [keys.path(keys.REFERRERS, target, name) for target in targets]
+        for key in (*doomed, keys.path(keys.TABLES, name)):
+            self.space.delete(key)

@@ -20,8 +20,7 @@ from keelstore.spi import (
     walk_direction,
 )
 from keelstore_memory import keys
-from keelstore_memory.catalog import Catalog
-from keelstore_memory.rows import Rows, values_of
+from keelstore_memory.rows import Catalog, Rows, values_of
 
 _Plan = plans.Select | plans.Aggregate | plans.Update | plans.Delete
 
@@ -105,21 +104,16 @@ class Search:
         index, value = route.index, self.evaluator.value
         equal = [value(node)(()) for node in route.equal]
         if route.members:
-            starts = [
-                rows.prefix(index, [*equal, *item])
-                for item in self.evaluator.members(route.members)
-            ]
-            return chain.from_iterable(
-                rows.scan(index, start, keys.after(start)) for start in sorted(starts)
-            )
+            members = self.evaluator.members(route.members)
+            starts = sorted(rows.prefix(index, [*equal, *item]) for item in members)
+            return chain.from_iterable(rows.scan(index, at, keys.after(at)) for at in starts)
         start = rows.prefix(index, equal)
         stop = keys.after(start)
         for bound in route.bounds:
             at = rows.prefix(index, [*equal, value(bound.right)(())])
             inclusive = bound.operator.endswith("=")
-            if (bound.operator[0] == ">") != index.ending_with(rows.spec.key)[
-                len(equal)
-            ].descending:
+            term = index.ending_with(rows.spec.key)[len(equal)]
+            if (bound.operator[0] == ">") != term.descending:
                 start = max(start, at if inclusive else keys.after(at))
             else:
                 stop = min(stop, keys.after(at) if inclusive else at)

@@ -5,10 +5,8 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 from keelstore.spi import Evaluator, LiveTable, Mode, Params, Row, TableChange, TableSpec, plans
-from keelstore_memory.catalog import Catalog
-from keelstore_memory.rows import values_of
+from keelstore_memory.rows import Catalog, Space, values_of
 from keelstore_memory.search import Search
-from keelstore_memory.space import Space
 
 __all__ = ["KeyValueSession", "Space"]
 
@@ -41,13 +39,11 @@ class KeyValueSession(ABC):
             self._spaces.append(self._spaces[-1].nested() if self._writes else self._spaces[-1])
 
     def commit(self) -> None:
-        space = self._spaces.pop()
-        if space not in self._spaces:
+        if (space := self._spaces.pop()) not in self._spaces:
             space.commit()
 
     def rollback(self) -> None:
-        space = self._spaces.pop()
-        if space not in self._spaces:
+        if (space := self._spaces.pop()) not in self._spaces:
             space.rollback()
 
     def release(self) -> None:
@@ -82,9 +78,7 @@ class KeyValueSession(ABC):
         return self._within(Mode.SNAPSHOT, work)
 
     def insert(self, plan: plans.Insert, params: Params) -> int | None:
-        row = self._within(
-            Mode.WRITE, lambda catalog: catalog.as_known(plan.table).add(params, plan.generate)
-        )
+        row = self._within(Mode.WRITE, lambda c: c.as_known(plan.table).add(params, plan.generate))
         return row[plan.table.key[0].position] if plan.generate else None
 
     def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
@@ -143,18 +137,14 @@ class KeyValueSession(ABC):
 
     def live_tables(self, names: Sequence[str] | None) -> dict[str, LiveTable]:
         def work(catalog: Catalog) -> dict[str, LiveTable]:
-            return {
-                n: _described(catalog.table(n).spec)
-                for n in catalog.names()
-                if names is None or n in names
-            }
+            wanted = (name for name in catalog.names() if names is None or name in names)
+            return {name: _described(catalog.table(name).spec) for name in wanted}
 
         return self._within(Mode.SNAPSHOT, work)
 
     def referrers(self, name: str) -> list[str]:
-        return self._within(
-            Mode.SNAPSHOT, lambda c: [rows.spec.name for rows, _ in c.referrers(name)]
-        )
+        found = self._within(Mode.SNAPSHOT, lambda catalog: catalog.referrers(name))
+        return [rows.spec.name for rows, _ in found]
 
     def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
         return _described(table)

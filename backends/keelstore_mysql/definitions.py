@@ -23,6 +23,7 @@ from keelstore.spi import (
 from keelstore_mysql import faults, literals
 from keelstore_mysql.dialect import MariadbDialect, MysqlDialect
 from keelstore_sql import Catalog, Difference, ddl
+from keelstore_sql.catalog import on_delete
 from keelstore_sql.servers import ServerSession
 
 _QUERY_NOTE = 1003
@@ -36,12 +37,6 @@ _REFERENCE = re.compile(
     r"(?: ON DELETE (CASCADE|SET NULL|SET DEFAULT))?",
     re.M,
 )
-_RULES = {
-    "": "restrict",
-    "CASCADE": "cascade",
-    "SET NULL": "set_null",
-    "SET DEFAULT": "set_default",
-}
 
 _CATALOG = Catalog(
     tables="""
@@ -120,7 +115,7 @@ class MysqlDefinitions(ServerSession):
     def live_refs(self, name: str) -> list[LiveRef]:
         # MariaDB's `information_schema` hides references from a user with rights on tables alone.
         return [
-            LiveRef(_names(own), _names(target)[0], _names(theirs), _RULES[rule])
+            LiveRef(_names(own), _names(target)[0], _names(theirs), on_delete(rule or "restrict"))
             for own, target, theirs, rule in _REFERENCE.findall(self._definition(name))
         ]
 

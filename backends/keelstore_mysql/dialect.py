@@ -20,7 +20,7 @@ from keelstore.spi import (
     fits_an_index,
     plans,
 )
-from keelstore_mysql import literals, packing
+from keelstore_mysql import literals
 from keelstore_sql import Compiler, Dialect, Total, create_table
 
 _TYPES = {
@@ -120,7 +120,7 @@ class MysqlDialect(Dialect):
         return Total(summed := f"coalesce(sum({sql}) + 0e0, 0)", [summed], float)
 
     def select_list(self, values: Sequence[str], columns: Sequence[Column]) -> str:
-        return packing.pack(values, columns)
+        return literals.pack(values, columns)
 
     def use_index(self, table: TableSpec, index: IndexSpec) -> str:
         return f" FORCE INDEX ({'PRIMARY' if index == table.primary else self.quote(index.name)})"
@@ -171,9 +171,8 @@ class MysqlDialect(Dialect):
             target = ref.target_columns[ref.columns.index(column)].name
             theirs = self.target_types.get(ref.target, {}).get(target, "")
             same_collation = ours.partition(" COLLATE")[2] == theirs.partition(" COLLATE")[2]
-            if theirs and not (
-                same_collation and (column.kind is not Kind.INT or theirs == "bigint")
-            ):
+            same_width = column.kind is not Kind.INT or theirs == "bigint"
+            if theirs and not (same_collation and same_width):
                 return theirs
         return ours
 

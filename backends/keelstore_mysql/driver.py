@@ -54,32 +54,30 @@ class MysqlDriver(ServerDriver):
                 f"The URL names no database. Add one: {url.scheme}://user@host/database."
             )
         *earlier, last = url.hosts
-        writable = bool(earlier) and not config.read_only
+        writes = bool(earlier) and not config.read_only
         for host, port in earlier:
             with suppress(Unavailable):
-                return cls._connect_to(config, host, port, writable)
-        return cls._connect_to(config, *last, writable)
+                return cls._connect_to(config, host, port, writes)
+        return cls._connect_to(config, *last, writes)
 
     @classmethod
-    def _connect_to(
-        cls, config: Config, host: str | None, port: int | None, writable: bool
-    ) -> Self:
+    def _connect_to(cls, config: Config, host: str | None, port: int | None, writes: bool) -> Self:
         tls = _tls(config, host)
         failures: tuple[type[Exception], ...] = (*cls.errors, OSError)
         try:
             with cls.log_in(config, host or "localhost", port or 3306, tls) as driver:
-                driver._check_server(writable)
+                driver._check_server(writes)
         except failures as error:
             raise Unavailable(f"Cannot connect to {config.url}: {error}") from error
         driver._address = host, port
         return driver
 
-    def _check_server(self, writable: bool) -> None:
+    def _check_server(self, writes: bool) -> None:
         # A proxy may greet with a version of its own.
         ((version, packet),) = self.query("SELECT version(), @@max_allowed_packet", ())
         engine = "MariaDB" if "MariaDB" in version else "MySQL"
         check_version(engine, version, OLDEST[engine])
-        if writable and self.query(_READ_ONLY, ()):
+        if writes and self.query(_READ_ONLY, ()):
             raise Unavailable(f"No host of {self.config.url} takes writes.")
         if packet < _MIN_PACKET:
             raise ConfigError(
@@ -92,10 +90,6 @@ class MysqlDriver(ServerDriver):
 
     def execute(self, sql: str, params: Sequence[Any]) -> int:
         return self.cursor.execute(self.filled(sql, params))  # type: ignore[no-any-return]
-
-    def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
-        self.execute(sql, params)
-        return self.cursor.lastrowid  # type: ignore[no-any-return]
 
     def command(self, sql: str, params: Sequence[Any]) -> object:
         return self.cursor.execute(sql)
@@ -129,7 +123,7 @@ class MysqlDriver(ServerDriver):
 
     def stop(self) -> None:
         # Only another connection to the same host can ask.
-        other = self._connect_to(self.config, *self._address, writable=False)
+        other = self._connect_to(self.config, *self._address, writes=False)
         with suppress(*self.errors), closing(other):
             other.command(f"KILL QUERY {self.connection.thread_id()}", ())
 
@@ -148,9 +142,8 @@ def _tls(config: Config, host: str | None) -> ssl.SSLContext | None:
         if "sslcert" in files:
             context.load_cert_chain(files["sslcert"], files.get("sslkey"))
     except OSError as error:
-        raise ConfigError(
-            f"Cannot load {', '.join(map(str, files.values()))} for TLS: {error}"
-        ) from error
+        names = ", ".join(map(str, files.values()))
+        raise ConfigError(f"Cannot load {names} for TLS: {error}") from error
     # Python 3.13 added this, and the certificates that MySQL makes for itself fail it.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.check_hostname = mode == "verify-full"

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
 
-from keelstore.spi import Codec, Kind
+from keelstore.spi import Codec, Column, Kind, Row
 from keelstore_sql import batches
 
 _to_text = msgspec.to_builtins
@@ -16,6 +16,10 @@ _SPECIAL = {0: r"\0", 10: r"\n", 13: r"\r", 26: r"\Z", 34: r"\"", 39: r"\'", 92:
 #: A list of all ASCII, in which `translate` finds a character faster than in a dict.
 _ESCAPES = [chr(code).translate(_SPECIAL) for code in range(128)]
 _PIECE_CHARACTERS = 1_000_000
+# The marks in a packed row start with a NUL, which no value that keelstore writes can hold.
+_SEPARATOR = "\0,"
+_NONE = "\0none"
+_END = "\0."
 
 
 class InList(NamedTuple):
@@ -67,3 +71,33 @@ CODECS = {
     ),
     Kind.DECIMAL: Codec("{:f}".format, Decimal),
 }
+
+
+def pack(values: Sequence[str], columns: Sequence[Column]) -> str:
+    """A row as one text. PyMySQL parses each column in Python, while a text is split in C."""
+    parts = [*map(_part, values, columns), _in_hex(_END)]
+    return f"CONCAT_WS({_in_hex(_SEPARATOR)}, {', '.join(parts)}) AS packed"
+
+
+def _part(sql: str, column: Column) -> str:
+    if column.kind is Kind.FLOAT:
+        # In a temporary table, a double would get less room than its digits can need.
+        sql = f"CAST({sql} AS CHAR(40))"
+    return f"IFNULL({sql}, {_in_hex(_NONE)})" if column.nullable else sql
+
+
+def unpack(packed: Sequence[Row], columns: Sequence[Column]) -> Sequence[Row] | None:
+    """None if the server has cut a row short, or another writer has put a separator in one."""
+    rows: list[list[Any]] = [(text or "").split(_SEPARATOR) for (text,) in packed]
+    for row in rows:
+        if row.pop() != _END or len(row) != len(columns):
+            return None
+    for position, column in enumerate(columns):
+        for row in rows if column.nullable else ():
+            if row[position] == _NONE:
+                row[position] = None
+    return rows
+
+
+def _in_hex(text: str) -> str:
+    return f"_utf8mb4 X'{text.encode().hex()}'"

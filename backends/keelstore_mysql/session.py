@@ -6,7 +6,7 @@ from math import ceil
 from typing import Any
 
 from keelstore.spi import Config, ConfigError, LockTimeout, Mode, Params, Row, TableSpec, plans
-from keelstore_mysql import faults, packing
+from keelstore_mysql import faults, literals
 from keelstore_mysql.definitions import MysqlDefinitions
 from keelstore_mysql.dialect import MariadbDialect, MysqlDialect
 from keelstore_mysql.driver import MysqlDriver
@@ -99,7 +99,7 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
 
     def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
         if len(plan.columns) > 1:
-            rows = packing.unpack(super().select(plan, params), plan.columns)
+            rows = literals.unpack(super().select(plan, params), plan.columns)
             if rows is not None:
                 return rows
         plain = self.statement(statements.select, plan, self.locking, False)

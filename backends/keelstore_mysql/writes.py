@@ -62,12 +62,9 @@ class MysqlWrites(ServerSession):
     ) -> tuple[Statement, Params] | None:
         if plan.changes and not _is_native_upsert(plan):
             return None
-        first, *rest = rows
-        (_, values), *more = pieces(_joined([self._guarded(first), *rest]), "),(")
-        if more:
-            return None
+        (_, values), *more = pieces(_joined([self._guarded(rows[0]), *rows[1:]]), "),(")
         # Without changes, this fails unless every row is new.
-        return self.statement(_insert, plan), _params(plan, values, extra)
+        return None if more else (self.statement(_insert, plan), _params(plan, values, extra))
 
     def _merge(
         self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], extra: Params

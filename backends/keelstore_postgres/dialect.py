@@ -100,11 +100,8 @@ class PostgresDialect(Dialect):
 
     def index_hints(self, compiler: Compiler, node: plans.Compare | plans.In) -> Iterator[str]:
         # An index on a prefix is an index on an expression, which a query must repeat.
-        value, other = (
-            (node.left, node.right)
-            if isinstance(node, plans.Compare)
-            else (node.values[0], node.source)
-        )
+        value = node.left if isinstance(node, plans.Compare) else node.values[0]
+        other = node.right if isinstance(node, plans.Compare) else node.source
         if not (isinstance(value, plans.Stored) and isinstance(other, plans.Param)):
             return
         terms = [term for index in compiler.table.indexes for term in index.terms]

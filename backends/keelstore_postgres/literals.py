@@ -19,8 +19,8 @@ def constant(value: Any) -> str:
         case str():
             return text(value).strip()
         case bytes():
-            escaped = re.sub(rb"[^ -~]|\\", _escape, value).decode().replace("'", "''")
-            return "E'" + escaped.replace("\\", "\\\\") + "'::bytea"
+            escaped = quote_text(re.sub(rb"[^ -~]|\\", _escape, value).decode())
+            return "E" + escaped.replace("\\", "\\\\") + "::bytea"
         case UUID():
             return f"'{value.hex}'::uuid"
         case date():

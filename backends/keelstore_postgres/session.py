@@ -101,8 +101,6 @@ class PostgresSession(PostgresWrites):
             raise ConfigError(f"The lent connection needs `{schema}` first in its `search_path`.")
 
     def write(self, send: Callable[[str, Any], R], statement: Statement, params: Params) -> R:
-        if self.frames:
-            return self.run(send, statement, params)
         is_alone = self.guard_to_test and not self.writes_need_transaction
         if is_alone and statement.sql.startswith("INSERT"):
             joint = "," if send == self.execute_for_key else " RETURNING"

@@ -14,7 +14,6 @@ from keelstore.spi import (
     IndexSpec,
     Kind,
     Params,
-    TableSpec,
     UniqueViolation,
     atomic,
     plans,
@@ -30,6 +29,7 @@ class PostgresWrites(ServerSession):
     driver: PostgresDriver
     #: Whether there can be a temporary table for COPY to fill.
     _may_copy = False
+    skip_keys = sequences.advance
 
     def insert(self, plan: plans.Insert, params: Params) -> int | None:
         if plan.generate:
@@ -143,9 +143,6 @@ class PostgresWrites(ServerSession):
         if (key := plan.table.key[0]).generated and not plan.generate:
             self.skip_keys(plan.table, max(row[key.position] for row in rows))
 
-    def skip_keys(self, table: TableSpec, last: int) -> None:
-        sequences.advance(self, table, last)
-
 
 def _unique_values(dialect: Dialect, plan: plans.Insert, on: IndexSpec) -> plans.Select | None:
     """Reads `on`, and the unique columns that an upsert overwrites, unless it works one out."""
@@ -190,12 +187,8 @@ def _update_from_arrays(dialect: Dialect, plan: plans.Update) -> Statement:
 
 def _arrays(rows: Sequence[Params]) -> Params:
     """Each column as an array. One of nothing but None has no type to send, so it goes as text."""
-    return tuple(
-        list(values)
-        if any(v is not None for v in values)
-        else f"{{{','.join(['NULL'] * len(rows))}}}"
-        for values in zip(*rows, strict=True)
-    )
+    nones, columns = "{" + ",".join(["NULL"] * len(rows)) + "}", zip(*rows, strict=True)
+    return tuple(list(each) if any(v is not None for v in each) else nones for each in columns)
 
 
 def _narrowed(rows: Sequence[Params], columns: Sequence[Column]) -> Iterable[Params]:

@@ -1,12 +1,11 @@
 """The SQL toolkit. A SQL backend is a `Dialect`, a `Driver` and a session on top of it."""
 
 from keelstore_sql import statements
-from keelstore_sql.alter import Difference, rebuild_table
 from keelstore_sql.backend import SqlBackend
 from keelstore_sql.batches import SetSession
 from keelstore_sql.catalog import Catalog, InspectingSession
 from keelstore_sql.compiler import Compiler, Total
-from keelstore_sql.ddl import create_table
+from keelstore_sql.ddl import Difference, create_table, rebuild_table
 from keelstore_sql.dialect import Dialect, quote_text
 from keelstore_sql.driver import DbApiDriver, Driver
 from keelstore_sql.faults import Fault

@@ -54,31 +54,24 @@ class InspectingSession(SqlSession):
         return [other for (other,) in self.about(self.catalog.referrers, name)]
 
     def live_refs(self, name: str) -> list[LiveRef]:
-        return [
-            LiveRef(
-                tuple(r[0] for r in rows), rows[0][1], tuple(r[2] for r in rows), _rule(rows[0][3])
-            )
-            for rows in _grouped(self.about(self.catalog.refs, name)).values()
-        ]
+        refs = []
+        for rows in _grouped(self.about(self.catalog.refs, name)).values():
+            own, targets, theirs, rules = zip(*rows, strict=True)
+            refs.append(LiveRef(own, targets[0], theirs, on_delete(rules[0])))
+        return refs
 
     def _live_table(self, name: str) -> LiveTable:
-        columns = [
-            LiveColumn(n, _tidy(type_), bool(null))
-            for n, type_, null in self.about(self.catalog.columns, name)
-        ]
-        indexes = _grouped(self.about(self.catalog.indexes, name))
-        key = tuple(column for _, column, _ in indexes.pop(None, []))
-        return LiveTable(
-            name,
-            tuple(columns),
-            key,
-            {
-                n: LiveIndex(tuple(_term(*r[1:]) for r in rows), bool(rows[0][0]))
-                for n, rows in sorted(indexes.items())
-            },
-            dict(sorted(self.live_checks(name).items())),
-            tuple(sorted(self.live_refs(name), key=repr)),
-        )
+        found = self.about(self.catalog.columns, name)
+        columns = tuple(LiveColumn(n, _tidy(type_), bool(null)) for n, type_, null in found)
+        terms = _grouped(self.about(self.catalog.indexes, name))
+        key = tuple(column for _, column, _ in terms.pop(None, []))
+        indexes = {
+            index: LiveIndex(tuple(_term(*row[1:]) for row in rows), bool(rows[0][0]))
+            for index, rows in sorted(terms.items())
+        }
+        checks = dict(sorted(self.live_checks(name).items()))
+        refs = tuple(sorted(self.live_refs(name), key=repr))
+        return LiveTable(name, columns, key, indexes, checks, refs)
 
     def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
         dialect = self.dialect
@@ -92,9 +85,8 @@ class InspectingSession(SqlSession):
                 checks[name] = found
 
         def terms(index: IndexSpec) -> list[str]:
-            return [
-                _term(dialect.indexed(t), t.descending) for t in dialect.index_terms(table, index)
-            ]
+            held = dialect.index_terms(table, index)
+            return [_term(dialect.indexed(term), term.descending) for term in held]
 
         return LiveTable.of(table, lambda c: _tidy(dialect.column_type_in(table, c)), terms, checks)
 
@@ -127,5 +119,5 @@ def _term(sql: str, descending: bool) -> str:
     return _tidy(sql) + " desc" * bool(descending)
 
 
-def _rule(rule: str) -> str:
+def on_delete(rule: str) -> str:
     return rule.lower().replace("no action", "restrict").replace(" ", "_")

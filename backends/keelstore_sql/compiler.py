@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from keelstore.spi import EXACT, MAX_SORTED_LENGTH, Codec, Column, Kind, TableSpec, plans
+from keelstore.spi import EXACT, MAX_INT, MAX_SORTED_LENGTH, Codec, Column, Kind, TableSpec, plans
 
 #: Which of the call's parameters a placeholder takes, and a function to pass it through.
 Source = tuple[int, Callable[[Any], Any] | None]
@@ -17,7 +17,7 @@ Source = tuple[int, Callable[[Any], Any] | None]
 _OPERATORS = {"==": "=", "!=": "<>", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 _ARITHMETIC = ("+", "-", "*")
 _LONGEST_CHAIN = 64
-_ALL_ROWS = 2**63 - 1
+_EXACT_TYPES = {Kind.INT: int, Kind.FLOAT: float, Kind.DECIMAL: Decimal}
 
 
 class Total(NamedTuple):
@@ -145,13 +145,6 @@ class ValueDialect(ABC):
         return f"excluded.{self.quote(column.name)}"
 
 
-_EXACT_TYPES: dict[Kind, Callable[[Any], Any]] = {
-    Kind.INT: int,
-    Kind.FLOAT: float,
-    Kind.DECIMAL: Decimal,
-}
-
-
 class Compiler:
     """Compiles the parts of one statement, and numbers its placeholders."""
 
@@ -195,10 +188,10 @@ class Compiler:
                 return dialect.typed(f"{self.batch}.p{index}", column)
             case plans.Param(column, index):
                 return dialect.placeholder(self.number(index), column)
+            case plans.Const(column, None):
+                return dialect.null(column)
             case plans.Const(column, constant):
-                return (
-                    dialect.null(column) if constant is None else dialect.literal(constant, column)
-                )
+                return dialect.literal(constant, column)
             case plans.Call(function) if function in _ARITHMETIC:
                 operands: list[str] = []
                 return dialect.no_overflow(self._calculation(node, operands), operands, node.column)
@@ -260,9 +253,8 @@ class Compiler:
 
     def assigned(self, change: plans.Change) -> str:
         value, column = change.value, change.column
-        if column.kind is Kind.INT and not isinstance(
-            value, plans.Param | plans.Incoming | plans.Const
-        ):
+        is_given = isinstance(value, plans.Param | plans.Incoming | plans.Const)
+        if column.kind is Kind.INT and not is_given:
             # The lowest 64-bit integer is outside the range, and only it overflows here.
             one = plans.Const(column, 1)
             for step in "-+":
@@ -297,10 +289,8 @@ class Compiler:
         with self._inside(select) as source:
             found = [*map(self.stored, select.columns)]
             tests = [*map("{} = {}".format, found, row)] or [f"{found[0]} IS NULL"]
-            tests.append(self.predicate(select.where))
-        exists = (
-            f"{'NOT ' * node.negated}EXISTS (SELECT 1 FROM {source} WHERE {' AND '.join(tests)})"
-        )
+            where = " AND ".join([*tests, self.predicate(select.where)])
+        exists = "NOT " * node.negated + f"EXISTS (SELECT 1 FROM {source} WHERE {where})"
         return _join(" AND ", [*(f"{value} IS NOT NULL" for value in row), exists])
 
     def stored(self, column: Column) -> str:
@@ -313,24 +303,20 @@ class Compiler:
             self.dialect.order(self.value(t.value), t.descending, t.value.type.nullable)
             for t in select.order
         ]
-        limit = (
-            _ALL_ROWS if select.limit is None and (select.offset or always_limit) else select.limit
-        )
+        needs_limit = select.limit is None and (select.offset or always_limit)
+        limit = MAX_INT if needs_limit else select.limit
         return where + cut(terms, limit) + (f" OFFSET {select.offset}" if select.offset else "")
 
 
 def cut(order: Sequence[str], limit: int | None) -> str:
+    sql = f" ORDER BY {', '.join(order)}" if order else ""
     # The limit is a literal, because a bound one can get a far slower plan.
-    return (f" ORDER BY {', '.join(order)}" if order else "") + (
-        "" if limit is None else f" LIMIT {limit}"
-    )
+    return sql if limit is None else f"{sql} LIMIT {limit}"
 
 
 def _join(operator: str, parts: Sequence[str]) -> str:
     # Parsers nest a chain, and limit the depth.
     while len(parts) > _LONGEST_CHAIN:
-        parts = [
-            _join(operator, parts[at : at + _LONGEST_CHAIN])
-            for at in range(0, len(parts), _LONGEST_CHAIN)
-        ]
+        starts = range(0, len(parts), _LONGEST_CHAIN)
+        parts = [_join(operator, parts[at : at + _LONGEST_CHAIN]) for at in starts]
     return f"({operator.join(parts)})"

@@ -68,11 +68,8 @@ class Dialect(ValueDialect):
 
     def update(self, compiler: Compiler, plan: plans.Update, source: str = "") -> str:
         """An update, joined to a `source` of parameters if it has one."""
-        assignments = compiler.assignments(plan.changes)
-        return (
-            f"UPDATE {compiler.name} SET {assignments}{source and ' FROM ' + source}"
-            f"{compiler.where(plan.where)}"
-        )
+        assignments, joined = compiler.assignments(plan.changes), source and f" FROM {source}"
+        return f"UPDATE {compiler.name} SET {assignments}{joined}{compiler.where(plan.where)}"
 
     def names(self, columns: Sequence[Column]) -> str:
         return ", ".join(self.quote(column.name) for column in columns)

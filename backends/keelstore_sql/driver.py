@@ -69,7 +69,7 @@ class DbApiDriver(Driver):
         return self.cursor.rowcount  # type: ignore[no-any-return]
 
     def execute_for_key(self, sql: str, params: Sequence[Any]) -> int:
-        self.cursor.execute(sql, params)
+        self.execute(sql, params)
         return self.cursor.lastrowid  # type: ignore[no-any-return]
 
     def streaming_cursor(self) -> AbstractContextManager[Any]:

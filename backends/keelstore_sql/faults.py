@@ -34,17 +34,13 @@ def to_error(
     label = table.label if table else ""
     match fault:
         case Fault.UNIQUE if table:
-            for index in table.uniques:
-                if index.name == constraint:
-                    return spi.UniqueViolation(label, tuple(c.field for c in index.columns))
-            return spi.UniqueViolation(label, (constraint,))
+            fields = {i.name: tuple(c.field for c in i.columns) for i in table.uniques}
+            return spi.UniqueViolation(label, fields.get(constraint, (constraint,)))
         case Fault.CHECK if table:
-            for check in table.checks:
-                if check.name == constraint:
-                    return spi.CheckViolation(label, check.label)
-            if constraint in {table.type_check_name(column) for column in table.columns}:
+            labels = {check.name: check.label for check in table.checks}
+            if constraint not in labels and constraint in map(table.type_check_name, table.columns):
                 return to_error(Fault.VALUE, constraint, table, message)
-            return spi.CheckViolation(label, constraint)
+            return spi.CheckViolation(label, labels.get(constraint, constraint))
         case Fault.FOREIGN_KEY:
             return spi.ForeignKeyViolation(label)
         case Fault.VALUE:

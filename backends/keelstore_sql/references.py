@@ -15,9 +15,8 @@ class ReferenceSession(InspectingSession):
         is_insert = isinstance(plan, plans.Insert)
         own = [(name, r) for r in self.live_refs(name) if is_insert or changed & {*r.columns}]
         others = self._refs_to(name) if changed else []
-        self._refuse_orphans(
-            plan.table, own + [(t, r) for t, r in others if changed & {*r.target_columns}]
-        )
+        theirs = [(table, ref) for table, ref in others if changed & {*ref.target_columns}]
+        self._refuse_orphans(plan.table, own + theirs)
 
     def delete(self, plan: plans.Delete, params: Params) -> int:
         quote = self.dialect.quote

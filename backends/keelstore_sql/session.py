@@ -24,7 +24,7 @@ from keelstore.spi import (
     cancellation,
     plans,
 )
-from keelstore_sql import aggregates, alter, ddl, statements
+from keelstore_sql import ddl, statements
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.driver import Driver
 from keelstore_sql.faults import Fault, to_error
@@ -242,13 +242,11 @@ class SqlSession(Driver):
         return self.run(self.query, self.statement(statements.select, plan, self.locking), params)
 
     def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
-        statement = self.statement(aggregates.aggregate, plan)
+        statement = self.statement(statements.aggregate, plan)
+        rows, decoders = self.run(self.query, statement, params), statement.decoders
         return [
-            [
-                v if v is None or not decode else decode(v)
-                for v, decode in zip(row, statement.decoders, strict=True)
-            ]
-            for row in self.run(self.query, statement, params)
+            [f(v) if f and v is not None else v for v, f in zip(row, decoders, strict=True)]
+            for row in rows
         ]
 
     def explain(self, plan: plans.Select, params: Params) -> str:
@@ -282,7 +280,7 @@ class SqlSession(Driver):
         self.commands(ddl.create_table(self.dialect, table))
 
     def alter_table(self, change: TableChange) -> None:
-        self.commands(alter.alter_step_by_step(self.dialect, change))
+        self.commands(ddl.alter_step_by_step(self.dialect, change))
 
     def drop_table(self, name: str) -> None:
         self.commands([f"DROP TABLE {self.dialect.quote(name)}"])

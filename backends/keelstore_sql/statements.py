@@ -1,13 +1,14 @@
 """Plans as SQL statements. Each function here is compiled once per plan."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import attrs
 
-from keelstore.spi import Column, Params, TableSpec, plans
-from keelstore_sql.compiler import Compiler
+from keelstore.spi import Column, InvalidValue, Params, TableSpec, plans
+from keelstore_sql.compiler import Compiler, Total, cut
 from keelstore_sql.dialect import Dialect
 
 
@@ -42,9 +43,53 @@ def select(dialect: Dialect, plan: plans.Select, locking: bool, packed: bool = T
     listed = dialect.select_list(values, plan.columns) if packed else ", ".join(values)
     hint = dialect.use_index(plan.table, plan.claim_by) if plan.claim_by else ""
     lock = dialect.skip_locked if plan.claim_by else dialect.lock if locking else ""
-    return Statement.of(
-        compiler, f"SELECT {listed} FROM {compiler.name}{hint}{compiler.rows(plan)}{lock}"
+    sql = f"SELECT {listed} FROM {compiler.name}{hint}{compiler.rows(plan)}{lock}"
+    return Statement.of(compiler, sql)
+
+
+def aggregate(dialect: Dialect, plan: plans.Aggregate) -> Statement:
+    compiler = Compiler(dialect, plan.table)
+
+    def plain(sql: str, column: Column) -> Total:
+        decode = dialect.codec(column).decode
+        checked = partial(_decoded, decode, plan.table, column) if decode else None
+        return Total(dialect.readable(sql, column), [sql], checked)
+
+    def measured(call: plans.Call) -> Total:
+        sql = "1" if call.value is None else compiler.value(call.value)
+        if call.where != plans.TRUE:
+            sql = f"CASE WHEN {compiler.predicate(call.where)} THEN {sql} END"
+        match call.function:
+            case "count" | "distinct":
+                values = "DISTINCT " * (call.function == "distinct") + ("*" if sql == "1" else sql)
+                return Total(counted := f"count({values})", [counted])
+            case "sum":
+                return dialect.total(sql, call.column)
+            case "min" | "max" if call.value:
+                return plain(dialect.extreme(call.function, sql, call.column), call.value.column)
+        return plain(dialect.call(call, sql), call.column)
+
+    groups = [compiler.value(value) for value in plan.groups]
+    outputs = [*map(plain, groups, [v.column for v in plan.groups]), *map(measured, plan.measures)]
+    order = [dialect.order(sql, down, True) for at, down in plan.order for sql in outputs[at].order]
+    sql = (
+        f"SELECT {', '.join(output.sql for output in outputs)} FROM {compiler.name}"
+        + compiler.where(plan.where)
+        + (f" GROUP BY {', '.join(groups)}" if groups else "")
+        + cut(order, plan.limit)
     )
+    return attrs.evolve(Statement.of(compiler, sql), decoders=[output.decode for output in outputs])
+
+
+def _decoded(decode: Callable[[Any], Any], table: TableSpec, column: Column, value: Any) -> Any:
+    try:
+        return decode(value)
+    except ValueError as error:
+        raise InvalidValue(
+            column.field,
+            f"`{table.label}.{column.field}` is stored as {value!r}, which this program cannot "
+            f"read ({error}). Correct the row.",
+        ) from error
 
 
 def inserted(dialect: Dialect, plan: plans.Insert) -> list[Column]:
@@ -68,9 +113,8 @@ def insert(
     if plan.changes and dialect.incoming(plan.table.key[0]).startswith(f"{plan.table.name}."):
         # The table has the name that the engine gives to the offered row.
         target, compiler.qualifier = f"{target} AS _stored", "_stored."
-    return Statement.of(
-        compiler, f"INSERT INTO {target} {values}{dialect.on_conflict(compiler, plan)}"
-    )
+    sql = f"INSERT INTO {target} {values}{dialect.on_conflict(compiler, plan)}"
+    return Statement.of(compiler, sql)
 
 
 def update(dialect: Dialect, plan: plans.Update) -> Statement:

@@ -7,13 +7,8 @@ from keelstore_sql import Dialect, Difference, ddl
 def in_place(dialect: Dialect, change: TableChange) -> list[str] | None:
     """The statements for a change that only adds columns, and adds or drops indexes."""
     difference, added = Difference(dialect, change), change.added
-    if (
-        change.old.name != change.new.name
-        or change.dropped
-        or difference.changed
-        or difference.old_checks
-        or difference.old_refs
-    ):
+    takes_away = change.dropped or difference.old_checks or difference.old_refs
+    if change.old.name != change.new.name or difference.changed or takes_away:
         return None
     # A constraint can come only with a column: the last new one that it needs.
     columns = dict(difference.added)

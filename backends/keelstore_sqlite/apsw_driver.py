@@ -20,9 +20,8 @@ class ApswDriver(SqliteDriver):
 
     @staticmethod
     def connect(uri: str) -> apsw.Connection:
-        return apsw.Connection(
-            uri, apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE | apsw.SQLITE_OPEN_URI
-        )
+        flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE | apsw.SQLITE_OPEN_URI
+        return apsw.Connection(uri, flags)
 
     def read_plain_rows(self) -> None:
         self.cursor.row_trace = lambda _, row: row

@@ -146,10 +146,8 @@ class SqliteDialect(Dialect):
         if len(table.uniques) == 1 or plan.generate or plan.on == table.primary:
             return sql
         # SQLite would test the key last. Naming it moves it first, and this fails if it is taken.
-        return (
-            f"{sql} ON CONFLICT ({self.names(table.key)}) DO UPDATE SET "
-            f"{self.names(table.key[:1])} = NULL"
-        )
+        key, first = self.names(table.key), self.names(table.key[:1])
+        return f"{sql} ON CONFLICT ({key}) DO UPDATE SET {first} = NULL"
 
     def column_type(self, column: Column) -> str:
         plain = _TYPES.get(column.kind, "TEXT")

@@ -141,9 +141,8 @@ class SqliteSession(DriverSession, InspectingSession):
             columns = [part.rpartition(".")[2] for part in named.split(", ")]
             if code == _MISMATCH or (fault is Fault.VALUE and columns == [table.key[0].name]):
                 return Fault.UNIQUE, table.primary.name  # See `SqliteDialect.on_conflict`.
-            named = next(
-                (i.name for i in table.uniques if [c.name for c in i.columns] == columns), named
-            )
+            alike = (i.name for i in table.uniques if [c.name for c in i.columns] == columns)
+            named = next(alike, named)
         by_message = (each for text, each in _MESSAGES.items() if text in message)
         return fault or next(by_message, Fault.OTHER), named
 
@@ -179,9 +178,8 @@ class SqliteSession(DriverSession, InspectingSession):
         if old.name != change.new.name:
             self.commands([f"ALTER TABLE {self.dialect.quote(old.name)} RENAME TO {name}"])
         ours = {change.new.name, *(index.name for index in old.indexes)}
-        others = [
-            sql for each, sql in self.about(_DEFINITIONS, change.new.name) if each not in ours
-        ]
+        definitions = self.about(_DEFINITIONS, change.new.name)
+        others = [sql for each, sql in definitions if each not in ours]
         for column in old.columns:
             is_used = re.search(rf"\b{column.name}\b", " ".join(others))
             if is_used and change.sources.get(column.name) != column.name:
