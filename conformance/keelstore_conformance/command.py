@@ -16,23 +16,19 @@ if TYPE_CHECKING:
     from keelstore_conformance.report import Report
 
 
-@click.command(epilog="Example: keelstore conformance memory:// sqlite:///scratch.db")
-@click.argument("urls", metavar="URL...", nargs=-1, required=True)
-@click.option(
-    "--format",
-    "format_",
-    type=click.Choice(["table", "json", "markdown"]),
-    default="table",
-    show_default=True,
+@click.command(
+    epilog="Example: keelstore conformance memory:// sqlite:///scratch.db",
+    context_settings={"show_default": True},
 )
+@click.argument("urls", metavar="URL...", nargs=-1, required=True)
+@click.option("--format", type=click.Choice(["table", "json", "markdown"]), default="table")
 @click.option(
     "--calls",
     type=click.IntRange(1_500),
     default=1_500,
-    show_default=True,
     help="How many random calls to compare with the reference.",
 )
-@click.option("--seed", default=0, show_default=True, help="Chooses the random calls.")
+@click.option("--seed", default=0, help="Chooses the random calls.")
 @click.option(
     "--area", "areas", metavar="NAME", multiple=True, help="Run only this area. May be repeated."
 )
@@ -41,12 +37,11 @@ if TYPE_CHECKING:
     metavar="SECONDS",
     type=click.FloatRange(0, 86_400, min_open=True),
     default=180,
-    show_default=True,
     help="When a check counts as hung. The random calls get this long for each 1,500.",
 )
 def conformance(
     urls: tuple[str, ...],
-    format_: str,
+    format: str,
     calls: int,
     seed: int,
     areas: tuple[str, ...],
@@ -69,16 +64,15 @@ def conformance(
     try:
         suite = [check for check in all_checks() if check.area not in left_out]
     except ImportError as error:
-        raise ConfigError(
-            f"{error}. Install the `conformance` extra: keelstore[conformance]."
-        ) from error
+        advice = "Install the `conformance` extra: keelstore[conformance]."
+        raise ConfigError(f"{error}. {advice}") from error
     targets = [Target(Config.load(url=url), (), calls, seed, timeout) for url in urls]
     try:
         reports = [Report.begin(target, suite, left_out) for target in targets]
         with stopping_cleanly(targets):
             for target, report in zip(targets, reports, strict=True):
                 _run(suite, target, report)
-        _print(reports, format_)
+        _print(reports, format)
     finally:
         if any(target.stopped.is_set() for target in targets):
             # At exit Python waits for some threads, and a backend's own may be stuck.
@@ -94,12 +88,11 @@ def _run(suite: "list[Check]", target: "Target", report: "Report") -> None:
     from rich.progress import track
 
     console = Console(stderr=True, markup=False)
+    is_piped = not console.is_terminal
     click.echo(f"Running {len(suite)} checks on {report.url}", err=True)
     for area, total in report.totals.items():
         checks = [check for check in suite if check.area == area]
-        for check in track(
-            checks, area, console=console, transient=True, disable=not console.is_terminal
-        ):
+        for check in track(checks, area, console=console, transient=True, disable=is_piped):
             # A stuck check may hold locks, so later ones would prove nothing.
             if target.stopped.is_set():
                 return
@@ -107,15 +100,15 @@ def _run(suite: "list[Check]", target: "Target", report: "Report") -> None:
         click.echo(f"{area}: {report.passed[area]}/{total}", err=True)
 
 
-def _print(reports: "list[Report]", format_: str) -> None:
+def _print(reports: "list[Report]", format: str) -> None:
     from keelstore_conformance.report import matrix, remarks
 
-    if format_ == "json":
+    if format == "json":
         show_json([report.as_data() for report in reports])
         return
     header, *rows = matrix(reports)
     lines = [printable(line) for report in reports for line in remarks(report)]
-    if format_ == "table":
+    if format == "table":
         show(header, rows)
     else:
         for row in (header, ["---", *["--:"] * len(reports)], *rows):

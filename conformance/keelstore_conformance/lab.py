@@ -34,11 +34,9 @@ class Mismatch(AssertionError):
 
     def __init__(self, expected: str, got: str) -> None:
         super().__init__(expected, got)
-        self.expected = expected
-        self.got = got
 
     def __str__(self) -> str:
-        return f"expected {self.expected}, got {self.got}"
+        return "expected {}, got {}".format(*self.args)
 
 
 def expect(got: object, expected: object) -> None:
@@ -64,9 +62,8 @@ def refused(error: type[BaseException], words: str = "", **fields: object) -> It
             return
         if isinstance(raised, Mismatch) or not isinstance(raised, Exception):
             raise
-        raise Mismatch(
-            wanted, f"{type(raised).__name__} {vars(raised) or ''}: {raised}"
-        ) from raised
+        got = f"{type(raised).__name__} {vars(raised) or ''}: {raised}"
+        raise Mismatch(wanted, got) from raised
     raise Mismatch(wanted, "no error")
 
 
@@ -101,10 +98,12 @@ def table_of(name: str, /, **fields: Any) -> Table:
     return Table(attrs.make_class("Thing", made, slots=True, frozen=True), name, key="id")
 
 
-def schema_of(*tables: Table | type, version: int = 1, steps: Sequence[Any] = ()) -> Schema:
-    """A version of the schema that `Lab.open` makes, and the steps that lead to it."""
+def schema_of(
+    *tables: Table | type, name: str = "lab", version: int = 1, steps: Sequence[Any] = ()
+) -> Schema:
+    """A version of a schema, by default the one that `Lab.open` makes, and the steps to it."""
     upgrades = {version: steps} if version > 1 else {}
-    return Schema("lab", version=version, tables=[*map(declared, tables)], upgrades=upgrades)
+    return Schema(name, version=version, tables=[*map(declared, tables)], upgrades=upgrades)
 
 
 class Background(Future[R]):

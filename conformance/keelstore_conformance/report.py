@@ -3,7 +3,7 @@
 import traceback
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import attrs
 
@@ -41,16 +41,11 @@ class Report:
     left_behind: list[str] = attrs.Factory(list)
 
     @classmethod
-    def begin(
-        cls, target: Target, suite: Sequence[Check], left_out: Sequence[str] = ()
-    ) -> "Report":
+    def begin(cls, target: Target, suite: Sequence[Check], left_out: Sequence[str] = ()) -> Self:
         def declared() -> list[str]:
             with keelstore.open(target.config, plugins=target.plugins) as store:
-                claims = {
-                    "not durable": store.durable,
-                    "not shared between processes": store.shared,
-                }
-            return [words for words, is_so in claims.items() if not is_so]
+                claims = {"durable": store.durable, "shared between processes": store.shared}
+            return [f"not {words}" for words, is_so in claims.items() if not is_so]
 
         url, totals = str(target.config.url), dict(Counter(check.area for check in suite))
         try:
@@ -72,13 +67,10 @@ class Report:
         try:
             watched(lambda: check.run(target), target, target.timeout * scale)
         except Exception as error:
-            judged = isinstance(error, Mismatch)
-            expected, got = (
-                error.args if judged else ("no error", f"{type(error).__name__}: {error}")
-            )
-            self.failures.append(
-                Failure(check.area, check.rule, expected, got, traceback.format_exc())
-            )
+            raised = "no error", f"{type(error).__name__}: {error}"
+            expected, got = error.args if isinstance(error, Mismatch) else raised
+            details = traceback.format_exc()
+            self.failures.append(Failure(check.area, check.rule, expected, got, details))
         else:
             self.passed[check.area] += 1
         finally:
@@ -92,10 +84,8 @@ def matrix(reports: Sequence[Report]) -> list[list[str]]:
     """Areas by backend, under a header."""
     schemes = [report.url.partition(":")[0] for report in reports]
     names = [s if schemes.count(s) == 1 else f"{s} ({n})" for n, s in enumerate(schemes, 1)]
-    rows = [
-        [area, *(f"{r.passed[area]}/{r.totals[area]}" for r in reports)]
-        for area in reports[0].totals
-    ]
+    areas = reports[0].totals
+    rows = [[area, *(f"{r.passed[area]}/{r.totals[area]}" for r in reports)] for area in areas]
     total = [f"{sum(r.passed.values())}/{sum(r.totals.values())}" for r in reports]
     return [["area", *names], *rows, ["all", *total]]
 

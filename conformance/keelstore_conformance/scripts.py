@@ -7,8 +7,7 @@ from typing import Any
 
 import attrs
 
-from keelstore_conformance.functions import FUNCTIONS
-from keelstore_conformance.tables import MAX_INT, ORDERED
+from keelstore_conformance.tables import FUNCTIONS, MAX_INT, ORDERED
 
 
 @attrs.frozen(eq=False)
@@ -33,16 +32,13 @@ _SMALL = Type("int", _texts(*range(-1, 6)), _texts(-1, 1, 2))
 _WORD = Type("Annotated[str, MaxLen(3)]", _texts("", "a", "A", "a ", "á", "b", "'\\", "🚢"))
 _UUID = Type("UUID", _texts(*ORDERED["uuid"]))
 _TIME = Type("datetime.datetime", _texts(*ORDERED["time"]))
+_TENTHS = [f"Decimal('{n}')" for n in (-99.9, 0, 0.1, 2.5, 99.9)]
 _TYPES = [
     *(_SMALL, _SMALL, _WORD, _WORD, _UUID, _TIME),
     Type("int", _texts(0, 1, -2, MAX_INT, -MAX_INT, 2**62), _texts(1, 2, -1, MAX_INT), wild=True),
     Type("float", _texts(-1.5, 0.0, 0.25, 1.0, 3.0), _texts(0.5, -1.0, 2)),
     Type("float", _texts(*ORDERED["real"]), _texts(0.5, 1e308, -1.0), wild=True),
-    Type(
-        "Annotated[Decimal, Digits(3, 1)]",
-        [f"Decimal('{n}')" for n in (-99.9, 0, 0.1, 2.5, 99.9)],
-        ["Decimal('0.1')"],
-    ),
+    Type("Annotated[Decimal, Digits(3, 1)]", _TENTHS, ["Decimal('0.1')"]),
     Type("str", [*_WORD.values, "'abcd'", "'x' * 640 + 'b'", "'x' * 640 + 'a'"], keyable=False),
     Type("bytes", _texts(*ORDERED["blob"])),
     Type("bool", ["False", "True"]),
@@ -96,6 +92,9 @@ class Writer(random.Random):
     def chance(self, probability: float) -> bool:
         return self.random() < probability
 
+    def maybe(self, text: str, probability: float) -> str:
+        return text if self.chance(probability) else ""
+
     def some(self, items: Sequence[Any], most: int, least: int = 1) -> list[Any]:
         return self.sample(items, min(len(items), self.randint(least, most)))
 
@@ -117,14 +116,9 @@ class Writer(random.Random):
             generated=keys == [_SMALL] and self.chance(0.5),
         )
         self.tables.append(table)
-        checkable = attrs.evolve(
-            table, key=[] if table.generated else table.key, others=list(table.others)
-        )
-        self.any_function = False
-        checks = {
-            f"c{n}": self.condition(checkable, 1, in_check=True)
-            for n in range(self.choice([0, 0, 1, 2]))
-        }
+        checkable = Layout(entity, [] if table.generated else table.key, [*table.others])
+        self.any_function, count = False, self.choice([0, 0, 1, 2])
+        checks = [f"c{n}={self.condition(checkable, 1, in_check=True)}" for n in range(count)]
         self.any_function = True
         refs = [self._ref(table, n) for n in range(self.choice([0, 1, 1, 2]))]
         keyable = [field for field in table.others if field.type.keyable]
@@ -133,13 +127,10 @@ class Writer(random.Random):
                 table.uniques.append(unique)
         indexes = [f"Index(*{_names(unique)}, unique=True)" for unique in table.uniques]
         for n in range(self.randint(0, 2)):
-            terms = [
-                "-" * self.chance(0.4) + field.name for field in self.some(table.comparable, 3)
-            ]
+            terms = [self.maybe("-", 0.4) + field.name for field in self.some(table.comparable, 3)]
             indexes.append(f"Index(*{terms}, name='{entity.lower()}_{n}')")
-        touch = next(
-            (f.name for f in checkable.others if f.type is _TIME and self.chance(0.5)), None
-        )
+        times = [field.name for field in checkable.others if field.type is _TIME]
+        touch = next((name for name in times if self.chance(0.5)), None)
         return [
             "@attrs.frozen",
             f"class {entity}:",
@@ -148,7 +139,7 @@ class Writer(random.Random):
             f"tables.append(Table({entity}, '{entity.lower()}', key={_names(table.key)}, "
             f"touch={touch!r},",
             f"    indexes=[{', '.join(indexes)}], refs=[{', '.join(refs)}],",
-            f"    checks=dict({', '.join(f'{name}={check}' for name, check in checks.items())})))",
+            f"    checks=dict({', '.join(checks)})))",
         ]
 
     def _ref(self, table: Layout, number: int) -> str:
@@ -191,57 +182,41 @@ class Writer(random.Random):
     def comparison(self, table: Layout) -> str:
         field = self.choice(table.comparable)
         symbol = self.choice(["==", "==", "!=", "<", "<=", ">", ">="])
-        return (
-            f"({field} {symbol} "
-            f"{self._like(table, field) if self.chance(0.2) else self.value(field)})"
-        )
+        other = self._like(table, field) if self.chance(0.2) else self.value(field)
+        return f"({field} {symbol} {other})"
 
     def condition(self, table: Layout, depth: int = 2, in_check: bool = False) -> str:
         field, kind = self.choice(table.comparable), self.randrange(10)
         if depth and (kind < 3 or in_check):
             left, right = (self.condition(table, depth - 1, in_check) for _ in range(2))
-            return (
-                f"({left} | ~{right})"
-                if in_check
-                else f"{'~' * self.chance(0.3)}({left} {self.choice('&|')} {right})"
-            )
+            if in_check:
+                return f"({left} | ~{right})"
+            return f"{self.maybe('~', 0.3)}({left} {self.choice('&|')} {right})"
         if kind == 3:
-            return (
-                f"{'~' * self.chance(0.3)}{field}"
-                f".in_([{', '.join(self.value(field) for _ in range(self.randint(0, 4)))}])"
-            )
+            negation, count = self.maybe("~", 0.3), self.randint(0, 4)
+            return f"{negation}{field}.in_([{', '.join(self.value(field) for _ in range(count))}])"
         if kind == 4 and "str" in field.type.hint:
-            return (
-                f"{field}.{self.choice(['startswith', 'contains'])}"
-                f"({self.choice(field.type.values)})"
-            )
+            method = self.choice(["startswith", "contains"])
+            return f"{field}.{method}({self.choice(field.type.values)})"
         if kind == 5:
-            return (
-                f"({self.expression(table, field)} {self.choice(['==', '!=', '<'])}"
-                f" {self.value(field)})"
-            )
+            left = self.expression(table, field)
+            return f"({left} {self.choice(['==', '!=', '<'])} {self.value(field)})"
         if kind == 6 and not in_check:
-            other, selected = self.choice(
-                [(t, f) for t in self.tables for f in t.fields if f.type is field.type]
-            )
-            return f"{'~' * self.chance(0.3)}{field}.in_({self.query(other, 0)}.select({selected}))"
+            alike = [(t, f) for t in self.tables for f in t.fields if f.type is field.type]
+            other, selected = self.choice(alike)
+            return f"{self.maybe('~', 0.3)}{field}.in_({self.query(other, 0)}.select({selected}))"
         return self.comparison(table)
 
     def query(self, table: Layout, depth: int = 2, cut: bool = True) -> str:
-        conditions = [
+        where = ", ".join(
             self.condition(table, depth) if depth else self.comparison(table)
             for _ in range(self.choice([0, 1, 1, 2]))
-        ]
-        terms = [
-            f"{field}{'.desc()' * self.chance(0.5)}"
-            for field in self.some(table.comparable, 2, least=0)
-        ]
+        )
+        fields = self.some(table.comparable, 2, least=0)
+        order = ", ".join(f"{field}{self.maybe('.desc()', 0.5)}" for field in fields)
         limit = f".limit({self.randint(0, 4)})" * (cut and self.chance(0.3))
         offset = f".offset({self.randint(0, 2)})" * (cut and self.chance(0.1))
-        return (
-            f"repo({table.entity}).where({', '.join(conditions)}"
-            f").order_by({', '.join(terms)}){limit}{offset}"
-        )
+        return f"repo({table.entity}).where({where}).order_by({order}){limit}{offset}"
 
     def key(self, table: Layout) -> str:
         return f"({', '.join(map(self.value, table.key))})"
@@ -255,12 +230,9 @@ class Writer(random.Random):
 
     def changes(self, table: Layout) -> str:
         def change(field: Field) -> str:
-            calculated = self.chance(0.4) and field.type is not _DOCUMENT
-            return (
-                self.expression(table, field, may_overflow=True)
-                if calculated
-                else self.value(field)
-            )
+            if self.chance(0.4) and field.type is not _DOCUMENT:
+                return self.expression(table, field, may_overflow=True)
+            return self.value(field)
 
         return ", ".join(f"{field.name}={change(field)}" for field in self.some(table.others, 3))
 
@@ -272,19 +244,15 @@ class Writer(random.Random):
         size = self.randint(1, 4) if self.chance(0.98) else 120
         batch = f"[{', '.join(self.entity(table, keyless) for _ in range(size))}]"
         free = [field for field in table.others if field not in unique]
-        options = [f"on={_names(unique)}"]
-        options += [f"only={_names(self.some(free, 2))}"] * self.chance(0.4)
-        options += [
-            f"increment={_names(self.some([f for f in free if f.type.steps], 2))}"
-        ] * self.chance(0.3)
+        numbers, on = [field for field in free if field.type.steps], f"on={_names(unique)}"
+        options = on + self.maybe(f", only={_names(self.some(free, 2))}", 0.4)
+        options += self.maybe(f", increment={_names(self.some(numbers, 2))}", 0.3)
         guarded = self.choice(table.comparable)
-        options += [f"where={guarded} <= incoming({table.entity}.{guarded.name})"] * self.chance(
-            0.3
-        )
+        options += self.maybe(f", where={guarded} <= incoming({table.entity}.{guarded.name})", 0.3)
         batches = [
             f"{repo}.add_many({batch})",
-            *[f"{repo}.add_missing({batch}, {options[0]})"] * 2,
-            *[f"{repo}.upsert({batch}, {', '.join(options)})"] * 3,
+            *[f"{repo}.add_missing({batch}, {on})"] * 2,
+            *[f"{repo}.upsert({batch}, {options})"] * 3,
         ]
         if keyless:
             # Generated keys may differ, so the other fields are read and the write is undone.
@@ -300,7 +268,7 @@ class Writer(random.Random):
             [
                 *[f"{repo}.add({self.entity(table)})"] * 3,
                 *batches,
-                f"{repo}.get_or_add({self.entity(table)}, {options[0]})",
+                f"{repo}.get_or_add({self.entity(table)}, {on})",
                 f"{repo}.update({self.key(table)}, {same})",
                 f"{repo}.update_many({{{', '.join(each)}}})",
                 *[f"{self.query(table)}.update({same})"] * 2,
@@ -312,9 +280,8 @@ class Writer(random.Random):
     def read(self, table: Layout) -> str:
         query, field = self.query(table), self.choice(table.comparable)
         functions = ["min(", "max(", "count(", "count(distinct=True, "]
-        functions += ["sum(", "avg("] * bool(
-            field.type.steps and not (field.type.wild and field.type.hint == "float")
-        )
+        if field.type.steps and not (field.type.wild and field.type.hint == "float"):
+            functions += ["sum(", "avg("]
         where = self.choice(["", f"where={self.comparison(table)}"])
         measures = f"n=count(), m={field}.{self.choice(functions)}{where})"
         grouped = self.expression(table, self.choice(table.comparable))

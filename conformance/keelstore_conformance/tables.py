@@ -1,10 +1,11 @@
-"""The entities that several areas use."""
+"""The entities, values and functions that several areas use."""
 
 import enum
 import sys
+from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 
 import attrs
@@ -102,6 +103,24 @@ ORDERED: dict[str, list[Any]] = {
 #: Their types, without the None.
 HINTS: dict[str, Any] = {name: SAMPLES.fields[name].hint for name in ORDERED}
 HINTS["price"] = Annotated[Decimal, Digits(18, 2)]
+
+
+class Function(NamedTuple):
+    #: The expression's method.
+    method: str
+    meaning: Callable[[Any], Any]
+    takes: tuple[type, ...]
+    #: The type of the result, if it is not that of the argument.
+    gives: type | None = None
+
+
+#: The functions of one value. Each is checked, and drawn in random calls.
+FUNCTIONS = [
+    Function("hour", lambda time: time.replace(minute=0, second=0, microsecond=0), (datetime,)),
+    Function("day", datetime.date, (datetime,), date),
+    Function("__abs__", abs, (int, float, Decimal)),
+    Function("length", len, (str, bytes), int),
+]
 
 
 def field(name: str, entity: type = Sample) -> Col[Any]:

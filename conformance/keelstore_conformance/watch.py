@@ -53,18 +53,17 @@ def watched(function: Callable[[], R], target: Target, seconds: float) -> R:
                 Background(undo).settle(GRACE)
 
 
-def _hung(seconds: float, threads: list[FrameType]) -> Mismatch:
-    def is_telling(frame: FrameType) -> bool:
+def _innermost(thread: FrameType) -> str | None:
+    """Where a thread is, leaving out the standard library and the lab."""
+    for frame, line in traceback.walk_stack(thread):
         module = frame.f_globals.get("__name__", "")
-        return module != Target.__module__ and module.split(".")[0] not in sys.stdlib_module_names
+        if module != Target.__module__ and module.split(".")[0] not in sys.stdlib_module_names:
+            return f"`{frame.f_code.co_name}` ({frame.f_code.co_filename}:{line})"
+    return None
 
-    places = {
-        f"`{frame.f_code.co_name}` ({frame.f_code.co_filename}:{line})"
-        for thread in threads
-        for frame, line in [step for step in traceback.walk_stack(thread) if is_telling(step[0])][
-            :1
-        ]
-    }
+
+def _hung(seconds: float, threads: list[FrameType]) -> Mismatch:
+    places = set(filter(None, map(_innermost, threads)))
     hung = Mismatch(f"an end within {seconds:g} s", f"stuck in {' and '.join(sorted(places))}")
     for thread in threads:
         hung.add_note("A thread is at:\n" + "".join(traceback.format_stack(thread)))

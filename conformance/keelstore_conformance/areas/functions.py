@@ -7,21 +7,21 @@ from decimal import Decimal
 from typing import Any
 
 from keelstore import CheckViolation, Expr, Repository, Unsupported, col, count, when
-from keelstore_conformance.functions import FUNCTIONS
 from keelstore_conformance.lab import Lab, expect, ids, matches, refused, schema_of, undone
-from keelstore_conformance.tables import ORDERED, SAMPLES, Sample, field, samples, varied
+from keelstore_conformance.tables import FUNCTIONS, ORDERED, SAMPLES, Sample, field, samples, varied
 
 _TYPES = {name: SAMPLES.fields[name].hint for name in ORDERED}
+#: Each function, with the name of each field that it takes.
+_USES = [(each, name) for each in FUNCTIONS for name, hint in _TYPES.items() if hint in each.takes]
 
 
 def _cases(lab: Lab) -> Iterator[tuple[Repository[Sample], Expr[Any], list[Any]]]:
     """Each function on each type that it takes, with its result for each row. The last is None."""
-    repo = lab.repo(SAMPLES)
-    for method, meaning, takes, _ in FUNCTIONS:
-        for name in (name for name, hint in _TYPES.items() if hint in takes):
-            with undone(lab.store):
-                repo.add_many(samples(name, *ORDERED[name], None))
-                yield repo, getattr(field(name), method)(), [*map(meaning, ORDERED[name]), None]
+    repo = lab.repo(Sample)
+    for (method, meaning, *_), name in _USES:
+        with undone(lab.store):
+            repo.add_many(samples(name, *ORDERED[name], None))
+            yield repo, getattr(field(name), method)(), [*map(meaning, ORDERED[name]), None]
 
 
 def each_function_filters_groups_and_aggregates(lab: Lab) -> None:
@@ -50,19 +50,18 @@ def each_function_holds_in_a_claim_or_is_unsupported(lab: Lab) -> None:
 
 
 def each_function_holds_in_a_check_or_is_unsupported(lab: Lab) -> None:
-    for method, meaning, takes, _ in FUNCTIONS:
-        for name in (name for name, hint in _TYPES.items() if hint in takes):
-            allowed, *others = ORDERED[name]
-            checks = {"only": getattr(field(name), method)() == meaning(allowed)}
-            with Lab(lab.target) as own, suppress(Unsupported):
-                repo = own.repo(varied(SAMPLES, checks=checks), *samples(name, allowed))
-                other = next(value for value in others if meaning(value) != meaning(allowed))
-                with refused(CheckViolation, constraint="only"):
-                    repo.update(0, **{name: other})
+    for (method, meaning, *_), name in _USES:
+        allowed, *others = ORDERED[name]
+        checks = {"only": getattr(field(name), method)() == meaning(allowed)}
+        with Lab(lab.target) as own, suppress(Unsupported):
+            repo = own.repo(varied(Sample, checks=checks), *samples(name, allowed))
+            other = next(value for value in others if meaning(value) != meaning(allowed))
+            with refused(CheckViolation, constraint="only"):
+                repo.update(0, **{name: other})
 
 
 def constants_give_an_expression_its_type(lab: Lab) -> None:
-    repo, number = lab.repo(SAMPLES, *samples("number", 1, 2, 3, None)), col(Sample.number)
+    repo, number = lab.holding(*samples("number", 1, 2, 3, None)), col(Sample.number)
     totals = repo.where().aggregate(
         rows=when(number > 1, 1, 0).sum(),
         scaled=(number * 1.5).sum(),
@@ -76,8 +75,8 @@ def constants_give_an_expression_its_type(lab: Lab) -> None:
 
 def a_check_whose_terms_change_places_is_the_same_check(lab: Lab) -> None:
     low, high, flagged = col(Sample.number) < 0, col(Sample.number) > 9, col(Sample.flag) == True
-    lab.open(varied(SAMPLES, checks={"outside": (low | high) & flagged}))
-    store = lab.reopen(schema_of(varied(SAMPLES, checks={"outside": flagged & (high | low)})))
+    lab.open(varied(Sample, checks={"outside": (low | high) & flagged}))
+    store = lab.reopen(schema_of(varied(Sample, checks={"outside": flagged & (high | low)})))
     expect([status.drift for status in store.status()], [[]])
     with refused(CheckViolation, constraint="outside"):
         store.repo(Sample).add(Sample(1, number=5, flag=True))

@@ -81,13 +81,11 @@ class _Machine(stateful.RuleBasedStateMachine):
         self._made = made
         self._cleanup = ExitStack()
         self._writer = Writer()
-        self._script: list[str] = []
 
     @stateful.initialize(seed=_SEEDS)
     def create_tables(self, seed: int) -> None:
         self._writer.seed(seed)
-        self._script.append(self._writer.schema())
-        names = dict(_NAMES)
+        self._script, names = [self._writer.schema()], dict(_NAMES)
         exec(self._script[0], names)
         self._sides = []
         for target in (Target(Config(url="memory://")), self._target):

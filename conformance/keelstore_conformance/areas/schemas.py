@@ -1,20 +1,8 @@
 """Opening creates what is missing, and never alters or takes over what is there."""
 
-from keelstore import Index, Schema, SchemaError, SchemaVersionMismatch, Store
+from keelstore import Index, SchemaError, SchemaVersionMismatch, Store
 from keelstore_conformance.lab import Lab, expect, ids, refused, schema_of
-from keelstore_conformance.tables import (
-    COUNTERS,
-    ITEMS,
-    ORDERED,
-    STEPS,
-    Counter,
-    Item,
-    Point,
-    Run,
-    Sample,
-    Step,
-    varied,
-)
+from keelstore_conformance.tables import ORDERED, Counter, Item, Point, Run, Sample, Step, varied
 
 
 def data_outlives_its_store_exactly_if_the_backend_says_it_is_durable(lab: Lab) -> None:
@@ -33,10 +21,10 @@ def opening_again_finds_the_same_rows(lab: Lab) -> None:
 
 def another_version_is_refused(lab: Lab) -> None:
     lab.open()
-    lab.reopen(Schema("versioned", version=2, tables=[COUNTERS]))
+    lab.reopen(schema_of(Counter, name="versioned", version=2))
     for version, migrate in ((3, False), (1, False), (1, True)):
         with refused(SchemaVersionMismatch, found=2, expected=version):
-            lab.reopen(Schema("versioned", version=version, tables=[COUNTERS]), migrate=migrate)
+            lab.reopen(schema_of(Counter, name="versioned", version=version), migrate=migrate)
 
 
 def a_changed_shape_under_the_same_version_is_refused(lab: Lab) -> None:
@@ -49,8 +37,8 @@ def a_changed_shape_under_the_same_version_is_refused(lab: Lab) -> None:
 def a_table_that_another_schema_made_is_never_taken_over(lab: Lab) -> None:
     repo = lab.holding(Counter("a"))
     with refused(SchemaError):
-        lab.reopen(Schema("rival", version=1, tables=[ITEMS, COUNTERS]))
-    lab.reopen(Schema("third", version=1, tables=[ITEMS]))
+        lab.reopen(schema_of(Item, Counter, name="rival"))
+    lab.reopen(schema_of(Item, name="third"))
     expect(repo.where().all(), [Counter("a")])
 
 
@@ -70,7 +58,7 @@ def a_dropped_schema_starts_afresh(lab: Lab) -> None:
 
 def a_schema_that_another_refers_to_is_not_dropped(lab: Lab) -> None:
     first = lab.open(Run)
-    both = lab.reopen(*first.schemas, Schema("more", version=1, tables=[STEPS]))
+    both = lab.reopen(*first.schemas, schema_of(Step, name="more"))
     both.repo(Step).add(Step(both.repo(Run).add(Run("a")).id, 1))
     with refused(SchemaError):
         first.drop_schemas()

@@ -7,33 +7,22 @@ from typing import Annotated, Any
 import attrs
 from annotated_types import MaxLen
 
-from keelstore import AUTO, Index, Query, Table, col
-from keelstore_conformance.lab import Lab, expect
+from keelstore import AUTO, Index, Query, col
+from keelstore_conformance.lab import Lab, expect, ids, table_of
+from keelstore_conformance.tables import varied
 
 #: More than two batches.
 _ROWS = 2_200
-
-
-@attrs.frozen
-class _Task:
-    rank: int
-    due: int | None
-    id: int = AUTO
-
-
-@attrs.frozen
-class _Page:
-    id: Annotated[str, MaxLen(40)]
-    rank: int = 0
-
-
-_TASKS = Table(_Task, "tasks", key="id", indexes=[Index("rank"), Index("due")])
-_PAGES = Table(_Page, "pages", key="id", indexes=[Index("rank")])
+_TASKS = table_of("tasks", rank=int, due=int | None, id=(int, AUTO))
+_TASKS = varied(_TASKS, indexes=[Index("rank"), Index("due")])
+_PAGES = table_of("pages", id=Annotated[str, MaxLen(40)], rank=(int, 0))
+_PAGES = varied(_PAGES, indexes=[Index("rank")])
+_Task, _Page = _TASKS.entity, _PAGES.entity
 
 
 def _is_unmoved_by(query: Query[Any], write: Callable[[list[Any]], object]) -> None:
     """Write after every hundred rows, and hold the stream to the keys that it had before."""
-    expected, stream = [entity.id for entity in query.all()], query.stream()
+    expected, stream = ids(query), query.stream()
     found: list[Any] = []
     while len(found) <= len(expected) and (some := list(islice(stream, 100))):
         found += [entity.id for entity in some]

@@ -33,7 +33,6 @@ from keelstore_conformance.lab import Lab, expect, refused, schema_of, table_of
 from keelstore_conformance.tables import (
     HINTS,
     ORDERED,
-    RUNS,
     Counter,
     Level,
     Point,
@@ -241,13 +240,13 @@ def a_dry_run_names_the_steps_and_changes_nothing(lab: Lab) -> None:
 def schemas_upgrade_in_the_order_of_their_references(lab: Lab) -> None:
     child = table_of("children", run=(int | None, None))
     lab.open()
-    first = Schema("child", version=1, tables=[child]), Schema("parent", version=1, tables=[])
+    first = schema_of(child, name="child"), schema_of(name="parent")
     lab.reopen(*first).repo(child.entity).add(child.entity(id=1))
     child = varied(child, refs=[Ref("run", Run, on_delete="cascade")])
-    second = Schema("child", version=2, tables=[child]), Schema("parent", version=2, tables=[RUNS])
+    second = schema_of(child, name="child", version=2), schema_of(Run, name="parent", version=2)
     store = lab.reopen(*second, migrate=True)
     store.repo(child.entity).update(1, run=store.repo(Run).add(Run("a")).id)
-    third = Schema("parent", version=3, tables=[], upgrades={3: [DropTable("runs")]})
+    third = schema_of(name="parent", version=3, steps=[DropTable("runs")])
     with refused(SchemaError):
         lab.reopen(third, migrate=True)
     store.repo(Run).where().delete()
