@@ -14,7 +14,7 @@ from keelstore_conformance.lab import Lab, Target
 from keelstore_conformance.tables import SAMPLES, Sample, samples
 from keelstore_memory.backend import MemoryBackend
 from keelstore_sql import Compiler
-from keelstore_sql.aggregates import aggregate
+from keelstore_sql.statements import aggregate
 from keelstore_sqlite.dialect import SqliteDialect
 
 INT = Type(Kind.INT)
