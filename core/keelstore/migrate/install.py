@@ -1,6 +1,6 @@
 """Creating and upgrading schemas, under the database's schema lock."""
 
-import secrets
+import random
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -36,7 +36,7 @@ _MOST_TURNS = 20
 class _Notice:
     """One upgrade's request that running programs hold off. See `fence`."""
 
-    version: int = attrs.Factory(lambda: -1 - secrets.randbits(31))
+    version: int = attrs.Factory(lambda: -1 - random.SystemRandom().getrandbits(31))
     #: When it was about to be committed, by the monotonic clock, or None if it never was.
     posted: float | None = None
     #: The notices of other upgrades, which have had their chance to go first.

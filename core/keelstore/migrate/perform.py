@@ -1,12 +1,12 @@
 """Carrying out a plan so that, wherever it stops, a rerun can pick it up."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from keelstore.migrate.actions import Action, Create, Drop, Fill
 from keelstore.migrate.ledger import Ledger, Record
+from keelstore.migrate.plan import digest_of
 from keelstore.runtime.protocols import Query, Repository
 from keelstore.spi.backend import Session
 from keelstore.spi.optional import Holds, Inspects
@@ -33,7 +33,7 @@ def perform(
             # with a digest of the table: if that has changed, the definition was made.
             tables = [action.old, action.new] if isinstance(action, TableChange) else [action.table]
             live = session.live_tables([table.name for table in tables])
-            digest = hashlib.sha256(repr(sorted(live.items())).encode()).hexdigest()
+            digest = digest_of(sorted(live.items()))
             if number == first and progress.get("before") not in (None, digest):
                 continue
             unfinished.update(progress=progress | {"action": number, "before": digest})

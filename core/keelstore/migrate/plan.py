@@ -1,6 +1,5 @@
 """What an upgrade will do: in words, and whether older programs can go on after it."""
 
-import hashlib
 from collections.abc import Iterator
 
 import attrs
@@ -37,7 +36,14 @@ class Plan:
     @property
     def digest(self) -> str:
         """Progress is a place in the list of actions, which other steps would change."""
-        return hashlib.sha256(repr((len(self.actions), self.summary)).encode()).hexdigest()
+        return digest_of((len(self.actions), self.summary))
+
+
+def digest_of(value: object) -> str:
+    # Imported late, since it is slow to load.
+    import hashlib
+
+    return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 def _column_changes(lineage: Lineage) -> Iterator[str]:

@@ -5,7 +5,6 @@ shows whether a row is new. Nothing shows that of a given key, or that a row has
 the order, so there the keys still to come are noted down first.
 """
 
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice, takewhile
@@ -153,7 +152,8 @@ class Stream(Rows):
     @contextmanager
     def _noted_after(self, batch: Sequence[Row], most: int | None) -> Iterator[Iterator[list[Any]]]:
         """Note the keys that follow a batch now, and give them back in batches."""
-        # Imported late, since it is slow to load.
+        # Imported late, since they are slow to load.
+        import pickle
         from tempfile import SpooledTemporaryFile
 
         with SpooledTemporaryFile(_NOTED_IN_MEMORY) as file:
