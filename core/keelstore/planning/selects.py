@@ -50,7 +50,7 @@ def bind_select(
 def _total_order(
     model: Model, selection: Selection, binder: Binder, where: plans.Predicate
 ) -> tuple[plans.Order, ...]:
-    terms = [(binder.comparable(slot).column, descending) for slot, descending in selection.order]
+    terms = [(binder.comparable(term.slot).column, term.descending) for term in selection.order]
     terms += [(column, bool(terms) and terms[-1][1]) for column in model.spec.key]
     deciding = [i.columns for i in model.spec.uniques if not any(c.nullable for c in i.columns)]
     seen, order = set(pinned(where)), []
@@ -126,7 +126,7 @@ def keys_to_claim(model: Model, selection: Selection) -> Prepared[plans.Select]:
     if index := serving_index(plan):
         return attrs.evolve(prepared, plan=attrs.evolve(plan, claim_by=index))
     names = [column.field for column in pinned(plan.where)]
-    names += ["-" * descending + slot.__name__ for slot, descending in selection.order]
+    names += ["-" * term.descending + term.slot.__name__ for term in selection.order]
     raise UsageError(
         "`claim` needs an index that serves its order, or workers would lock each other out. "
         f"Add `Index({', '.join(map(repr, names))})`, with a `MaxLen` on any text in it."

@@ -17,6 +17,7 @@ from keelstore.query.terms import CONSTANT, Apply, Constant, Term
 from keelstore.query.terms import Ordering as Ordering
 
 V = TypeVar("V")
+K = TypeVar("K", bound="Node")
 N = TypeVar("N", int, float, Decimal)
 
 
@@ -46,7 +47,7 @@ class Condition(Node):
         return self._join("|", other)
 
     def __invert__(self) -> "Condition":
-        return _test("~", self)
+        return _apply(Condition, "~", self)
 
     def _join(self, symbol: str, other: "Condition") -> "Condition":
         parts: tuple[Term, ...] = ()
@@ -77,7 +78,7 @@ class Measure(Node, Generic[V]):
     __slots__ = ()
 
 
-def _apply(name: str, operands: tuple[Any, ...], typed: bool) -> tuple[Apply, tuple[Any, ...]]:
+def _apply(cls: type[K], name: str, *operands: Any) -> K:
     terms: tuple[Term, ...] = ()
     values: tuple[Any, ...] = ()
     for operand in operands:
@@ -87,9 +88,9 @@ def _apply(name: str, operands: tuple[Any, ...], typed: bool) -> tuple[Apply, tu
         elif operand is None:
             terms += (None,)
         else:
-            terms += (_typed(operand) if typed else CONSTANT,)
+            terms += (CONSTANT if cls is Condition else _typed(operand),)
             values += (operand,)
-    return Apply(name, terms), values
+    return cls(Apply(name, terms), values)
 
 
 def _typed(constant: object) -> Constant:
@@ -98,18 +99,9 @@ def _typed(constant: object) -> Constant:
     return Constant(type(constant))
 
 
-def _test(name: str, *operands: Any) -> Condition:
-    return Condition(*_apply(name, operands, False))
-
-
-def _call(function: str, *operands: Any) -> "Expr[Any]":
-    """A function of `keelstore.spi.functions`."""
-    return Expr(*_apply(function, operands, True))
-
-
 def _operator(symbol: str) -> tuple[Callable[[Any, Any], "Expr[Any]"], ...]:
     """The method for an operator, and the reflected one."""
-    return lambda a, b: _call(symbol, a, b), lambda b, a: _call(symbol, a, b)
+    return lambda a, b: _apply(Expr, symbol, a, b), lambda b, a: _apply(Expr, symbol, a, b)
 
 
 class Expr(Node, Generic[V]):
@@ -118,22 +110,22 @@ class Expr(Node, Generic[V]):
     __slots__ = ()
 
     def __eq__(self, other: "V | Expr[V] | None") -> Condition:  # type: ignore[override]
-        return _test("==", self, other)
+        return _apply(Condition, "==", self, other)
 
     def __ne__(self, other: "V | Expr[V] | None") -> Condition:  # type: ignore[override]
-        return _test("!=", self, other)
+        return _apply(Condition, "!=", self, other)
 
     def __lt__(self, other: "V | Expr[V]") -> Condition:
-        return _test("<", self, other)
+        return _apply(Condition, "<", self, other)
 
     def __le__(self, other: "V | Expr[V]") -> Condition:
-        return _test("<=", self, other)
+        return _apply(Condition, "<=", self, other)
 
     def __gt__(self, other: "V | Expr[V]") -> Condition:
-        return _test(">", self, other)
+        return _apply(Condition, ">", self, other)
 
     def __ge__(self, other: "V | Expr[V]") -> Condition:
-        return _test(">=", self, other)
+        return _apply(Condition, ">=", self, other)
 
     def between(self, low: "V | Expr[V]", high: "V | Expr[V]") -> Condition:
         """Both ends count."""
@@ -142,14 +134,14 @@ class Expr(Node, Generic[V]):
     def in_(self, values: Iterable[V | None] | Subquery[V]) -> Condition:
         """Equal to any of the values, which may be many, or to any that a subquery selects."""
         if isinstance(values, Subquery):
-            return _test("in_query", self, values)
+            return _apply(Condition, "in_query", self, values)
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise UsageError(
                 f"`in_` takes a list or `query.select(...)`, got {type(values).__name__}."
             )
         given = list(values)
         present = [value for value in given if value is not None]
-        listed = _test("in", self, present or None)
+        listed = _apply(Condition, "in", self, present or None)
         return listed if len(present) == len(given) else listed | (self == None)
 
     def startswith(self: "Expr[str]", prefix: str) -> Condition:
@@ -169,7 +161,7 @@ class Expr(Node, Generic[V]):
         """Exactly, with no wildcards."""
         if part is None:
             raise UsageError("`contains` takes text or a field, got None. Test with `== None`.")
-        return _test("contains", self, part)
+        return _apply(Condition, "contains", self, part)
 
     def __rand__(self, other: NoReturn) -> NoReturn:
         # What `a == 1 & b == 2` comes to, since `&` binds tighter.
@@ -195,19 +187,19 @@ class Expr(Node, Generic[V]):
         __mul__ = __rmul__ = _operator("*")[0]
 
     def __abs__(self: "Expr[N]") -> "Expr[N]":
-        return _call("abs", self)
+        return _apply(Expr, "abs", self)
 
     def length(self: "Expr[str] | Expr[bytes]") -> "Expr[int]":
         """As `len` counts."""
-        return _call("length", self)
+        return _apply(Expr, "length", self)
 
     def hour(self: "Expr[datetime]") -> "Expr[datetime]":
         """The start of the UTC hour."""
-        return _call("hour", self)
+        return _apply(Expr, "hour", self)
 
     def day(self: "Expr[datetime]") -> "Expr[date]":
         """The UTC date."""
-        return _call("day", self)
+        return _apply(Expr, "day", self)
 
     def count(self, *, distinct: bool = False, where: Condition | None = None) -> Measure[int]:
         """How many values, or different values, are not None."""
@@ -257,17 +249,17 @@ def as_slot(column: object) -> Descriptor:
 
 def incoming(field: V | None) -> Expr[V]:
     """A field of the entity that `upsert` offers, for its `where`."""
-    return _call("incoming", col(field))
+    return _apply(Expr, "incoming", col(field))
 
 
 def coalesce(first: Expr[V], *others: V | Expr[V]) -> Expr[V]:
     """The first value that is not None."""
-    return _call("coalesce", first, *(others or [None]))
+    return _apply(Expr, "coalesce", first, *(others or [None]))
 
 
 def when(condition: Condition, then: V | Expr[V] | None, otherwise: V | Expr[V] | None) -> Expr[V]:
     """`then` for the rows that satisfy the condition, and `otherwise` for the rest."""
-    return _call("when", as_condition(condition), then, otherwise)
+    return _apply(Expr, "when", as_condition(condition), then, otherwise)
 
 
 def count(*, where: Condition | None = None) -> Measure[int]:
@@ -276,6 +268,4 @@ def count(*, where: Condition | None = None) -> Measure[int]:
 
 
 def _measure(function: str, value: Expr[Any] | None, where: Condition | None) -> Measure[Any]:
-    return Measure(
-        *_apply(function, (value, where if where is None else as_condition(where)), True)
-    )
+    return _apply(Measure, function, value, where if where is None else as_condition(where))

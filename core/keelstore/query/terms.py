@@ -1,14 +1,14 @@
 """Terms: expressions without their constants. They hash, so each is checked and planned once."""
 
 from collections.abc import Hashable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 
 from keelstore.entities.slots import Descriptor
 
 
-class Constant(msgspec.Struct, frozen=True):
+class Constant(msgspec.Struct, frozen=True, cache_hash=True):
     """The place of a constant. In a comparison it has the other side's type, and needs none."""
 
     cls: type = object
@@ -23,14 +23,14 @@ class Apply(msgspec.Struct, frozen=True):
     operands: "tuple[Term, ...]"
 
 
-class Ordering(NamedTuple):
+class Ordering(msgspec.Struct, frozen=True):
     """A field and a direction, for `order_by`."""
 
     slot: Descriptor
     descending: bool
 
 
-class Selection(NamedTuple):
+class Selection(msgspec.Struct, frozen=True):
     """Which rows a query means."""
 
     where: "tuple[Term, ...]" = ()

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Generic, NoReturn, TypeVar
 
+from msgspec.structs import replace
+
 from keelstore.errors import UsageError
 from keelstore.planning import cascades, paging, selects, writes
 from keelstore.planning.model import Prepared
@@ -34,30 +36,27 @@ class StoreQuery(Rows, Generic[E]):
         raise UsageError("A query is not a bool. Ask `exists()`.")
 
     def where(self, *conditions: Condition) -> "StoreQuery[E]":
-        (where, order, limit, offset), values = self.selection, self.constants
+        where, values = self.selection.where, self.constants
         for condition in map(expressions.as_condition, conditions):
             where += (condition.term,)
             values += condition.values
-        return StoreQuery(self.model, self.runner, Selection(where, order, limit, offset), values)
+        return StoreQuery(self.model, self.runner, replace(self.selection, where=where), values)
 
     def order_by(self, *terms: Col[Any] | Ordering) -> "StoreQuery[E]":
-        where, _, limit, offset = self.selection
         order = tuple([t if type(t) is Ordering else Ordering(as_slot(t), False) for t in terms])
-        return self._with(Selection(where, order, limit, offset))
+        return self._with(replace(self.selection, order=order))
 
     def limit(self, count: int) -> "StoreQuery[E]":
-        where, order, _, offset = self.selection
-        return self._with(Selection(where, order, whole_number(count, "limit"), offset))
+        return self._with(replace(self.selection, limit=whole_number(count, "limit")))
 
     def offset(self, count: int) -> "StoreQuery[E]":
-        return self._with(self.selection._replace(offset=whole_number(count, "offset")))
+        return self._with(replace(self.selection, offset=whole_number(count, "offset")))
 
     def _with(self, selection: Selection) -> "StoreQuery[E]":
         return StoreQuery(self.model, self.runner, selection, self.constants)
 
     def _at_most_one(self) -> Selection:
-        where, order, limit, offset = self.selection
-        return Selection(where, order, 0 if limit == 0 else 1, offset)
+        return replace(self.selection, limit=0 if self.selection.limit == 0 else 1)
 
     def all(self) -> list[E]:
         model = self.model
@@ -106,7 +105,7 @@ class StoreQuery(Rows, Generic[E]):
         if self.selection.is_cut:
             raise UsageError("`page` takes the place of `limit` and `offset`. Remove them.")
         model, limit = self.model, whole_number(size, "size", lowest=1) + 1
-        first = model.planned(selects.rows, self.selection._replace(limit=limit))
+        first = model.planned(selects.rows, replace(self.selection, limit=limit))
         cursors = model.planned(paging.Cursors, first.plan)
         if after is None:
             items = model.decode(self.fetch("page", first))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import attrs
+from msgspec.structs import replace
 
 from keelstore.errors import InvalidValue
 from keelstore.planning import paging
@@ -19,7 +20,9 @@ Method = Literal[
 ]
 
 
-def send(session: Session, method: Method, prepared: Prepared[Any], *arguments: Any) -> Any:
+def send(
+    session: Session, method: Method, prepared: Prepared[Any], params: Any, extra: Any = None
+) -> Any:
     target: object = session
     if not prepared.is_native:
         # Imported late, since the built-in backends never need it.
@@ -27,7 +30,8 @@ def send(session: Session, method: Method, prepared: Prepared[Any], *arguments: 
 
         target = Fallback(session, prepared)
     try:
-        return getattr(target, method)(prepared.plan, *arguments)
+        run = getattr(target, method)
+        return run(prepared.plan, params) if extra is None else run(prepared.plan, params, extra)
     except InvalidValue as error:
         if isinstance(error.__cause__, ValueError):
             # Not the engine's refusal, but a stored value that a codec could not read.
@@ -68,7 +72,7 @@ class Rows:
         walk: bool = False,
         columns: tuple[Column, ...] = (),
     ) -> list[Row]:
-        later = self.selection._replace(limit=limit, offset=0)
+        later = replace(self.selection, limit=limit, offset=0)
         absent = tuple(value is None for value in position)
         ranges = self.model.planned(paging.after, later, absent, walk, columns)
         marks = [value for value in position if value is not None]

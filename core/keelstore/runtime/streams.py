@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import Any
 
 import attrs
+from msgspec.structs import replace
 
 from keelstore.planning import paging, selects, walks
 from keelstore.query.expressions import Measure, col, count
@@ -71,7 +72,7 @@ class Stream(Rows):
     def _walk_index(self, plan: plans.Select) -> Iterator[list[Any]]:
         size, limit, updates = self.size, plan.limit, self.model.updates
         is_short = limit is not None and limit <= size
-        batch = self._rows(self.selection if is_short else self.selection._replace(limit=size))
+        batch = self._rows(self.selection if is_short else replace(self.selection, limit=size))
         if is_short or len(batch) < size:
             yield from self._decoded(batch)
             return
