@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 
+import click
 import pytest
 from click.testing import CliRunner
 
@@ -233,3 +234,9 @@ def test_plugins_hear_only_of_calls_on_tables():
         store.compact()
         store.live_tables()
     assert watcher.seen == []
+
+
+@pytest.mark.parametrize("name", ["import", "jobs", "demo", "conformance"])
+def test_a_tool_that_asks_for_a_command_gets_the_real_one(name):
+    command = main.get_command(click.Context(main), name)
+    assert (command.name, bool(command.params or command.commands)) == (name, True)

@@ -10,11 +10,6 @@ from keelstore import Plugins, StoreError
 from keelstore.cli.output import printable
 
 _PASSWORD = re.compile(r"(?<=://).*(?=@)|(?<=password=)\S+|(?<=secret=)\S+|(?<=_key=)\S+")
-#: By module. A command whose name is a keyword has an underscore after it.
-_BUILT_IN = {
-    "data": ("copy", "export", "import_", "query"),
-    "schemas": ("backends", "migrate", "schema", "status"),
-}
 
 
 class LazyCommand(click.Command):
@@ -27,32 +22,43 @@ class LazyCommand(click.Command):
         super().__init__(name, help=help)
         self._path = path
 
-    def _load(self) -> click.Command:
+    def load(self) -> click.Command:
         command: click.Command = pkgutil.resolve_name(self._path)
         command.help = command.help or self.help
         return command
 
     def get_short_help_str(self, limit: int = 45) -> str:
-        self.help = self.help or self._load().help
+        self.help = self.help or self.load().help
         return super().get_short_help_str(limit)
 
-    def make_context(self, *args: Any, **settings: Any) -> click.Context:
-        return self._load().make_context(*args, **settings)
+
+_BUILT_IN = {
+    name.rstrip("_"): LazyCommand(name, f"keelstore.cli.{module}:{name}")
+    for module, names in (
+        ("data", ("copy", "export", "import_", "query")),
+        ("schemas", ("backends", "migrate", "schema", "status")),
+    )
+    for name in names
+}
 
 
 class _Root(click.Group):
-    """Asks the plugins only for a command that is not built in."""
+    """Imports only the command that runs, and asks the plugins only if it is not built in."""
 
-    def _from_plugins(self, ctx: click.Context) -> dict[str, click.Command]:
+    def _all(self, ctx: click.Context) -> dict[str, click.Command]:
         if __name__ not in ctx.meta:
             ctx.meta[__name__] = {command.name: command for command in Plugins().commands()}
-        return dict(ctx.meta[__name__])
+        return {**ctx.meta[__name__], **_BUILT_IN}
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({*self.commands, *self._from_plugins(ctx)})
+        return sorted(self._all(ctx))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return self.commands.get(cmd_name) or self._from_plugins(ctx).get(cmd_name)
+        command = _BUILT_IN.get(cmd_name) or self._all(ctx).get(cmd_name)
+        return command.load() if isinstance(command, LazyCommand) else command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        click.Group(commands=self._all(ctx)).format_commands(ctx, formatter)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -68,15 +74,7 @@ class _Root(click.Group):
             raise click.ClickException(printable(" ".join(str(error).split()))) from error
 
 
-@click.group(
-    cls=_Root,
-    commands=[
-        LazyCommand(name.rstrip("_"), f"keelstore.cli.{module}:{name}")
-        for module, names in _BUILT_IN.items()
-        for name in names
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="keelstore")
 def main() -> None:
     """Storage for runs, events and jobs, with one answer on every backend."""
