@@ -35,7 +35,7 @@ class Resolved(NamedTuple):
     result: Typed
 
 
-@attrs.frozen
+@attrs.define
 class Inference:
     fields: Fields
     #: Whether the terms decide what is written, and so must leave no doubt of their entity.

@@ -45,7 +45,7 @@ class StoreRepository(Generic[E]):
 
     def get(self, key: Any) -> E | None:
         model, select = self._model, self._by_key
-        params = select.bind(model.key_parts(key))
+        params = select.bind((key,) if len(model.key) == 1 else model.key_parts(key))
         rows = self._runner.run(self._operations["get"], lambda s: s.select(select.plan, params))
         return model.decode(rows)[0] if rows else None
 

@@ -226,19 +226,20 @@ class Delete:
 
 def walk(node: object) -> Iterator[object]:
     """A node, or each in a tuple, and all the nodes inside it. Subqueries are not entered."""
-    if isinstance(node, tuple):
-        for part in node:
-            yield from walk(part)
-    elif isinstance(node, Node):
-        yield node
-        yield from walk(msgspec.structs.astuple(node))
+    pending = [node]
+    while pending:
+        if isinstance(part := pending.pop(), tuple):
+            pending += reversed(part)
+        elif isinstance(part, Node):
+            yield part
+            pending += reversed(msgspec.structs.astuple(part))
 
 
 def walk_deep(node: object, depth: int = 0) -> Iterator[tuple[object, int]]:
     """As `walk`, but into subqueries too. Each node comes with how many are round it."""
     for part in walk(node):
         yield part, depth
-        if isinstance(part, In | HasNull) and isinstance(part.source, Select):
+        if isinstance(part, (In, HasNull)) and isinstance(part.source, Select):
             yield from walk_deep((part.source.where, part.source.order), depth + 1)
 
 
