@@ -4,6 +4,7 @@ import pytest
 
 import keelstore
 from keelstore import Config, Index, Schema, Unsupported, col, count, incoming
+from keelstore.runtime import fallback
 from keelstore.runtime.fallback import SCAN_BATCH
 from keelstore_conformance.checks import all_checks
 from keelstore_conformance.lab import Lab, Target
@@ -82,3 +83,17 @@ def test_a_check_is_unsupported_and_no_table_is_made(url):
         keelstore.open(url, schemas=[Schema("lacking", version=1, tables=[table])])
     with keelstore.open(url) as store:
         assert "samples" not in store.live_tables()
+
+
+def test_a_field_can_be_asked_for_twice(lab):
+    repo = lab.repo(SAMPLES, Sample(7, text="abc", number=1))
+    query = repo.where(col(Sample.text).length() > 1)
+    assert query.values(col(Sample.id), col(Sample.id), NUMBER) == [(7, 7, 1)]
+
+
+def test_a_sort_keeps_nothing_that_only_the_filter_reads(lab, monkeypatch):
+    repo, sorted_rows = lab.repo(SAMPLES, Sample(7, text="abc", number=1)), []
+    monkeypatch.setattr(fallback, "sort_rows", lambda rows, _: sorted_rows.extend(rows))
+    assert repo.where(col(Sample.text).length() > 1).order_by(NUMBER).values(col(Sample.id)) == [7]
+    assert sorted_rows
+    assert "abc" not in repr(sorted_rows)

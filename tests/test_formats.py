@@ -11,7 +11,7 @@ import format_2
 import keelstore
 import raw
 from format_1 import HIGHEST_KEY, RUNS, STEPS, Run, Step
-from keelstore import CheckViolation, Schema, Table, col
+from keelstore import CheckViolation, Schema, Table, coalesce, col
 from keelstore.spi.shapes import FORMAT
 
 SCHEMAS = {1: format_1.SCHEMA, 2: format_2.SCHEMA}
@@ -46,3 +46,11 @@ def test_a_constant_factor_is_recorded_second_as_in_format_1(tmp_path):
         schema = Schema("kept", version=1, tables=[table])
         keelstore.open(f"sqlite:///{tmp_path}/db", schemas=[schema]).close()
         assert '("number" * 2)' in keelstore.schema_sql([schema], "sqlite")
+
+
+def test_the_none_that_pads_a_coalesce_is_no_change(tmp_path):
+    for padding in ([None], [None, None]):
+        checks = {"small": coalesce(col(Step.number), *padding) < 9}
+        schema = Schema("kept", version=1, tables=[Table(Step, "s", key="run_id", checks=checks)])
+        with keelstore.open(f"sqlite:///{tmp_path}/db", schemas=[schema]) as store:
+            assert [status.drift for status in store.status()] == [[]]

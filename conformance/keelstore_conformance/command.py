@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 @click.option(
     "--timeout",
     metavar="SECONDS",
-    type=click.FloatRange(0, 86_400, min_open=True),
+    type=click.IntRange(1, 86_400),
     default=180,
     help="When a check counts as hung. The random calls get this long for each 1,500.",
 )
@@ -45,7 +45,7 @@ def conformance(
     calls: int,
     seed: int,
     areas: tuple[str, ...],
-    timeout: float,
+    timeout: int,
 ) -> None:
     """Hold backends to keelstore's rules.
 

@@ -23,7 +23,8 @@ def use(store: Store, now: datetime) -> None:
     runs.where(coalesce(col(Run.ended_at), now).between(now, now), col(Run.agent).startswith("s"))
     runs.where(when(col(Run.items) > 1, col(Run.items) * 2, 0) < 9)
     assert_type(col(Run.items) * 1.5, Expr[float])
-    assert_type(2 - col(Run.items) * Decimal("0.5") + 1, Expr[Decimal])
+    assert_type(Decimal(2) - col(Run.items) * Decimal("0.5") * 2, Expr[Decimal])
+    assert_type(1 + coalesce(col(Run.items), 0.5), Expr[float])
     assert_type(abs(col(Run.items) - 1), Expr[int])
     assert_type(col(Run.agent).length(), Expr[int])
     runs.where().aggregate(busy=when(col(Run.items) > 1, 1, 0).sum())
@@ -39,6 +40,7 @@ def use(store: Store, now: datetime) -> None:
     runs.where(abs(col(Run.agent)) == 1)  # wrong
     runs.where(Run.items == 3)  # wrong
     runs.update(1, items=col(Run.items) + "1")  # wrong
+    runs.update(1, items=col(Run.items) + Decimal(1))  # wrong
     runs.add("a run")  # wrong
 
 

@@ -128,5 +128,8 @@ def _with_recorded_checks(table: TableSpec, recorded: TableSpec) -> TableSpec:
 
 def _sorted(data: dict[str, Any]) -> dict[str, Any]:
     """An encoded condition, with the terms of each `and` and `or` in one order."""
+    if data.get("call") == "coalesce":
+        # Format 1 has no None after a lone argument.
+        data = data | {"of": [part for part in data["of"] if part.get("constant", 0) is not None]}
     inner = {key: [*map(_sorted, data[key])] for key in data.keys() & {"of", "and", "or"}}
     return data | {key: v if key == "of" else sorted(v, key=repr) for key, v in inner.items()}

@@ -170,16 +170,25 @@ class Expr(Node, Generic[V]):
     __ror__ = __and__ = __or__ = __rand__
 
     if TYPE_CHECKING:
-        # An `int` takes the type of the number beside it.
+
         @overload
-        def __add__(self: "Expr[N]", other: "N | Expr[N] | int | Expr[int]") -> "Expr[N]": ...
+        def __add__(self: "Expr[int]", other: "int | Expr[int]") -> "Expr[int]": ...  # type: ignore[overload-overlap]
         @overload
-        def __add__(self: "Expr[int]", other: "float | Expr[float]") -> "Expr[float]": ...
+        def __add__(self: "Real", other: "float | Real") -> "Expr[float]": ...
         @overload
-        def __add__(self: "Expr[int]", other: "Decimal | Expr[Decimal]") -> "Expr[Decimal]": ...
+        def __add__(self: "Exact", other: "Decimal | Exact") -> "Exact": ...
         def __add__(self, other: Any) -> "Expr[Any]": ...
 
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __add__
+        @overload
+        def __mul__(self: "Expr[N]", other: "int | Expr[int]") -> "Expr[N]": ...  # type: ignore[overload-overlap]
+        @overload
+        def __mul__(self: "Real", other: "float | Real") -> "Expr[float]": ...
+        @overload
+        def __mul__(self: "Expr[int]", other: "Decimal | Exact") -> "Exact": ...
+        def __mul__(self, other: Any) -> "Expr[Any]": ...
+
+        __radd__ = __sub__ = __rsub__ = __add__
+        __rmul__ = __mul__
     else:
         __add__, __radd__ = _operator("+")
         __sub__, __rsub__ = _operator("-")
@@ -219,6 +228,10 @@ class Expr(Node, Generic[V]):
         return _measure("avg", self, where)
 
 
+Real = Expr[int] | Expr[float]
+Exact = Expr[Decimal]
+
+
 class Col(Expr[V]):
     """A field of an entity."""
 
@@ -252,7 +265,11 @@ def incoming(field: V | None) -> Expr[V]:
     return _apply(Expr, "incoming", col(field))
 
 
-def coalesce(first: Expr[V], *others: V | Expr[V]) -> Expr[V]:
+@overload
+def coalesce(first: Expr[V], *others: V | Expr[V]) -> Expr[V]: ...
+@overload
+def coalesce(first: Real, *others: float | Real) -> Expr[float]: ...
+def coalesce(first: Expr[Any], *others: Any) -> Expr[Any]:
     """The first value that is not None."""
     return _apply(Expr, "coalesce", first, *(others or [None]))
 

@@ -38,7 +38,7 @@ class Fallback:
 
     def select(self, plan: plans.Select, params: Params) -> list[Row]:
         with atomic(self._session, Mode.SNAPSHOT):
-            return [row[_AS_READ][: len(plan.columns)] for row in self._selected(plan, params)]
+            return [row[_AS_READ] for row in self._selected(plan, params)]
 
     def aggregate(self, plan: plans.Aggregate, params: Params) -> list[Row]:
         with atomic(self._session, Mode.SNAPSHOT):
@@ -82,8 +82,16 @@ class Fallback:
 
     def _selected(self, plan: plans.Select, params: Params) -> Iterator[_Candidate]:
         end = None if plan.limit is None else min(plan.offset + plan.limit, 2**62)
-        batches = self._matching(plan, params)
-        if self._model.planned(_scan, plan).is_in_order:
+        scan = self._model.planned(_scan, plan)
+        kept = {column.position for column in (*plan.columns, *plans.columns_in(plan.order))}
+        places = [*map(scan.batch.columns.index, plan.columns)]
+
+        def trimmed(row: _Candidate) -> _Candidate:
+            """Without what only the filter needs, since a sort holds every row."""
+            return {at: row[at] for at in kept} | {_AS_READ: [row[_AS_READ][at] for at in places]}
+
+        batches = (map(trimmed, batch) for batch in self._matching(plan, params))
+        if scan.is_in_order:
             return islice(chain.from_iterable(batches), plan.offset, end)
         order = [(self._evaluator(params).value(t.value), t.descending) for t in plan.order]
         best: list[_Candidate] = []
