@@ -88,11 +88,11 @@ def _run(suite: "list[Check]", target: "Target", report: "Report") -> None:
     from rich.progress import track
 
     console = Console(stderr=True, markup=False)
-    is_piped = not console.is_terminal
     click.echo(f"Running {len(suite)} checks on {report.url}", err=True)
     for area, total in report.totals.items():
         checks = [check for check in suite if check.area == area]
-        for check in track(checks, area, console=console, transient=True, disable=is_piped):
+        shown = track(checks, area, console=console, transient=True)
+        for check in shown if console.is_terminal else checks:
             # A stuck check may hold locks, so later ones would prove nothing.
             if target.stopped.is_set():
                 return
