@@ -10,7 +10,7 @@ from keelstore import Config, ConfigError, Schema, Table, Unsupported, col, hook
 from keelstore.spi import SPI_VERSION, Evaluator, Kind, Type, plans
 from keelstore_conformance.areas import functions
 from keelstore_conformance.checks import all_checks
-from keelstore_conformance.lab import Lab, Target
+from keelstore_conformance.lab import Target
 from keelstore_conformance.tables import SAMPLES, Sample, samples
 from keelstore_memory.backend import MemoryBackend
 from keelstore_sql import Compiler
@@ -87,26 +87,6 @@ def test_a_backend_is_sent_no_function_from_beyond_its_version(version, sent):
         store.repo(Sample).add_many(samples("number", -2, 1))
         assert store.repo(Sample).where(abs(col(Sample.number)) == 2).values(col(Sample.id)) == [0]
     assert seen == sent
-
-
-@pytest.mark.parametrize(("negated", "expected"), [(False, [0, 3]), (True, [1, 2])])
-def test_a_subquery_reads_the_outer_row_of_its_own_table(url, negated, expected):
-    with Lab(Target(Config(url=url))) as lab:
-        rows = [(1, None), (2, 1), (9, 7), (7, 7), (None, 2)]
-        repo = lab.repo(SAMPLES, *(Sample(n, number=a, other=b) for n, (a, b) in enumerate(rows)))
-        table, columns = spec_in(lab.store), {c.field: c for c in spec_in(lab.store).columns}
-        key = columns["id"]
-        # Whether a row's number is the `other` of any row up to the next one.
-        following = plans.call("+", [plans.Stored(key, source=1), ONE], INT)
-        near = plans.Compare("<=", plans.Stored(key), following)
-        found = plans.In(
-            (plans.Stored(columns["number"]),),
-            plans.Select(table, (columns["other"],), near),
-            negated,
-        )
-        plan = plans.Select(table, (key,), found, (plans.Order(plans.Stored(key)),))
-        rows = repo._runner.ask(lambda session: session.select(plan, ()))
-    assert [row[0] for row in rows] == expected
 
 
 def test_an_entity_that_caches_its_hash_is_read_whole():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, islice, takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 import attrs
@@ -55,7 +55,7 @@ def _route(plan: _Plan, stored: TableSpec) -> _Route:
         for part in parts:
             if (
                 isinstance(part, plans.In)
-                and not (part.negated or plans.is_correlated(part))
+                and not part.negated
                 and part.values == rest[: len(part.values)]
             ):
                 return _Route(index, equal, part, (), 0)
@@ -78,9 +78,16 @@ def _route(plan: _Plan, stored: TableSpec) -> _Route:
 class Search:
     """The reads of one call."""
 
-    def __init__(self, catalog: Catalog, params: Params) -> None:
+    def __init__(self, catalog: Catalog, params: Params, outer: Evaluator | None = None) -> None:
         self._catalog = catalog
-        self.evaluator = Evaluator(params, self.select)
+        self.evaluator = Evaluator(params, self.select, self._related, outer.known if outer else {})
+
+    def _related(self, plan: Any, _: object, values: Sequence[Any]) -> list[Row]:
+        inner = Search(self._catalog, (*self.evaluator.params, *values), self.evaluator)
+        return inner.select(plan) if isinstance(plan, plans.Select) else inner.aggregate(plan)
+
+    def aggregate(self, plan: plans.Aggregate) -> list[Row]:
+        return self.evaluator.aggregate(plan, self.matching(plan))
 
     def matching(self, plan: _Plan) -> Iterator[Row]:
         return self._walk(plan, self._catalog.as_known(plan.table))
@@ -95,7 +102,9 @@ class Search:
         if not _route(plan, table.spec).direction:
             rows = list(rows)
             sort_rows(rows, [(self.evaluator.value(t.value), t.descending) for t in plan.order])
-        rows = islice(islice(rows, plan.offset, None), plan.limit)
+        rows = self.evaluator.cut(plan, rows)
+        if getters := [*map(self.evaluator.value, plan.values)]:
+            return [(*values_of(r, plan.columns), *[get(r) for get in getters]) for r in rows]
         if plan.columns == plan.table.columns and len(plan.columns) == len(table.spec.columns):
             return list(rows)
         return [values_of(row, plan.columns) for row in rows]

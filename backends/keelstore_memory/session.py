@@ -71,11 +71,7 @@ class KeyValueSession(ABC):
         return self._within(Mode.SNAPSHOT, lambda catalog: Search(catalog, params).select(plan))
 
     def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
-        def work(catalog: Catalog) -> Sequence[Row]:
-            search = Search(catalog, params)
-            return search.evaluator.aggregate(plan, search.matching(plan))
-
-        return self._within(Mode.SNAPSHOT, work)
+        return self._within(Mode.SNAPSHOT, lambda catalog: Search(catalog, params).aggregate(plan))
 
     def insert(self, plan: plans.Insert, params: Params) -> int | None:
         row = self._within(Mode.WRITE, lambda c: c.as_known(plan.table).add(params, plan.generate))

@@ -20,7 +20,7 @@ from keelstore.spi import (
     fits_an_index,
     plans,
 )
-from keelstore_mysql import literals
+from keelstore_mysql import documents, literals, numbers, text, times
 from keelstore_sql import Compiler, Dialect, Total, create_table
 
 _TYPES = {
@@ -36,6 +36,7 @@ _FAIL = "(SELECT 1 UNION ALL SELECT 2)"
 
 class MysqlDialect(Dialect):
     spi_version = SPI_VERSION
+    functions = numbers.FUNCTIONS | times.FUNCTIONS | text.FUNCTIONS | documents.FUNCTIONS
     #: Compares code points, and does not pad with spaces.
     collation = "utf8mb4_0900_bin"
     float_type = "DOUBLE"
@@ -59,6 +60,9 @@ class MysqlDialect(Dialect):
 
     def literal(self, value: Any, column: Column) -> str:
         return str((self.codec(column).encode or str)(value))
+
+    def in_a_query(self, literal: str) -> str:
+        return literal.replace("{", "{{").replace("}", "}}")
 
     def quote(self, name: str) -> str:
         return f"`{name.replace('`', '``')}`"
@@ -118,6 +122,17 @@ class MysqlDialect(Dialect):
             return super().total(sql, column)
         # An infinite sum would be sent as 0. Adding to it raises the overflow.
         return Total(summed := f"coalesce(sum({sql}) + 0e0, 0)", [summed], float)
+
+    def sum_as_value(self, sql: str, column: Column) -> str:
+        summed = self.total(sql, column).sql
+        # A cast would only warn.
+        return (
+            f"({summed} DIV 1)" if column.kind is Kind.INT else self.no_overflow(summed, (), column)
+        )
+
+    def partition(self, sql: str, column: Column) -> str:
+        # A window sorts by only the start of a long value.
+        return f"SHA2({sql}, 256)" if column.is_long else sql
 
     def select_list(self, values: Sequence[str], columns: Sequence[Column]) -> str:
         return literals.pack(values, columns)

@@ -98,7 +98,7 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
         return self.lent is SAVEPOINT or self.driver.in_transaction()
 
     def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
-        if len(plan.columns) > 1:
+        if len(plan.columns) > 1 and not plan.values:
             rows = literals.unpack(super().select(plan, params), plan.columns)
             if rows is not None:
                 return rows

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from keelstore.spi import SPI_VERSION, Codec, Column, IndexTerm, Kind, TableSpec, plans
-from keelstore_postgres import literals
+from keelstore_postgres import documents, literals, numbers, text, times
 from keelstore_sql import Compiler, Dialect, create_table
 
 TYPES = {
@@ -40,6 +40,7 @@ def _part(position: int, rows: Sequence[Sequence[Any]]) -> list[Any]:
 
 class PostgresDialect(Dialect):
     spi_version = SPI_VERSION
+    functions = numbers.FUNCTIONS | times.FUNCTIONS | text.FUNCTIONS | documents.FUNCTIONS
     # Weaker than FOR UPDATE only in that others may still add rows that refer to these.
     lock = " FOR NO KEY UPDATE"
     skip_locked = f"{lock} SKIP LOCKED"

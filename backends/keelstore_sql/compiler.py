@@ -4,9 +4,10 @@ An alias starts with an underscore, as no declared name does.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from keelstore.spi import EXACT, MAX_INT, MAX_SORTED_LENGTH, Codec, Column, Kind, TableSpec, plans
@@ -16,6 +17,10 @@ Source = tuple[int, Callable[[Any], Any] | None]
 
 _OPERATORS = {"==": "=", "!=": "<>", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 _ARITHMETIC = ("+", "-", "*")
+_STANDARD = {
+    *(*_ARITHMETIC, "abs", "float", "coalesce", "when", "length", "prefix", "hour", "day"),
+    *("count", "distinct", "sum", "min", "max"),
+}
 _LONGEST_CHAIN = 64
 _EXACT_TYPES = {Kind.INT: int, Kind.FLOAT: float, Kind.DECIMAL: Decimal}
 
@@ -34,9 +39,13 @@ class ValueDialect(ABC):
     spi_version = 1
     float_type = "DOUBLE PRECISION"
 
-    def supports(self, call: plans.Call) -> bool:
-        """Whether the engine gives a function's exact answer. If not, the core works it out."""
-        return True
+    #: How to write the functions that have no standard SQL, or whose standard SQL will not do.
+    functions: Mapping[str, Callable[["Compiler", plans.Call], str]] = MappingProxyType({})
+
+    def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:
+        """Whether the engine gives the exact answer. If not, the core works it out."""
+        is_standard = not isinstance(call, plans.Call) or call.function in _STANDARD
+        return is_standard or call.function in self.functions  # type: ignore[union-attr]
 
     # Values
 
@@ -51,6 +60,10 @@ class ValueDialect(ABC):
     @abstractmethod
     def literal(self, value: Any, column: Column) -> str:
         """A constant in a table's definition. It is not None, and has been through no codec."""
+
+    def in_a_query(self, literal: str) -> str:
+        """A literal, made safe from whatever fills in the placeholders."""
+        return literal
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -134,6 +147,17 @@ class ValueDialect(ABC):
     def total(self, sql: str, column: Column) -> Total:
         return Total(summed := f"coalesce(sum({sql}), 0)", [summed], _EXACT_TYPES.get(column.kind))
 
+    def sum_as_value(self, sql: str, column: Column) -> str:
+        """A sum that is calculated with, and so must fail unless it fits its type."""
+        summed = self.total(sql, column).sql
+        if column.kind is Kind.DECIMAL:
+            return self.within_64_bits(summed, column.scale)
+        return f"CAST({summed} AS BIGINT)" if column.kind is Kind.INT else summed
+
+    def partition(self, sql: str, column: Column) -> str:
+        """A value, as a window should tell its groups apart."""
+        return sql
+
     def extreme(self, function: str, sql: str, column: Column) -> str:
         return f"{function}({sql})"
 
@@ -161,6 +185,10 @@ class Compiler:
         #: Whether each subquery gets a LIMIT, which makes an engine read it before it writes.
         self.limits_subqueries = False
         self.inserting = False
+        #: Whether the SQL is for a definition, which has no placeholders.
+        self.defining = False
+        #: The SQL of values that the statement has worked out elsewhere, as in a derived table.
+        self.known: dict[plans.Value, str] = {}
         self.sources: dict[Source, int] = {}
 
     @contextmanager
@@ -176,6 +204,8 @@ class Compiler:
 
     def value(self, node: plans.Value) -> str:
         dialect = self.dialect
+        if self.known and not self._outer and node in self.known:
+            return self.known[node]
         match node:
             case plans.Stored(column, source):
                 qualifier = self._outer[-source] if source else self.qualifier
@@ -191,15 +221,40 @@ class Compiler:
             case plans.Const(column, None):
                 return dialect.null(column)
             case plans.Const(column, constant):
-                return dialect.literal(constant, column)
+                return self.literal(constant, column)
+            case plans.Subquery(source):
+                (selected,) = source.values if isinstance(source, plans.Select) else source.measures
+                with self._inside(source) as rows:
+                    return f"(SELECT {self.value(selected)} FROM {rows}{self.where(source.where)})"
+            case plans.Call(function) if function in dialect.functions:
+                return dialect.functions[function](self, node)
+            case plans.Call("count" | "distinct" as function):
+                counted = "*" if (sql := self.measured(node)) == "1" else sql
+                return f"count({'DISTINCT ' * (function == 'distinct')}{counted})"
+            case plans.Call("sum"):
+                return dialect.sum_as_value(self.measured(node), node.column)
+            case plans.Call("min" | "max" as function):
+                return dialect.extreme(function, self.measured(node), node.column)
             case plans.Call(function) if function in _ARITHMETIC:
                 operands: list[str] = []
                 return dialect.no_overflow(self._calculation(node, operands), operands, node.column)
             case plans.Call(_, arguments):
-                return dialect.call(node, *map(self._argument, arguments))
+                return dialect.call(node, *map(self.argument, arguments))
         raise plans.unknown(node)
 
-    def _argument(self, node: plans.Value | plans.Predicate) -> str:
+    def literal(self, value: Any, column: Column) -> str:
+        sql = self.dialect.literal(value, column)
+        return sql if self.defining else self.dialect.in_a_query(sql)
+
+    def measured(self, call: plans.Call) -> str:
+        """What an aggregate takes of each row. It is NULL for one that it should pass over."""
+        sql = "1" if call.value is None else self.argument(call.value)
+        if call.where == plans.TRUE:
+            return sql
+        return f"CASE WHEN {self.predicate(call.where)} THEN {sql} END"
+
+    def argument(self, node: plans.Value | plans.Predicate) -> str:
+        """A value where no column beside it tells its type, or a predicate."""
         if isinstance(node, plans.Predicate):
             return self.predicate(node)
         if isinstance(node, plans.Param | plans.Const):
@@ -227,15 +282,17 @@ class Compiler:
             case plans.In(values, plans.Param() as param, negated):
                 test = self.dialect.among(self, values, param)
                 return f"NOT ({test})" if negated else self._hinted(node, test)
-            case plans.In(_, plans.Select() as select) | plans.HasNull(select) if (
-                plans.is_correlated(node)
-            ):
-                return self._exists(node, select)
+            case plans.Exists(select, negated):
+                with self._inside(select) as rows:
+                    return (
+                        f"{'NOT ' * negated}EXISTS (SELECT 1 FROM {rows}{self.where(select.where)})"
+                    )
             case plans.In(values, plans.Select() as select, negated):
                 row, rows = [*map(self.value, values)], self._subquery(select, "IS NOT NULL")
-                if negated:
+                if negated and not row[1:]:
                     return f"({row[0]} IS NOT NULL AND {self.dialect.not_among(row[0], rows)})"
-                return f"({', '.join(row)}) IN ({rows})"
+                test = f"({', '.join(row)}) IN ({rows})"
+                return f"NOT ({test})" if negated else test
             case plans.HasNull(select, negated):
                 return f"{'NOT ' * negated}EXISTS ({self._subquery(select, 'IS NULL')})"
             case plans.And(parts):
@@ -266,7 +323,7 @@ class Compiler:
         return ", ".join(f"{qualifier}{quote(c.column.name)} = {self.assigned(c)}" for c in changes)
 
     @contextmanager
-    def _inside(self, select: plans.Select) -> Iterator[str]:
+    def _inside(self, select: plans.Select | plans.Aggregate) -> Iterator[str]:
         """Compile a subquery's parts. Yields what follows its FROM."""
         self._outer.append(self.qualifier)
         with self.reading(select.table, alias := f"_inner{len(self._outer)}"):
@@ -274,24 +331,28 @@ class Compiler:
         self._outer.pop()
 
     def _subquery(self, select: plans.Select, test: str) -> str:
+        names = [f"v{n}" for n in range(len(select.columns))]
+        tests = [f"{name} {test}" for name in names]
         with self._inside(select) as source:
-            values = [f"{self.stored(c)} AS v{n}" for n, c in enumerate(select.columns)]
-            rows = self.rows(select, self.limits_subqueries)
-        tests = " AND ".join(f"v{n} {test}" for n in range(len(values)))
+            values = [*map("{} AS {}".format, map(self.stored, select.columns), names)]
+            if select.per:
+                values.append(f"row_number() OVER ({self._window(select)}) AS _place")
+                tests.append(f"_place <= {select.limit}")
+                rows = self.where(select.where)
+            else:
+                rows = self.rows(select, self.limits_subqueries)
         found = f"SELECT {', '.join(values)} FROM {source}{rows}"
-        return f"SELECT * FROM ({found}) AS _found WHERE {tests}"
+        return f"SELECT {', '.join(names)} FROM ({found}) AS _found WHERE {' AND '.join(tests)}"
 
-    def _exists(self, node: plans.In | plans.HasNull, select: plans.Select) -> str:
-        """For a subquery that reads an outer row, which MariaDB allows in no derived table."""
-        if select.limit is not None or select.offset:
-            raise plans.unknown(node)
-        row = [*map(self.value, node.values)] if isinstance(node, plans.In) else []
-        with self._inside(select) as source:
-            found = [*map(self.stored, select.columns)]
-            tests = [*map("{} = {}".format, found, row)] or [f"{found[0]} IS NULL"]
-            where = " AND ".join([*tests, self.predicate(select.where)])
-        exists = "NOT " * node.negated + f"EXISTS (SELECT 1 FROM {source} WHERE {where})"
-        return _join(" AND ", [*(f"{value} IS NOT NULL" for value in row), exists])
+    def _window(self, select: plans.Select) -> str:
+        groups = [self.dialect.partition(self.argument(v), v.column) for v in select.per]
+        return f"PARTITION BY {', '.join(groups)}{cut(self._order(select), None)}"
+
+    def _order(self, select: plans.Select) -> list[str]:
+        order = self.dialect.order
+        return [
+            order(self.value(t.value), t.descending, t.value.type.nullable) for t in select.order
+        ]
 
     def stored(self, column: Column) -> str:
         return self.value(plans.Stored(column))
@@ -299,17 +360,14 @@ class Compiler:
     def rows(self, select: plans.Select, always_limit: bool = False) -> str:
         """Everything from WHERE to OFFSET."""
         where = self.where(select.where)
-        terms = [
-            self.dialect.order(self.value(t.value), t.descending, t.value.type.nullable)
-            for t in select.order
-        ]
-        needs_limit = select.limit is None and (select.offset or always_limit)
-        limit = MAX_INT if needs_limit else select.limit
-        return where + cut(terms, limit) + (f" OFFSET {select.offset}" if select.offset else "")
+        limit = MAX_INT if select.limit is None and always_limit else select.limit
+        return where + cut(self._order(select), limit, select.offset)
 
 
-def cut(order: Sequence[str], limit: int | None) -> str:
+def cut(order: Sequence[str], limit: int | None, offset: int = 0) -> str:
     sql = f" ORDER BY {', '.join(order)}" if order else ""
+    if offset:
+        return f"{sql} LIMIT {MAX_INT if limit is None else limit} OFFSET {offset}"
     # The limit is a literal, because a bound one can get a far slower plan.
     return sql if limit is None else f"{sql} LIMIT {limit}"
 

@@ -97,7 +97,7 @@ def checks(dialect: Dialect, table: TableSpec) -> list[Part]:
 def conditions(dialect: Dialect, table: TableSpec, of_types: bool = True) -> list[Part]:
     """The condition of each CHECK, in name order."""
     compiler = Compiler(dialect, table)
-    compiler.qualifier = ""
+    compiler.qualifier, compiler.defining = "", True
     # An inline check has no name in the database, so it needs no way round a clash.
     naming = attrs.evolve(table, type_checks={}) if dialect.inline_type_checks else table
     parts = [

@@ -46,6 +46,10 @@ class Dialect(ValueDialect):
     def select_list(self, values: Sequence[str], columns: Sequence[Column]) -> str:
         return ", ".join(values)
 
+    def rows_to_group(self, compiler: Compiler, plan: plans.Aggregate) -> str:
+        """An aggregate's FROM and WHERE. A derived table tells the compiler what is `known`."""
+        return compiler.name + compiler.where(plan.where)
+
     def use_index(self, table: TableSpec, index: IndexSpec) -> str:
         """What follows a table's name to make the engine walk an index."""
         return ""

@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 import attrs
+from msgspec.structs import astuple
 
 from keelstore.spi import Column, InvalidValue, Params, TableSpec, plans
 from keelstore_sql.compiler import Compiler, Total, cut
@@ -40,10 +41,22 @@ class Statement:
 def select(dialect: Dialect, plan: plans.Select, locking: bool, packed: bool = True) -> Statement:
     compiler = Compiler(dialect, plan.table)
     values = [dialect.readable(compiler.stored(column), column) for column in plan.columns]
-    listed = dialect.select_list(values, plan.columns) if packed else ", ".join(values)
+    places = {}
+    for value in plan.values:
+        values.append(dialect.readable(sql := compiler.argument(value), value.column))
+        if values[-1] == sql:
+            places[value] = str(len(values))
+    is_packed = packed and not plan.values
+    listed = dialect.select_list(values, plan.columns) if is_packed else ", ".join(values)
+    # A term that is in the list goes by its place there, or it would be worked out again.
+    order = [
+        dialect.order(places.get(v) or compiler.value(v), descending, v.type.nullable)
+        for v, descending in map(astuple, plan.order)
+    ]
+    rows = compiler.where(plan.where) + cut(order, plan.limit, plan.offset)
     hint = dialect.use_index(plan.table, plan.claim_by) if plan.claim_by else ""
     lock = dialect.skip_locked if plan.claim_by else dialect.lock if locking else ""
-    sql = f"SELECT {listed} FROM {compiler.name}{hint}{compiler.rows(plan)}{lock}"
+    sql = f"SELECT {listed} FROM {compiler.name}{hint}{rows}{lock}"
     return Statement.of(compiler, sql)
 
 
@@ -55,28 +68,25 @@ def aggregate(dialect: Dialect, plan: plans.Aggregate) -> Statement:
         checked = partial(_decoded, decode, plan.table, column) if decode else None
         return Total(dialect.readable(sql, column), [sql], checked)
 
-    def measured(call: plans.Call) -> Total:
-        sql = "1" if call.value is None else compiler.value(call.value)
-        if call.where != plans.TRUE:
-            sql = f"CASE WHEN {compiler.predicate(call.where)} THEN {sql} END"
-        match call.function:
-            case "count" | "distinct":
-                values = "DISTINCT " * (call.function == "distinct") + ("*" if sql == "1" else sql)
-                return Total(counted := f"count({values})", [counted])
-            case "sum":
-                return dialect.total(sql, call.column)
-            case "min" | "max" if call.value:
-                return plain(dialect.extreme(call.function, sql, call.column), call.value.column)
-        return plain(dialect.call(call, sql), call.column)
+    def measured(value: plans.Value) -> Total:
+        match value:
+            case plans.Call("sum"):
+                return dialect.total(compiler.measured(value), value.column)
+            case plans.Call("min" | "max") if value.value:
+                return plain(compiler.value(value), value.value.column)
+            case plans.Call("count" | "distinct"):
+                return Total(counted := compiler.value(value), [counted])
+        return plain(compiler.value(value), value.column)
 
-    groups = [compiler.value(value) for value in plan.groups]
+    rows = dialect.rows_to_group(compiler, plan)
+    groups = [compiler.argument(value) for value in plan.groups]
     outputs = [*map(plain, groups, [v.column for v in plan.groups]), *map(measured, plan.measures)]
     order = [dialect.order(sql, down, True) for at, down in plan.order for sql in outputs[at].order]
     sql = (
-        f"SELECT {', '.join(output.sql for output in outputs)} FROM {compiler.name}"
-        + compiler.where(plan.where)
+        f"SELECT {', '.join(output.sql for output in outputs)} FROM {rows}"
         + (f" GROUP BY {', '.join(groups)}" if groups else "")
-        + cut(order, plan.limit)
+        + (f" HAVING {compiler.predicate(plan.having)}" if plan.having != plans.TRUE else "")
+        + cut(order, plan.limit, plan.offset)
     )
     return attrs.evolve(Statement.of(compiler, sql), decoders=[output.decode for output in outputs])
 

@@ -27,7 +27,7 @@ class ApswDriver(SqliteDriver):
         self.cursor.row_trace = lambda _, row: row
 
     def define(self, name: str, function: Any) -> None:
-        self.connection.create_scalar_function(name, function, 1, deterministic=True)
+        self.connection.create_scalar_function(name, function, deterministic=True)
 
     def code(self, error: Any) -> int:
         return getattr(error, "extendedresult", 0)

@@ -11,6 +11,7 @@ import msgspec
 
 from keelstore.spi import EXACT, SPI_VERSION, Codec, Column, IndexSpec, Kind, TableSpec, plans
 from keelstore_sql import Compiler, Dialect, Total, create_table, quote_text
+from keelstore_sqlite import documents, numbers, text, times
 
 #: Kinds that go into a JSON list as hexadecimal text, and the functions that bring them out.
 HEX_KINDS: dict[Kind, Any] = {Kind.FLOAT: float, Kind.BYTES: bytes}
@@ -48,6 +49,7 @@ _CODECS = {
 
 class SqliteDialect(Dialect):
     spi_version = SPI_VERSION
+    functions = numbers.FUNCTIONS | times.FUNCTIONS | text.FUNCTIONS | documents.FUNCTIONS
     float_type = "REAL"
     explain = "EXPLAIN QUERY PLAN"
     # A writer locks the whole file when it begins.
@@ -140,6 +142,12 @@ class SqliteDialect(Dialect):
             return finish((high << 32) + low)
 
         return Total(" || ' ' || ".join(halves), halves, decode)
+
+    def sum_as_value(self, sql: str, column: Column) -> str:
+        summed, order, _ = self.total(sql, column)
+        if column.kind is Kind.FLOAT:
+            return self.no_overflow(summed, ["1"], column)
+        return self.no_overflow("({} * 4294967296 + {})".format(*order), (), column)
 
     def on_conflict(self, compiler: Compiler, plan: plans.Insert) -> str:
         sql, table = super().on_conflict(compiler, plan), plan.table

@@ -34,7 +34,7 @@ class StdlibDriver(SqliteDriver):
         return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
     def define(self, name: str, function: Any) -> None:
-        self.connection.create_function(name, 1, function, deterministic=True)
+        self.connection.create_function(name, -1, function, deterministic=True)
 
     def code(self, error: Any) -> int:
         return getattr(error, "sqlite_errorcode", 0)

@@ -25,8 +25,10 @@ from keelstore.hooks import Operation
 from keelstore.migrate.render import schema_mermaid, schema_sql
 from keelstore.migrate.status import SchemaStatus
 from keelstore.plugins import Plugins
-from keelstore.query.expressions import Col, Condition, Expr, coalesce, col, count, incoming, when
-from keelstore.runtime.protocols import Groups, Page, Query, Repository
+from keelstore.query.expressions import Col, Expr, coalesce, col, count, incoming, when
+from keelstore.query.nodes import Condition
+from keelstore.query.related import Children, children, parent
+from keelstore.runtime.protocols import Groups, Listing, Page, Query, Repository
 from keelstore.schema.parts import Index, Ref
 from keelstore.schema.schema import Schema
 from keelstore.schema.steps import (
@@ -46,6 +48,7 @@ __all__ = [
     "AUTO",
     "AddField",
     "CheckViolation",
+    "Children",
     "Col",
     "CommitUnknown",
     "Condition",
@@ -62,6 +65,7 @@ __all__ = [
     "Index",
     "InvalidValue",
     "Json",
+    "Listing",
     "LiveTable",
     "LockTimeout",
     "Operation",
@@ -85,6 +89,7 @@ __all__ = [
     "UniqueViolation",
     "Unsupported",
     "UsageError",
+    "children",
     "coalesce",
     "col",
     "count",
@@ -93,6 +98,7 @@ __all__ = [
     "incoming",
     "load",
     "open",
+    "parent",
     "schema_mermaid",
     "schema_sql",
     "when",

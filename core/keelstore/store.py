@@ -16,8 +16,8 @@ from keelstore.migrate.status import SchemaStatus, read_status
 from keelstore.migrate.versions import Versions
 from keelstore.planning.model import Model, make_models
 from keelstore.plugins import Plugins
+from keelstore.query.arguments import whole_number
 from keelstore.runtime.blocks import Block
-from keelstore.runtime.groups import whole_number
 from keelstore.runtime.protocols import Repository
 from keelstore.runtime.repository import StoreRepository
 from keelstore.runtime.runner import INSPECT, Runner, StoreContext

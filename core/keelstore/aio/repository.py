@@ -3,15 +3,19 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import wraps
 from itertools import islice
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
-from keelstore.query.expressions import Col, Condition, Expr, Measure, Ordering, Subquery
-from keelstore.runtime.protocols import Groups, Query, Repository
+from keelstore.query.expressions import Col, Expr
+from keelstore.query.nodes import Condition, Includable, Subquery
+from keelstore.query.terms import Ordering
+from keelstore.runtime.protocols import Groups, Listing, Page, Query, Repository
 from keelstore.runtime.streams import STREAM_BATCH
 
 E = TypeVar("E")
 A = TypeVar("A")
 B = TypeVar("B")
+C = TypeVar("C")
+L = TypeVar("L", bound=Listing[Any])
 P = ParamSpec("P")
 
 
@@ -47,64 +51,110 @@ def _awaited(
     return awaited
 
 
+def _refining(method: Callable[Concatenate[Any, P], object]) -> Callable[Concatenate[A, P], A]:
+    """A protocol's method that returns a new object of its own kind, and reads nothing."""
+
+    @wraps(method)
+    def refined(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return type(self)(getattr(self._sync, method.__name__)(*args, **kwargs), self._call)
+
+    return refined
+
+
 class AsyncGroups(_Awaiting[Groups]):
     """`Groups`, awaited."""
 
-    def aggregate(self, **named: Measure[Any]) -> "AsyncGroups":
-        return AsyncGroups(self._sync.aggregate(**named), self._call)
-
-    def order_by(self, *names: str) -> "AsyncGroups":
-        return AsyncGroups(self._sync.order_by(*names), self._call)
-
-    def limit(self, count: int) -> "AsyncGroups":
-        return AsyncGroups(self._sync.limit(count), self._call)
-
+    aggregate = _refining(Groups.aggregate)
+    having = _refining(Groups.having)
+    order_by = _refining(Groups.order_by)
+    limit = _refining(Groups.limit)
+    offset = _refining(Groups.offset)
     all = _awaited(Groups.all)
+    page = _awaited(Groups.page)
 
 
-class AsyncQuery(_Awaiting[Query[E]]):
+class AsyncListing(_Awaiting[L], Generic[E, L]):
+    """A `Listing`, awaited."""
+
+    def where(self, *conditions: Condition) -> Self:
+        return type(self)(self._sync.where(*conditions), self._call)
+
+    def order_by(self, *terms: Expr[Any] | Ordering) -> Self:
+        return type(self)(self._sync.order_by(*terms), self._call)
+
+    def limit(self, count: int) -> Self:
+        return type(self)(self._sync.limit(count), self._call)
+
+    def offset(self, count: int) -> Self:
+        return type(self)(self._sync.offset(count), self._call)
+
+    async def all(self) -> list[E]:
+        return await self._call(self._sync.all)
+
+    async def first(self) -> E | None:
+        return await self._call(self._sync.first)
+
+    async def page(self, size: int, after: str | None = None) -> Page[E]:
+        return await self._call(self._sync.page, size, after)
+
+    async def stream(self) -> AsyncIterator[E]:
+        rows = self._sync.stream()
+        while batch := await self._call(lambda: list(islice(rows, STREAM_BATCH))):
+            for row in batch:
+                yield row
+
+
+class AsyncQuery(AsyncListing[E, Query[E]]):
     """A `Query`, awaited."""
 
-    def where(self, *conditions: Condition) -> "AsyncQuery[E]":
-        return AsyncQuery(self._sync.where(*conditions), self._call)
+    def first_per(self, *values: Expr[Any]) -> Self:
+        return type(self)(self._sync.first_per(*values), self._call)
 
-    def order_by(self, *terms: Col[Any] | Ordering) -> "AsyncQuery[E]":
-        return AsyncQuery(self._sync.order_by(*terms), self._call)
-
-    def limit(self, count: int) -> "AsyncQuery[E]":
-        return AsyncQuery(self._sync.limit(count), self._call)
-
-    def offset(self, count: int) -> "AsyncQuery[E]":
-        return AsyncQuery(self._sync.offset(count), self._call)
+    @overload
+    def including(self, a: Includable[A], /) -> AsyncListing[tuple[E, A], Any]: ...
+    @overload
+    def including(
+        self, a: Includable[A], b: Includable[B], /
+    ) -> AsyncListing[tuple[E, A, B], Any]: ...
+    @overload
+    def including(
+        self, a: Includable[A], b: Includable[B], c: Includable[C], /
+    ) -> AsyncListing[tuple[E, A, B, C], Any]: ...
+    @overload
+    def including(self, *included: Includable[Any]) -> AsyncListing[tuple[Any, ...], Any]: ...
+    def including(self, *included: Includable[Any]) -> AsyncListing[Any, Any]:
+        return AsyncListing(self._sync.including(*included), self._call)
 
     def select(self, column: Col[A]) -> Subquery[A]:
         return self._sync.select(column)
 
-    def group_by(self, *columns: Col[Any], **named: Expr[Any]) -> AsyncGroups:
+    def group_by(self, *columns: Expr[Any], **named: Expr[Any]) -> AsyncGroups:
         return AsyncGroups(self._sync.group_by(*columns, **named), self._call)
 
-    async def stream(self) -> AsyncIterator[E]:
-        entities = self._sync.stream()
-        while batch := await self._call(lambda: list(islice(entities, STREAM_BATCH))):
-            for entity in batch:
-                yield entity
-
     @overload
-    async def values(self, a: Col[A], /) -> list[A | Any]: ...
+    async def values(self, a: Expr[A], /) -> list[A | Any]: ...
     @overload
-    async def values(self, a: Col[A], b: Col[B], /) -> list[tuple[A | Any, B | Any]]: ...
+    async def values(self, a: Expr[A], b: Expr[B], /) -> list[tuple[A | Any, B | Any]]: ...
     @overload
     async def values(
-        self, a: Col[Any], b: Col[Any], /, *more: Col[Any]
+        self, a: Expr[Any], b: Expr[Any], /, *more: Expr[Any]
     ) -> list[tuple[Any, ...]]: ...
-    async def values(self, *columns: Col[Any]) -> list[Any]:
-        return await self._call(lambda: self._sync.values(*columns))
+    async def values(self, *values: Expr[Any]) -> list[Any]:
+        return await self._call(lambda: self._sync.values(*values))
 
-    all = _awaited(Query[E].all)
-    first = _awaited(Query[E].first)
+    @overload
+    async def distinct(self, a: Expr[A], /) -> list[A | Any]: ...
+    @overload
+    async def distinct(self, a: Expr[A], b: Expr[B], /) -> list[tuple[A | Any, B | Any]]: ...
+    @overload
+    async def distinct(
+        self, a: Expr[Any], b: Expr[Any], /, *more: Expr[Any]
+    ) -> list[tuple[Any, ...]]: ...
+    async def distinct(self, *values: Expr[Any]) -> list[Any]:
+        return await self._call(lambda: self._sync.distinct(*values))
+
     count = _awaited(Query[E].count)
     exists = _awaited(Query[E].exists)
-    page = _awaited(Query[E].page)
     aggregate = _awaited(Query[E].aggregate)
     update = _awaited(Query[E].update)
     delete = _awaited(Query[E].delete)

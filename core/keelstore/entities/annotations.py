@@ -5,6 +5,7 @@ import reprlib
 import typing
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 from decimal import Decimal
 from functools import lru_cache
 from types import UnionType
@@ -18,9 +19,10 @@ from keelstore.entities.fields import Field
 from keelstore.entities.hints import BOUNDS, Annotation, take_apart
 from keelstore.entities.markers import AUTO, AnyJson, Digits, Doc
 from keelstore.entities.nested import breach_finder
-from keelstore.entities.values import Refusal, neutral
+from keelstore.entities.values import Refusal, microseconds, neutral
 from keelstore.errors import InvalidValue, SchemaError
 from keelstore.spi.tables import MAX_DIGITS, Column, Kind, Type
+from keelstore.spi.times import MICROSECOND
 
 #: The length of text or bytes in a key, unique index or reference that has no `MaxLen`.
 DEFAULT_KEY_LENGTH = 255
@@ -56,13 +58,16 @@ def make_field(annotation: Annotation, column: Column, default: Any, keyed: bool
         column = attrs.evolve(column, kind=Kind.JSON, outline=_outline(annotation, hint))
         write = document_writer(hint, column.field, label)
         read = document_reader(hint, column.field, label)
+    elif hint is timedelta:
+        column = attrs.evolve(column, kind=Kind.INT, outline="timedelta")
+        write, read = microseconds, MICROSECOND.__mul__
     elif hint in _KINDS:
         column = attrs.evolve(column, kind=_KINDS[hint])
     else:
         raise annotation.error(
             f"is declared as {hint!r}, which cannot be stored. Use one of "
-            f"{', '.join(t.__name__ for t in _KINDS)}, an Enum, a Literal, a dict, a list, "
-            "an attrs class or `Json`"
+            f"{', '.join(t.__name__ for t in _KINDS)}, timedelta, an Enum, a Literal, a dict, "
+            "a list, an attrs class or `Json`"
         )
     column = _with_markers(annotation, column, keyed)
     field = _with_default(Field(column, label, hint, write, read), default)
@@ -73,7 +78,8 @@ def make_field(annotation: Annotation, column: Column, default: Any, keyed: bool
 @lru_cache(256)
 def constant_field(cls: type, places: int) -> Field | None:
     """The type of a constant that no field stands beside, if its class tells one."""
-    hint = cls if issubclass(cls, enum.Enum) else next(filter(_KINDS.get, cls.__mro__), None)
+    known = (base for base in cls.__mro__ if base in _KINDS or base is timedelta)
+    hint = cls if issubclass(cls, enum.Enum) else next(known, None)
     markers = [Digits(MAX_DIGITS, min(places, MAX_DIGITS))] if hint is Decimal else []
     with suppress(SchemaError):
         annotation = Annotation("constant", hint, False, tuple(markers))

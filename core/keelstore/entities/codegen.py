@@ -141,7 +141,7 @@ def _validation(
     elif column.kind is Kind.JSON:
         write = source.name("write", field.operand if field.breach else field.write)
         branches.append((f"{v} is not None", f"{v} = {write}({v})"))
-    elif not column.choices and column.kind in _PLAINLY_FINE:
+    elif not field.write and column.kind in _PLAINLY_FINE:
         short = f" and len({v}) <= {column.max_len}" if column.max_len else ""
         branches.append((is_exact + short + _PLAINLY_FINE[column.kind].format(v=v), "pass"))
     for number, (test, action) in enumerate(branches):

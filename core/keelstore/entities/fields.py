@@ -129,7 +129,7 @@ class Fields(Mapping[str, Field]):
         if not (issubclass(self.entity, owner) and name in self._by_name):
             raise UsageError(
                 f"`{owner.__name__}.{name}` is not a field of "
-                f"`{own}`. Reach another table with `in_` and a subquery."
+                f"`{own}`. Reach another table with `parent`, `children` or a subquery."
             )
         if writes and (other := other_heir(self.entity, slot)):
             raise UsageError(

@@ -1,13 +1,14 @@
 """The value rules: what each type accepts, and the neutral form that it takes."""
 
 from collections.abc import Callable
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from math import isfinite
 from typing import Any
 from uuid import UUID
 
 from keelstore.spi.tables import EXACT, MAX_DIGITS, MAX_INT, Column, Kind
+from keelstore.spi.times import MICROSECOND
 
 MAX_ROW_BYTES = 7_000_000
 
@@ -22,6 +23,16 @@ def neutral(value: Any, column: Column) -> Any:
     if type(value) is not kind.type and not _stands_for(value, kind):
         raise Refusal(f"takes {kind.type.__name__}, got {type(value).__name__}. Convert it first")
     return _RULES[kind](value, column)
+
+
+def microseconds(value: Any) -> int:
+    """The neutral form of a duration."""
+    if not isinstance(value, timedelta):
+        raise Refusal(f"takes timedelta, got {type(value).__name__}. Convert it first")
+    whole, rest = divmod(value, MICROSECOND)
+    if rest or abs(whole) > MAX_INT:
+        raise Refusal("holds whole microseconds, up to about 292,000 years, and this is not that")
+    return int(whole)
 
 
 def _stands_for(value: Any, kind: Kind) -> bool:

@@ -3,81 +3,49 @@
 from collections import namedtuple
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import attrs
+import msgspec
 
-from keelstore.entities.fields import Field
+from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError, suggest
-from keelstore.planning import selects
+from keelstore.planning import paging
+from keelstore.planning.binding import bind_select, bind_where, binder_for
 from keelstore.planning.model import Model, Prepared
+from keelstore.query import logic
 from keelstore.query.bind import Binder
-from keelstore.query.terms import Apply, Term
+from keelstore.query.terms import Measured, Selection, Term
 from keelstore.spi import plans
 from keelstore.spi.backend import Row
-from keelstore.spi.tables import EXACT, Kind, Type
+from keelstore.spi.tables import EXACT, Kind
 
 Named = tuple[tuple[str, Term], ...]
 Getter = Callable[[Row], Any]
-_COUNT = Type(Kind.INT)
+
+
+class Grouping(msgspec.Struct, frozen=True):
+    """What is asked of some rows. Its constants come in the order of its first three members."""
+
+    groups: Named = ()
+    measures: Named = ()
+    having: tuple[Term, ...] = ()
+    order: tuple[str, ...] = ()
+    limit: int | None = None
+    offset: int = 0
+    #: To read on from a position, whether each of its values is None. The others are bound last.
+    after: tuple[bool, ...] | None = None
 
 
 class Summary(NamedTuple):
     prepared: Prepared[plans.Aggregate]
     #: Makes a named row from one of the backend's.
     present: Callable[[Row], Any]
-    #: The order that is left to do here, because not every engine could.
+    #: The total order of the backend's rows.
     order: list[tuple[Getter, bool]]
-
-
-def summary(
-    model: Model,
-    selection: selects.Selection,
-    groups: Named,
-    measures: Named,
-    order: tuple[str, ...],
-    limit: int | None,
-) -> Summary:
-    binder = selects.binder_for(model)
-    where = _rows_in(model, selection, binder)
-    values: list[plans.Value] = []
-    bound: list[plans.Call] = []
-    outputs: list[_Output] = []
-    for _, term in groups:
-        value = binder.value(term, field := binder.comparable(term))
-        outputs.append(_Output.of(len(values), field, value))
-        values.append(value)
-    for _, term in measures:
-        output, needed = _bind_measure(term, binder, len(values) + len(bound))
-        outputs.append(output)
-        bound += needed
-    names = [name for name, _ in groups + measures]
-    try:
-        named: Any = namedtuple("Row", names)  # type: ignore[misc]
-    except ValueError as error:
-        raise UsageError(f"Groups and aggregates need different, plain names: {error}.") from None
-    terms = []
-    for name in order:
-        if name.removeprefix("-") not in names:
-            raise UsageError(f"These groups have no `{name}` to order by. {suggest(name, names)}")
-        terms.append((outputs[names.index(name.removeprefix("-"))], name.startswith("-")))
-    terms += [(output, bool(terms) and terms[-1][1]) for output in outputs[: len(groups)]]
-    plan = plans.Aggregate(model.spec, where, tuple(values), tuple(bound))
-    if all(output.engine_sorts for output, _ in terms):
-        plan = attrs.evolve(plan, order=tuple((o.position, down) for o, down in terms), limit=limit)
-        terms = []
-    return Summary(
-        model.prepare(plan, binder),
-        lambda row: named._make([output.present(row) for output in outputs]),
-        [(output.get, descending) for output, descending in terms],
-    )
-
-
-def _rows_in(model: Model, selection: selects.Selection, binder: Binder) -> plans.Predicate:
-    if not selection.is_cut:
-        return selects.bind_where(selection, binder)
-    keys = selects.bind_select(model, selection, model.spec.key, binder)
-    return plans.In(tuple(map(plans.Stored, keys.columns)), keys)
+    #: If not, the order, the position, the offset and the limit are left to the core.
+    engine_sorts: bool
+    cursors: paging.Cursors
 
 
 class _Output(NamedTuple):
@@ -85,45 +53,123 @@ class _Output(NamedTuple):
 
     position: int
     get: Getter
-    field: Field | None = None
-    engine_sorts: bool = True
-
-    @classmethod
-    def of(cls, position: int, field: Field, sorted_as: plans.Value) -> "_Output":
-        engine_sorts = not sorted_as.column.is_long
-        return cls(position, itemgetter(position), field if field.read else None, engine_sorts)
+    value: plans.Value
+    field: Field
+    engine_sorts: bool
 
     def present(self, row: Row) -> Any:
         value = self.get(row)
-        return self.field.loaded([value], None)[0] if self.field else value
+        return self.field.loaded([value], None)[0] if self.field.read else value
 
 
-def _bind_measure(term: Term, binder: Binder, position: int) -> tuple[_Output, list[plans.Call]]:
-    """A measure's place in the result, and the aggregates that the backend must give for it."""
-    assert isinstance(term, Apply)
-    subject, condition = term.operands
-    if subject is None:
-        call, field = plans.call("count", (), _COUNT), None
-    else:
-        call, field = binder.call(Apply("sum" if term.name == "avg" else term.name, (subject,)))
-    where = plans.TRUE if condition is None else binder.condition(condition)
-    call = plans.call(call.function, call.arguments, call.type, where)
-    is_decimal = call.type.kind is Kind.DECIMAL
+def summary(model: Model, selection: Selection, grouping: Grouping) -> Summary:
+    binder = binder_for(model)
+    where = _rows_in(model, selection, binder)
+    grouped = attrs.evolve(binder, grouped=True)
+    outputs: list[_Output] = []
+    for _, term in grouping.groups:
+        value = binder.value(term, field := binder.comparable(term))
+        outputs.append(_plain_output(len(outputs), value, field))
+    groups = tuple(output.value for output in outputs)
+    measures: list[plans.Value] = []
+    for _, term in grouping.measures:
+        output, needed = _bind_measure(term, grouped, len(groups) + len(measures))
+        outputs.append(output)
+        measures += needed
+    having = logic.all_of(*map(grouped.condition, grouping.having))
+    plan = plans.Aggregate(model.spec, where, groups, tuple(measures), having=having)
+    names = [name for name, _ in grouping.groups + grouping.measures]
+    try:
+        named: Any = namedtuple("Row", names)  # type: ignore[misc]
+    except ValueError as error:
+        raise UsageError(f"Groups and aggregates need different, plain names: {error}.") from None
+    terms = _total_order(grouping, names, outputs)
+    if engine_sorts := all(output.engine_sorts for output, _ in terms):
+        order = tuple((output.position, descending) for output, descending in terms)
+        plan = attrs.evolve(plan, order=order, limit=grouping.limit, offset=grouping.offset)
+        if grouping.after is not None:
+            plan = _after(plan, terms, grouping.after, binder)
+    described = [(paging.described(output.value), descending) for output, descending in terms]
+    return Summary(
+        model.prepare(plan, binder),
+        lambda row: named._make([output.present(row) for output in outputs]),
+        [(output.get, descending) for output, descending in terms],
+        engine_sorts,
+        paging.Cursors(
+            [paging.plain_field(o.value) for o, _ in terms], (model.spec.label, described)
+        ),
+    )
+
+
+def _rows_in(model: Model, selection: Selection, binder: Binder) -> plans.Predicate:
+    if not selection.is_cut:
+        return bind_where(model, selection, binder)
+    keys = bind_select(model, selection, model.spec.key, binder)
+    return plans.In(tuple(map(plans.Stored, keys.columns)), keys)
+
+
+def _total_order(
+    grouping: Grouping, names: list[str], outputs: list[_Output]
+) -> list[tuple[_Output, bool]]:
+    terms = []
+    for name in grouping.order:
+        if name.removeprefix("-") not in names:
+            raise UsageError(f"These groups have no `{name}` to order by. {suggest(name, names)}")
+        terms.append((outputs[names.index(name.removeprefix("-"))], name.startswith("-")))
+    last = bool(terms) and terms[-1][1]
+    return terms + [(output, last) for output in outputs[: len(grouping.groups)]]
+
+
+def _after(
+    plan: plans.Aggregate,
+    terms: list[tuple[_Output, bool]],
+    absent: tuple[bool, ...],
+    binder: Binder,
+) -> plans.Aggregate:
+    """The plan, for the groups past a position."""
+    by_groups = all(output.position < len(plan.groups) for output, _ in terms)
+    first, order = len(binder.slots), []
+    for (output, descending), is_none in zip(terms, absent, strict=True):
+        value = output.value
+        if not is_none:
+            binder.param(Slot(field := paging.plain_field(value), field.operand))
+        if output.position < len(plan.groups) and not by_groups:
+            # Not every engine lets HAVING name a group's own value.
+            value = plans.call("min", [value], value.type)
+        order.append(plans.Order(value, descending))
+    later = logic.any_of(*paging.beyond(order, absent, first))
+    if by_groups:
+        return attrs.evolve(plan, where=logic.all_of(plan.where, later))
+    return attrs.evolve(plan, having=logic.all_of(plan.having, later))
+
+
+def _plain_output(position: int, value: plans.Value, field: Field) -> _Output:
+    chosen = value.value if plans.is_aggregate(value) and value.column.is_long else value
+    return _Output(
+        position, itemgetter(position), value, field, not (chosen or value).column.is_long
+    )
+
+
+def _bind_measure(term: Term, binder: Binder, position: int) -> tuple[_Output, list[plans.Value]]:
+    """A measure's place in the result, and the values that the backend must give for it."""
+    value = binder.aggregated(term, field := binder.comparable(term))
+    output, places = _plain_output(position, value, field), EXACT.scaleb(1, -value.type.scale)
 
     def with_its_places(row: Row) -> Any:
-        return EXACT.quantize(row[position], EXACT.scaleb(1, -call.type.scale))
+        return None if row[position] is None else EXACT.quantize(row[position], places)
 
     def average(row: Row) -> float | None:
         if not (count := row[position + 1]):
             return None
-        return float(EXACT.divide(row[position], count) if is_decimal else row[position] / count)
+        total = row[position]
+        return float(
+            total / count if isinstance(total, int | float) else EXACT.divide(total, count)
+        )
 
-    if term.name == "avg":
-        # Engines round an average each in its own way.
-        counted = plans.call("count", call.arguments, _COUNT, where)
-        return _Output(position, average, engine_sorts=False), [call, counted]
-    if term.name == "sum" and is_decimal:
-        return _Output(position, with_its_places), [call]
-    if field and call.value and call.type.kind is call.value.type.kind:
-        return _Output.of(position, field, call.value), [call]
-    return _Output(position, itemgetter(position)), [call]
+    if isinstance(term, Measured) and term.name == "avg":
+        # By itself, an average is exact even if its sum passes 64 bits.
+        parts = cast(list[plans.Value], [*cast(plans.Call, value).arguments])
+        return output._replace(get=average, engine_sorts=False), parts
+    return output._replace(get=with_its_places) if value.type.kind is Kind.DECIMAL else output, [
+        value
+    ]

@@ -23,7 +23,7 @@ from keelstore.spi.tables import Column, Kind, RefSpec, TableSpec
 P = TypeVar("P")
 
 _CACHED_PLANS = 512
-_READS = "get get_many all first count exists values stream page aggregate explain"
+_READS = "get get_many all first count exists values distinct stream page aggregate explain"
 _WRITES = "add add_many add_missing get_or_add upsert update update_many delete claim"
 
 
@@ -39,6 +39,17 @@ class Prepared(Generic[P]):
     is_native: bool
     model: "Model"
     slots: Sequence[Slot]
+
+    def read(
+        self: "Prepared[plans.Select]", rows: Sequence[Row], at: int, field: Field
+    ) -> list[Any]:
+        """One of the plan's columns or values, from each row."""
+        plan, stored = self.plan, [row[at] for row in rows]
+        if at < len(plan.columns):
+            return field.loaded(stored, self.model.codec(plan.columns[at]).decode)
+        # What the fallback works out has been through no codec.
+        codec = self.model.codec(plan.values[at - len(plan.columns)].column)
+        return field.loaded(stored, codec.decode if self.is_native else None)
 
 
 class Model:
@@ -58,6 +69,8 @@ class Model:
         self.updates = 0
         #: The tables that refer to this one.
         self.referrers: list[tuple[Model, RefSpec]] = []
+        #: Those that this one refers to.
+        self.targets: list[tuple[Model, RefSpec]] = []
         self.operations = {
             name: Operation(name, table.name, writes=names is _WRITES)
             for names in (_READS, _WRITES)
@@ -105,8 +118,11 @@ class Model:
         return plans.In(tuple(map(plans.Stored, key)), plans.Param(key[0], index))
 
     def encode_keys(self, keys: Sequence[Any]) -> list[Any]:
-        parts = zip(*map(self.key_parts, keys), strict=True)
-        pairs = zip(self.key, parts, strict=True)
+        return self.encode_lists(self.key, zip(*map(self.key_parts, keys), strict=True))
+
+    def encode_lists(self, fields: Sequence[Field], lists: Iterable[Iterable[Any]]) -> list[Any]:
+        """The parameter of an `In`, from one list of values for each field."""
+        pairs = zip(fields, lists, strict=True)
         return zipped([f.operands(part, self.codec(f.column).encode) for f, part in pairs])
 
     def by_key(self, rows: Sequence[Row]) -> dict[Any, Any]:
@@ -142,18 +158,38 @@ def make_models(
     for model in models.values():
         for ref in model.spec.refs:
             models[ref.target].referrers.append((model, ref))
+            model.targets.append((models[ref.target], ref))
     return {model.table.entity: model for model in models.values()}
 
 
 def lacking(backend: Backend, node: object) -> list[str]:
-    """The functions in a plan, or in a part of one, that the backend cannot be sent."""
+    """What a plan, or a part of one, uses that the backend cannot be sent."""
     version, supports = getattr(backend, "spi_version", 1), getattr(backend, "supports", bool)
-    return [
-        call.function
-        for call, _ in plans.walk_deep(parts_of(node))
-        if isinstance(call, plans.Call)
-        and not (FUNCTIONS[call.function].since <= version and supports(call))
-    ]
+    names = _features(node) if version < 3 else []
+    for part, _ in plans.walk_deep(plans.parts_of(node)):
+        if isinstance(part, plans.Call):
+            if not (FUNCTIONS[part.function].since <= version and supports(part)):
+                names.append(part.function)
+        elif isinstance(part, (plans.Subquery, plans.Exists)):
+            if version < 3 or not supports(part):
+                names.append("related rows")
+        elif version < 3:
+            names += _features(plans.inner_plan(part))
+    return names
+
+
+def _features(plan: object) -> list[str]:
+    """What a plan uses of those that version 3 of the SPI brought."""
+    used = {}
+    if isinstance(plan, plans.Select):
+        used = {"values": bool(plan.values), "first_per": bool(plan.per)}
+    elif isinstance(plan, plans.Aggregate):
+        used = {
+            "having": plan.having != plans.TRUE,
+            "offset": plan.offset > 0,
+            "arithmetic on aggregates": not all(map(plans.is_aggregate, plan.measures)),
+        }
+    return [name for name, is_used in used.items() if is_used]
 
 
 def require(backend: Backend, node: object, place: str) -> None:
@@ -163,7 +199,3 @@ def require(backend: Backend, node: object, place: str) -> None:
             f"This backend has no `{name}`, and keelstore cannot work it out for {place}. "
             "Store the value in a field, or write the condition without it."
         )
-
-
-def parts_of(node: object) -> object:
-    return attrs.astuple(node, recurse=False) if attrs.has(type(node)) else node  # type: ignore[arg-type]

@@ -5,17 +5,19 @@ import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import msgspec
 from msgspec import MsgspecError
 
-from keelstore.entities.fields import Slot
+from keelstore.entities.fields import Field, Slot
 from keelstore.errors import InvalidValue
-from keelstore.planning import selects, walks
+from keelstore.planning import walks
+from keelstore.planning.binding import bind_select, binder_for
 from keelstore.planning.model import Model, Prepared
 from keelstore.query import logic
+from keelstore.query.terms import Selection
 from keelstore.spi import plans
 from keelstore.spi.backend import Row
 from keelstore.spi.tables import MAX_SORTED_LENGTH, Column
@@ -23,9 +25,29 @@ from keelstore.spi.tables import MAX_SORTED_LENGTH, Column
 Position = tuple[Any, ...]
 
 
+def sort_column(value: plans.Value) -> Column | None:
+    """The column that a term of an order is, or is the start of. None if it is worked out."""
+    if isinstance(value, plans.Call) and value.function == "prefix":
+        return sort_column(value.value) if value.value else None
+    return value.column if isinstance(value, plans.Stored) else None
+
+
 def sort_columns(order: Sequence[plans.Order]) -> list[Column]:
-    """The column behind each term of an order, which is one or the start of one."""
-    return [column for term in order for column in plans.columns_in(term.value)]
+    return [column for term in order if (column := sort_column(term.value))]
+
+
+def worked_out(order: Sequence[plans.Order]) -> tuple[plans.Value, ...]:
+    return tuple(term.value for term in order if not sort_column(term.value))
+
+
+def plain_field(value: plans.Value) -> Field:
+    """The type of a value that no entity holds."""
+    return Field(value.column, "order", value.type.kind.type)
+
+
+def _sort_field(model: Model, term: plans.Order) -> Field:
+    column = sort_column(term.value)
+    return model.fields[column.field] if column else plain_field(term.value)
 
 
 def position_of(entity: object, columns: Sequence[Column]) -> Position:
@@ -35,26 +57,38 @@ def position_of(entity: object, columns: Sequence[Column]) -> Position:
 
 def after(
     model: Model,
-    selection: selects.Selection,
+    selection: Selection,
     absent: tuple[bool, ...],
     walk: bool,
     columns: tuple[Column, ...],
 ) -> list[Prepared[plans.Select]]:
     """The plans that read on from a position. Its values other than None are bound last."""
-    binder = selects.binder_for(model)
-    whole = selects.bind_select(model, selection, columns, binder)
+    binder = binder_for(model)
+    whole = bind_select(model, selection, columns, binder)
     if walk:
         whole = walks.along_the_index(whole)
+    whole = attrs.evolve(whole, values=worked_out(whole.order))
     ranges = ranges_after(whole, absent, len(binder.slots))
-    for column, is_none in zip(sort_columns(whole.order), absent, strict=True):
+    for term, is_none in zip(whole.order, absent, strict=True):
         if not is_none:
-            binder.param(Slot(field := model.fields[column.field], field.operand))
+            binder.param(Slot(field := _sort_field(model, term), field.operand))
     prepared = model.prepare(whole, binder)
     return [attrs.evolve(prepared, plan=plan) for plan in ranges]
 
 
 def ranges_after(whole: plans.Select, absent: Sequence[bool], first: int) -> list[plans.Select]:
-    """Plans whose rows, one plan after another, are those past a position.
+    """Plans whose rows, one plan after another, are those past a position."""
+    ranges = beyond(whole.order, absent, first)
+    if worked_out(whole.order):
+        # Each plan would work the values out again for every row. Most rows are in the last.
+        ranges = [logic.any_of(*reversed(ranges))]
+    return [attrs.evolve(whole, where=logic.all_of(part, whole.where)) for part in ranges]
+
+
+def beyond(
+    order: Sequence[plans.Order], absent: Sequence[bool], first: int
+) -> list[plans.Predicate]:
+    """The ranges past a position, in order.
 
     No single predicate is an index range on every engine. Each of these is one, whatever the
     directions and wherever the position holds None: tie on the first terms, pass on the next.
@@ -63,19 +97,19 @@ def ranges_after(whole: plans.Select, absent: Sequence[bool], first: int) -> lis
     ties: list[plans.Predicate] = []
     ranges: list[plans.Predicate] = []
     indexes = count(first)
-    for term, is_none in zip(whole.order, absent, strict=True):
+    for term, is_none in zip(order, absent, strict=True):
         value = term.value
         if is_none:
             tie: plans.Predicate = plans.IsNull(value)
-            beyond = [] if term.descending else [logic.is_none(value, negated=True)]
+            steps = [] if term.descending else [logic.is_none(value, negated=True)]
         else:
             mark = plans.Param(value.column, next(indexes))
             tie = plans.Compare("==", value, mark)
-            beyond = [plans.Compare("<" if term.descending else ">", value, mark)]
-            beyond += [plans.IsNull(value)] if term.descending and value.type.nullable else []
-        ranges[:0] = [logic.all_of(*ties, step, whole.where) for step in beyond]
+            steps = [plans.Compare("<" if term.descending else ">", value, mark)]
+            steps += [plans.IsNull(value)] if term.descending and value.type.nullable else []
+        ranges[:0] = [logic.all_of(*ties, step) for step in steps]
         ties.append(tie)
-    return [attrs.evolve(whole, where=where) for where in ranges]
+    return ranges
 
 
 def first_rows(ranges: Iterable[Sequence[Row]], limit: int) -> list[Row]:
@@ -91,15 +125,13 @@ def first_rows(ranges: Iterable[Sequence[Row]], limit: int) -> list[Row]:
 class Cursors:
     """Writes and reads the positions in one order."""
 
-    def __init__(self, model: Model, plan: plans.Select) -> None:
-        self._columns = sort_columns(plan.order)
-        self._fields = [model.fields[column.field] for column in self._columns]
-        terms = [(c.field, t.descending) for c, t in zip(self._columns, plan.order, strict=True)]
-        self._fingerprint = zlib.crc32(repr((plan.table.label, terms)).encode())
+    def __init__(self, fields: Sequence[Field], description: object) -> None:
+        self._fields = fields
+        self._fingerprint = zlib.crc32(repr(description).encode())
 
-    def write(self, entity: object) -> str:
-        position = zip(self._fields, position_of(entity, self._columns), strict=True)
-        values = [None if value is None else field.operand(value) for field, value in position]
+    def write(self, position: Iterable[Any]) -> str:
+        pairs = zip(self._fields, position, strict=True)
+        values = [f.write(value) if f.write and value is not None else value for f, value in pairs]
         text = base64.urlsafe_b64encode(msgspec.json.encode([self._fingerprint, *values]))
         return text.decode().rstrip("=")
 
@@ -119,3 +151,43 @@ class Cursors:
         raise InvalidValue(
             "after", "`after` is not a cursor of this query. Pass a page's `next` unchanged."
         )
+
+
+def described(value: plans.Value) -> object:
+    """Enough of a value to tell it from another, in any process."""
+    if column := sort_column(value):
+        return column.field
+    return [
+        getattr(node, "function", None) or getattr(node, "operator", None) or _leaf(node)
+        for node, _ in plans.walk_deep(value)
+    ]
+
+
+def _leaf(node: object) -> object:
+    if isinstance(node, plans.Stored):
+        return node.column.field
+    return node.value if isinstance(node, plans.Const) else type(node).__name__
+
+
+class Pages(NamedTuple):
+    #: Its rows end with the terms of the order that are worked out.
+    first: Prepared[plans.Select]
+    cursors: Cursors
+
+    def cursor_at(self, entity: object, row: Row) -> str:
+        plan = self.first.plan
+        stored = iter(position_of(entity, sort_columns(plan.order)))
+        places = enumerate(plan.values, len(plan.columns))
+        others = (self.first.read([row], at, plain_field(value))[0] for at, value in places)
+        return self.cursors.write(
+            [next(stored if sort_column(term.value) else others) for term in plan.order]
+        )
+
+
+def pages(model: Model, selection: Selection) -> Pages:
+    plan = bind_select(model, selection, (), binder := binder_for(model))
+    terms = [(described(term.value), term.descending) for term in plan.order]
+    return Pages(
+        model.prepare(attrs.evolve(plan, values=worked_out(plan.order)), binder),
+        Cursors([_sort_field(model, term) for term in plan.order], (plan.table.label, terms)),
+    )

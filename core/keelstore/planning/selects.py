@@ -1,68 +1,29 @@
 """Plans for reading rows."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import NamedTuple
 
 import attrs
 
 from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError
-from keelstore.planning import walks
+from keelstore.planning import refs, walks
+from keelstore.planning.binding import among_the_first, bind_children, bind_select, binder_for
 from keelstore.planning.model import Model, Prepared, require
 from keelstore.query import logic
 from keelstore.query.bind import Binder
-from keelstore.query.terms import Selected
-from keelstore.query.terms import Selection as Selection
+from keelstore.query.terms import Selection, Term
 from keelstore.spi import plans
 from keelstore.spi.access import conjuncts, pinned, serving_index
 from keelstore.spi.tables import Column
 
 
-def binder_for(model: Model, writes: bool = False) -> Binder:
-    def subquery(term: Selected, outer: Binder) -> tuple[plans.Select, Field]:
-        other, selection, slot = cast(Model, term.model), term.selection, term.slot
-        if other.backend is not model.backend:
-            raise UsageError("A subquery must come from the same store. Pass its `values` instead.")
-        field = other.fields.in_slot(slot, writes)
-        inner = attrs.evolve(outer, fields=other.fields)
-        return bind_select(other, selection, (field.column,), inner, selection.is_cut), field
+class Valued(NamedTuple):
+    """A plan for some expressions' values, and where each is in a row."""
 
-    return Binder(model.fields, subquery=subquery, writes=writes)
-
-
-def bind_where(selection: Selection, binder: Binder) -> plans.Predicate:
-    return logic.all_of(*map(binder.condition, selection.where))
-
-
-def bind_select(
-    model: Model,
-    selection: Selection,
-    columns: tuple[Column, ...],
-    binder: Binder,
-    ordered: bool = True,
-) -> plans.Select:
-    where = bind_where(selection, binder)
-    order = _total_order(model, selection, binder, where) if ordered else ()
-    columns = columns or model.spec.columns
-    return plans.Select(model.spec, columns, where, order, selection.limit, selection.offset)
-
-
-def _total_order(
-    model: Model, selection: Selection, binder: Binder, where: plans.Predicate
-) -> tuple[plans.Order, ...]:
-    terms = [(binder.comparable(term.slot).column, term.descending) for term in selection.order]
-    terms += [(column, bool(terms) and terms[-1][1]) for column in model.spec.key]
-    deciding = [i.columns for i in model.spec.uniques if not any(c.nullable for c in i.columns)]
-    seen, order = set(pinned(where)), []
-    for column, descending in terms:
-        # A term that cannot decide anything would only keep an index from serving the order.
-        if column not in seen and not any(map(seen.issuperset, deciding)):
-            value: plans.Value = plans.Stored(column)
-            if column.is_long:
-                value = plans.call("prefix", [value], column.type)
-            order.append(plans.Order(value, descending))
-            seen.add(column)
-    return tuple(order)
+    select: Prepared[plans.Select]
+    places: list[int]
+    fields: list[Field]
 
 
 def equal_to_params(fields: Sequence[Field], binder: Binder) -> plans.Predicate:
@@ -70,7 +31,54 @@ def equal_to_params(fields: Sequence[Field], binder: Binder) -> plans.Predicate:
     return logic.all_of(*(plans.Compare("==", plans.Stored(p.column), p) for p in params))
 
 
+def with_values(
+    model: Model, plan: plans.Select, bound: Sequence[tuple[plans.Value, Field]], binder: Binder
+) -> Valued:
+    """The plan, made to select only these."""
+    stored = [*dict.fromkeys(value for value, _ in bound if isinstance(value, plans.Stored))]
+    others = [*dict.fromkeys(value for value, _ in bound if value not in stored)]
+    plan = attrs.evolve(plan, columns=tuple(v.column for v in stored), values=tuple(others))
+    places = [[*stored, *others].index(value) for value, _ in bound]
+    return Valued(model.prepare(plan, binder), places, [field for _, field in bound])
+
+
+def bind_values(terms: Sequence[Term], binder: Binder) -> list[tuple[plans.Value, Field]]:
+    return [(binder.value(term, field := binder.typed(term)), field) for term in terms]
+
+
+def key_values(model: Model) -> list[tuple[plans.Value, Field]]:
+    return [(plans.Stored(field.column), field) for field in model.key]
+
+
 # Planners, for `Model.planned`
+
+
+def values(model: Model, selection: Selection, terms: tuple[Term, ...]) -> Valued:
+    binder = binder_for(model)
+    plan = bind_select(model, selection, (), binder)
+    return with_values(model, plan, bind_values(terms, binder), binder)
+
+
+def values_by_keys(model: Model, terms: tuple[Term, ...]) -> Valued:
+    """The key and then the values, for a list of keys that follows the bound parameters."""
+    bound = [*key_values(model), *bind_values(terms, binder := binder_for(model))]
+    plan = plans.Select(model.spec, (), model.key_among(len(binder.slots)))
+    return with_values(model, plan, bound, binder)
+
+
+def joined(model: Model, join: refs.Join, selection: Selection) -> Prepared[plans.Select]:
+    """The rows that a join leads to, from a list of values that follows the bound parameters."""
+    plan = bind_children(join, selection, binder := binder_for(model))
+    theirs = tuple(map(plans.Stored, join.theirs))
+    listed = plans.In(theirs, plans.Param(join.theirs[0], len(binder.slots)))
+    plan = attrs.evolve(plan, where=logic.all_of(listed, plan.where))
+    if selection.limit is not None:
+        plan = attrs.evolve(plan, where=among_the_first(plan, theirs, selection.limit))
+    if plan.order:
+        # So that an index on the reference and then the order serves it.
+        first = [plans.Order(value, plan.order[0].descending) for value in theirs]
+        plan = attrs.evolve(plan, order=(*first, *plan.order))
+    return join.model.prepare(plan, binder)
 
 
 def rows(
@@ -100,7 +108,9 @@ def by_unique(model: Model, names: tuple[str, ...]) -> Prepared[plans.Select]:
 def by_keys(model: Model, selection: Selection) -> Prepared[plans.Select]:
     """The rows that match and have one of the keys, which follow the bound parameters."""
     binder = binder_for(model)
-    parts = conjuncts(bind_where(selection, binder))
+    parts = conjuncts(logic.all_of(*map(binder.condition, selection.where)))
+    # Which rows come first in their groups was settled when the keys were read.
+    parts = tuple(part for part in parts if not getattr(plans.inner_plan(part), "per", ()))
     plan = plans.Select(model.spec, model.spec.columns, logic.all_of(*parts))
     # No index on the filter may draw a planner away from the keys.
     where = walks.hiding(plan, [part for part in parts if not plans.has_subquery(part)])
@@ -119,14 +129,17 @@ def keys_to_claim(model: Model, selection: Selection) -> Prepared[plans.Select]:
         raise UsageError("`claim` needs a `limit`, and takes no `offset`.")
     prepared = keys_to_change(model, selection)
     plan = prepared.plan
-    require(model.backend, plan.where, "a claim")
+    require(model.backend, (plan.where, plan.order), "a claim")
     # An empty `in_` leaves no conditions to choose an index by, and no row to take.
     if plan.where == plans.FALSE:
         return prepared
     if index := serving_index(plan):
         return attrs.evolve(prepared, plan=attrs.evolve(plan, claim_by=index))
     names = [column.field for column in pinned(plan.where)]
-    names += ["-" * term.descending + term.slot.__name__ for term in selection.order]
+    for term in selection.order:
+        if not (name := getattr(term.term, "__name__", "")):
+            raise UsageError("`claim` needs an order that an index serves. Order by fields.")
+        names.append("-" * term.descending + name)
     raise UsageError(
         "`claim` needs an index that serves its order, or workers would lock each other out. "
         f"Add `Index({', '.join(map(repr, names))})`, with a `MaxLen` on any text in it."

@@ -7,9 +7,10 @@ import attrs
 from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError
 from keelstore.planning import selects
+from keelstore.planning.binding import bind_select, bind_where, binder_for
 from keelstore.planning.model import Model, Prepared, require
-from keelstore.query.bind import Binder
-from keelstore.query.terms import Selection, Term
+from keelstore.query.bind import NO_TABLES, Binder
+from keelstore.query.terms import CONSTANT, Apply, Related, Selection, Term
 from keelstore.spi import plans
 from keelstore.spi.access import pinned
 from keelstore.spi.functions import NUMBERS
@@ -106,21 +107,50 @@ def update(model: Model, changes: Changes, target: Target) -> Prepared[plans.Upd
             raise model.fields[name].invalid(
                 "is part of the key, which never changes. Add a new row"
             )
-    binder = selects.binder_for(model)
+    binder = binder_for(model)
     # A subquery could see some of the changes on one engine and none on another.
-    plain = attrs.evolve(binder, subquery=None, writes=True)
+    plain = attrs.evolve(binder, tables=NO_TABLES, writes=True)
     bound = tuple(plain.change(model.fields.named(name), term) for name, term in changes)
     return model.prepare(plans.Update(model.spec, bound, _where(model, target, binder)), binder)
 
 
+def update_by_key(model: Model, changes: Changes) -> Prepared[plans.Update] | None:
+    """None if the changes need `new_values`."""
+    return None if reads_related(model, changes) else update(model, changes, "key")
+
+
+def new_values(model: Model, changes: Changes, selection: Selection) -> selects.Valued:
+    """Where changes read other rows, the plan for each row's key and what it is to get.
+
+    Reading them all first keeps one row's change from showing in another's.
+    """
+    binder, bound = binder_for(model, writes=True), selects.key_values(model)
+    plan = bind_select(model, selection, (), binder)
+    # Refuses the same names, whether or not there are rows.
+    update(model, tuple((name, CONSTANT) for name, _ in changes), "key")
+    for name, term in changes:
+        if term is not CONSTANT:
+            bound.append((binder.value(term, field := model.fields[name]), field))
+    return selects.with_values(model, plan, bound, binder)
+
+
+def reads_related(model: Model, changes: Changes) -> bool:
+    return _reads_related(tuple(term for _, term in changes))
+
+
+def _reads_related(term: object) -> bool:
+    parts = term.operands if isinstance(term, Apply) else term if type(term) is tuple else ()
+    return isinstance(term, Related) or any(map(_reads_related, parts))
+
+
 def delete(model: Model, target: Target) -> Prepared[plans.Delete]:
-    binder = selects.binder_for(model)
+    binder = binder_for(model)
     return model.prepare(plans.Delete(model.spec, _where(model, target, binder)), binder)
 
 
 def _where(model: Model, target: Target, binder: Binder) -> plans.Predicate:
     if isinstance(target, Selection):
-        return selects.bind_where(target, binder)
+        return bind_where(model, target, binder)
     if target == "key":
         return selects.equal_to_params(model.key, binder)
     return model.key_among(len(binder.slots))

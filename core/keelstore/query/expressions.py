@@ -1,131 +1,61 @@
-"""`col` and what is built from it.
-
-An expression is a term and the constants that fill it, in order. Building one checks almost
-nothing: a term is checked and planned once, when it first meets a table.
-"""
+"""`col`, and the values that are built from it."""
 
 import sys
 from collections.abc import Callable, Iterable
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from types import MemberDescriptorType
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 from keelstore.entities.slots import Descriptor, Inherited
 from keelstore.errors import UsageError
-from keelstore.query.terms import CONSTANT, Apply, Constant, Term
-from keelstore.query.terms import Ordering as Ordering
+from keelstore.query import arguments
+from keelstore.query.arguments import Zone
+from keelstore.query.nodes import (
+    Condition,
+    Includable,
+    Node,
+    Subquery,
+    apply,
+    as_condition,
+    holds,
+    inline,
+)
+from keelstore.query.terms import Apply, Measured, Ordering
 
 V = TypeVar("V")
-K = TypeVar("K", bound="Node")
-N = TypeVar("N", int, float, Decimal)
-
-
-class Node:
-    __slots__ = ("term", "values")
-
-    def __init__(self, term: Term, values: tuple[Any, ...] = ()) -> None:
-        self.term = term
-        self.values = values
-
-    def __bool__(self) -> NoReturn:
-        raise UsageError(
-            "A condition is not a bool. Use `&`, `|` and `~` for `and`, `or` and `not`, "
-            "`between` for `a < x < b`, and `in_` for `in`."
-        )
-
-
-class Condition(Node):
-    """A test of a row. Join conditions with `&`, `|` and `~`."""
-
-    __slots__ = ()
-
-    def __and__(self, other: "Condition") -> "Condition":
-        return self._join("&", other)
-
-    def __or__(self, other: "Condition") -> "Condition":
-        return self._join("|", other)
-
-    def __invert__(self) -> "Condition":
-        return _apply(Condition, "~", self)
-
-    def _join(self, symbol: str, other: "Condition") -> "Condition":
-        parts: tuple[Term, ...] = ()
-        for term in (self.term, as_condition(other).term):
-            # Kept flat, so that a long chain is not a deep one.
-            parts += term.operands if type(term) is Apply and term.name == symbol else (term,)
-        return Condition(Apply(symbol, parts), self.values + other.values)
-
-
-def as_condition(value: object) -> Condition:
-    if type(value) is Condition:
-        return value
-    raise UsageError(
-        f"Expected a condition such as `col(Run.agent) == x`, got {type(value).__name__}. "
-        "Wrap the field in `col`, and put brackets round each side of `&` and `|`."
-    )
-
-
-class Subquery(Node, Generic[V]):
-    """One field of a query's rows, for `in_`."""
-
-    __slots__ = ()
-
-
-class Measure(Node, Generic[V]):
-    """An aggregate, for `aggregate`."""
-
-    __slots__ = ()
-
-
-def _apply(cls: type[K], name: str, *operands: Any) -> K:
-    terms: tuple[Term, ...] = ()
-    values: tuple[Any, ...] = ()
-    for operand in operands:
-        if isinstance(operand, Node):
-            terms += (operand.term,)
-            values += operand.values
-        elif operand is None:
-            terms += (None,)
-        else:
-            terms += (CONSTANT if cls is Condition else _typed(operand),)
-            values += (operand,)
-    return cls(Apply(name, terms), values)
-
-
-def _typed(constant: object) -> Constant:
-    if isinstance(constant, Decimal) and type(exponent := constant.as_tuple().exponent) is int:
-        return Constant(Decimal, max(0, -exponent))
-    return Constant(type(constant))
+N = TypeVar("N", int, float, Decimal, timedelta)
+T = TypeVar("T", datetime, timedelta)
+S = TypeVar("S", str, int, float, bool)
 
 
 def _operator(symbol: str) -> tuple[Callable[[Any, Any], "Expr[Any]"], ...]:
     """The method for an operator, and the reflected one."""
-    return lambda a, b: _apply(Expr, symbol, a, b), lambda b, a: _apply(Expr, symbol, a, b)
+    return lambda a, b: apply(Expr, symbol, a, b), lambda b, a: apply(Expr, symbol, a, b)
 
 
-class Expr(Node, Generic[V]):
+class Expr(Node, Includable[V]):
     """A value worked out from a row."""
 
     __slots__ = ()
 
     def __eq__(self, other: "V | Expr[V] | None") -> Condition:  # type: ignore[override]
-        return _apply(Condition, "==", self, other)
+        return apply(Condition, "==", self, other)
 
     def __ne__(self, other: "V | Expr[V] | None") -> Condition:  # type: ignore[override]
-        return _apply(Condition, "!=", self, other)
+        return apply(Condition, "!=", self, other)
 
     def __lt__(self, other: "V | Expr[V]") -> Condition:
-        return _apply(Condition, "<", self, other)
+        return apply(Condition, "<", self, other)
 
     def __le__(self, other: "V | Expr[V]") -> Condition:
-        return _apply(Condition, "<=", self, other)
+        return apply(Condition, "<=", self, other)
 
     def __gt__(self, other: "V | Expr[V]") -> Condition:
-        return _apply(Condition, ">", self, other)
+        return apply(Condition, ">", self, other)
 
     def __ge__(self, other: "V | Expr[V]") -> Condition:
-        return _apply(Condition, ">=", self, other)
+        return apply(Condition, ">=", self, other)
 
     def between(self, low: "V | Expr[V]", high: "V | Expr[V]") -> Condition:
         """Both ends count."""
@@ -134,40 +64,66 @@ class Expr(Node, Generic[V]):
     def in_(self, values: Iterable[V | None] | Subquery[V]) -> Condition:
         """Equal to any of the values, which may be many, or to any that a subquery selects."""
         if isinstance(values, Subquery):
-            return _apply(Condition, "in_query", self, values)
+            return apply(Condition, "in_query", self, values)
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise UsageError(
                 f"`in_` takes a list or `query.select(...)`, got {type(values).__name__}."
             )
         given = list(values)
         present = [value for value in given if value is not None]
-        listed = _apply(Condition, "in", self, present or None)
+        listed = apply(Condition, "in", self, present or None)
         return listed if len(present) == len(given) else listed | (self == None)
-
-    def startswith(self: "Expr[str]", prefix: str) -> Condition:
-        """Exactly, with no wildcards. An index on the field serves it."""
-        if prefix is None or isinstance(prefix, Node):
-            raise UsageError(
-                f"`startswith` takes text, got {type(prefix).__name__}. "
-                "Only `contains` takes a field too."
-            )
-        within = self >= prefix
-        if isinstance(prefix, str) and (stem := prefix.rstrip(chr(sys.maxunicode))):
-            following = 0xE000 if stem[-1] == "\ud7ff" else ord(stem[-1]) + 1
-            within &= self < stem[:-1] + chr(following)
-        return Condition(Apply("startswith", (self.term, within.term)), within.values)
-
-    def contains(self: "Expr[str]", part: "str | Expr[str]") -> Condition:
-        """Exactly, with no wildcards."""
-        if part is None:
-            raise UsageError("`contains` takes text or a field, got None. Test with `== None`.")
-        return _apply(Condition, "contains", self, part)
 
     def __rand__(self, other: NoReturn) -> NoReturn:
         # What `a == 1 & b == 2` comes to, since `&` binds tighter.
         raise UsageError("Put brackets round each side of `&` and `|`: `(a == 1) & (b == 2)`.")
 
     __ror__ = __and__ = __or__ = __rand__
+
+    def asc(self) -> Ordering:
+        return self._ordering(False)
+
+    def desc(self) -> Ordering:
+        return self._ordering(True)
+
+    def _ordering(self, descending: bool) -> Ordering:
+        return Ordering(self.term, descending, tuple(map(arguments.hashable, self.values)))
+
+    # Text. A needle is taken as it is, with no wildcards.
+
+    def startswith(self: "Expr[str]", prefix: str, *, ignore_case: bool = False) -> Condition:
+        """An index on the field serves it, unless case is ignored."""
+        if ignore_case:
+            return holds("istartswith", self, arguments.needle(prefix, "startswith"))
+        within = self >= arguments.needle(prefix, "startswith")
+        if isinstance(prefix, str) and (stem := prefix.rstrip(chr(sys.maxunicode))):
+            following = 0xE000 if stem[-1] == "\ud7ff" else ord(stem[-1]) + 1
+            within &= self < stem[:-1] + chr(following)
+        return Condition(Apply("startswith", (self.term, within.term)), within.values)
+
+    def endswith(self: "Expr[str]", suffix: str, *, ignore_case: bool = False) -> Condition:
+        function = "iendswith" if ignore_case else "endswith"
+        return holds(function, self, arguments.needle(suffix, "endswith"))
+
+    def contains(
+        self: "Expr[str]", part: "str | Expr[str]", *, ignore_case: bool = False
+    ) -> Condition:
+        """The part may be an expression, unless case is ignored."""
+        if ignore_case:
+            return holds("icontains", self, arguments.needle(part, "contains"))
+        if part is None:
+            raise UsageError("`contains` takes text or a field, got None. Test with `== None`.")
+        return apply(Condition, "contains", self, part)
+
+    def equals(self: "Expr[str]", text: str, *, ignore_case: bool = False) -> Condition:
+        text = arguments.needle(text, "equals")
+        return holds("iequals", self, text) if ignore_case else self == text
+
+    def length(self: "Expr[str] | Expr[bytes]") -> "Expr[int]":
+        """As `len` counts."""
+        return apply(Expr, "length", self)
+
+    # Arithmetic
 
     if TYPE_CHECKING:
 
@@ -177,7 +133,23 @@ class Expr(Node, Generic[V]):
         def __add__(self: "Real", other: "float | Real") -> "Expr[float]": ...
         @overload
         def __add__(self: "Exact", other: "Decimal | Exact") -> "Exact": ...
+        @overload
+        def __add__(self: "Expr[T]", other: "timedelta | Duration") -> "Expr[T]": ...
+        @overload
+        def __add__(self: "Duration", other: "datetime | Time") -> "Time": ...
         def __add__(self, other: Any) -> "Expr[Any]": ...
+
+        @overload
+        def __sub__(self: "Expr[int]", other: "int | Expr[int]") -> "Expr[int]": ...  # type: ignore[overload-overlap]
+        @overload
+        def __sub__(self: "Real", other: "float | Real") -> "Expr[float]": ...
+        @overload
+        def __sub__(self: "Exact", other: "Decimal | Exact") -> "Exact": ...
+        @overload
+        def __sub__(self: "Expr[T]", other: "timedelta | Duration") -> "Expr[T]": ...
+        @overload
+        def __sub__(self: "Time", other: "datetime | Time") -> "Duration": ...
+        def __sub__(self, other: Any) -> "Expr[Any]": ...
 
         @overload
         def __mul__(self: "Expr[N]", other: "int | Expr[int]") -> "Expr[N]": ...  # type: ignore[overload-overlap]
@@ -187,49 +159,94 @@ class Expr(Node, Generic[V]):
         def __mul__(self: "Expr[int]", other: "Decimal | Exact") -> "Exact": ...
         def __mul__(self, other: Any) -> "Expr[Any]": ...
 
-        __radd__ = __sub__ = __rsub__ = __add__
+        def __truediv__(self: "Amount", other: "Divisor | Amount") -> "Expr[float]": ...
+
+        __radd__ = __add__
+        __rsub__ = __sub__
         __rmul__ = __mul__
+        __rtruediv__ = __truediv__
     else:
         __add__, __radd__ = _operator("+")
         __sub__, __rsub__ = _operator("-")
+        __truediv__, __rtruediv__ = _operator("/")
         # The constant goes second either way, as stored checks have it.
         __mul__ = __rmul__ = _operator("*")[0]
 
     def __abs__(self: "Expr[N]") -> "Expr[N]":
-        return _apply(Expr, "abs", self)
+        return apply(Expr, "abs", self)
 
-    def length(self: "Expr[str] | Expr[bytes]") -> "Expr[int]":
-        """As `len` counts."""
-        return _apply(Expr, "length", self)
+    # Times
 
-    def hour(self: "Expr[datetime]") -> "Expr[datetime]":
+    def total_seconds(self: "Duration") -> "Expr[float]":
+        return apply(Expr, "total_seconds", self)
+
+    def bucket(self: "Time", width: timedelta) -> "Time":
+        """The start of the interval of this width, counted from the Unix epoch."""
+        return apply(Expr, "bucket", self, inline(arguments.microseconds(width)))
+
+    def hour(self: "Time") -> "Time":
         """The start of the UTC hour."""
-        return _apply(Expr, "hour", self)
+        return apply(Expr, "hour", self)
 
-    def day(self: "Expr[datetime]") -> "Expr[date]":
-        """The UTC date."""
-        return _apply(Expr, "day", self)
+    @overload
+    def day(self: "Time") -> "Expr[date]": ...
+    @overload
+    def day(self: "Time", tz: Zone) -> "Time": ...
+    def day(self: "Time", tz: Zone | None = None) -> "Expr[Any]":
+        """The first instant of the day in a zone. With no zone, the UTC date."""
+        return apply(Expr, "day", self) if tz is None else self._start_of("day", tz)
 
-    def count(self, *, distinct: bool = False, where: Condition | None = None) -> Measure[int]:
+    def week(self: "Time", tz: Zone = UTC) -> "Time":
+        """The first instant of the week's Monday in a zone."""
+        return self._start_of("week", tz)
+
+    def month(self: "Time", tz: Zone = UTC) -> "Time":
+        """The first instant of the month in a zone."""
+        return self._start_of("month", tz)
+
+    def _start_of(self, unit: str, tz: Zone) -> "Time":
+        return apply(Expr, "start_of", self, inline(unit), inline(arguments.zone_name(tz)))
+
+    # Documents
+
+    def at(self, *path: str | int) -> "Path":
+        """A place in a document, by keys and by list positions from 0."""
+        return Path(self, path)
+
+    # Aggregates
+
+    def count(self, *, distinct: bool = False, where: Condition | None = None) -> "Measure[int]":
         """How many values, or different values, are not None."""
-        return _measure("distinct" if distinct else "count", self, where)
+        return _measure("distinct" if distinct else "count", where, self)
 
-    def sum(self, *, where: Condition | None = None) -> Measure[V]:
-        """Exact for `int` and `Decimal`, and zero if there are no values."""
-        return _measure("sum", self, where)
+    def sum(self, *, where: Condition | None = None) -> "Measure[V]":
+        """Exact for all but a `float`, and zero if there are no values."""
+        return _measure("sum", where, self)
 
-    def min(self, *, where: Condition | None = None) -> Measure[V | None]:
-        return _measure("min", self, where)
+    def min(self, *, where: Condition | None = None) -> "Measure[V]":
+        return _measure("min", where, self)
 
-    def max(self, *, where: Condition | None = None) -> Measure[V | None]:
-        return _measure("max", self, where)
+    def max(self, *, where: Condition | None = None) -> "Measure[V]":
+        return _measure("max", where, self)
 
-    def avg(self, *, where: Condition | None = None) -> Measure[float | None]:
-        return _measure("avg", self, where)
+    def avg(self, *, where: Condition | None = None) -> "Measure[Any]":
+        """A `float`, or for durations a `timedelta`."""
+        return _measure("avg", where, self)
+
+    def percentile(self, share: float, *, where: Condition | None = None) -> "Measure[Any]":
+        """As `avg`, the value that has this share of the rest below it, between the two nearest."""
+        return _measure("percentile", where, self, inline(arguments.share(share)))
+
+    def median(self, *, where: Condition | None = None) -> "Measure[Any]":
+        return self.percentile(0.5, where=where)
 
 
+Time = Expr[datetime]
+Duration = Expr[timedelta]
+Divisor = float | Decimal | timedelta
 Real = Expr[int] | Expr[float]
 Exact = Expr[Decimal]
+Amount = Real | Exact | Duration
 
 
 class Col(Expr[V]):
@@ -237,11 +254,53 @@ class Col(Expr[V]):
 
     __slots__ = ()
 
-    def asc(self) -> Ordering:
-        return Ordering(as_slot(self), False)
+    def _ordering(self, descending: bool) -> Ordering:
+        return Ordering(self.term, descending)
 
-    def desc(self) -> Ordering:
-        return Ordering(as_slot(self), True)
+
+class Measure(Expr[V]):
+    """An aggregate."""
+
+    __slots__ = ()
+
+
+class Path:
+    """A place in a document."""
+
+    __slots__ = ("_document", "_steps", "_text")
+
+    def __init__(self, document: Expr[Any], steps: tuple[str | int, ...]) -> None:
+        self._document = document
+        self._steps = steps
+        self._text = inline(arguments.path_text(steps))
+
+    def __eq__(self, other: NoReturn) -> NoReturn:  # type: ignore[override]
+        raise UsageError('Say what type a path should hold, as in `.at("model").as_(str) == x`.')
+
+    __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__  # type: ignore[assignment]
+
+    def at(self, *path: str | int) -> "Path":
+        return Path(self._document, self._steps + path)
+
+    def as_(self, cls: type[S]) -> Expr[S]:
+        """The value there if it has this type, or else None. An `int` also counts as a `float`."""
+        if cls not in (str, int, float, bool):
+            raise UsageError(f"`as_` takes str, int, float or bool, got {cls!r}.")
+        return apply(Expr, f"{cls.__name__}_at", self._document, self._text)
+
+    def exists(self) -> Condition:
+        """Whether anything is there, even a null."""
+        return holds("has_path", self._document, self._text)
+
+    def includes(self, value: str | float | bool | None) -> Condition:
+        """Whether a list is there, with an item that `as_` would give as this value."""
+        if value is None:
+            return holds("includes_null", self._document, self._text)
+        if type(value) not in (str, int, float, bool):
+            raise UsageError(
+                f"`includes` takes a str, int, float, bool or None, got {type(value).__name__}."
+            )
+        return holds("includes", self._document, self._text, value)
 
 
 def col(field: V | None) -> Col[V]:
@@ -260,9 +319,22 @@ def as_slot(column: object) -> Descriptor:
     raise UsageError(f"Expected a field such as `col(Run.agent)`, got {type(column).__name__}.")
 
 
+def as_value(value: object) -> Expr[Any]:
+    if isinstance(value, Expr):
+        return value
+    hint = "Add `.as_(str)` or the like." if type(value) is Path else "Wrap the field in `col`."
+    raise UsageError(
+        f"Expected a field such as `col(Run.agent)`, got {type(value).__name__}. {hint}"
+    )
+
+
+def as_order(terms: Iterable[object]) -> tuple[Ordering, ...]:
+    return tuple([t if type(t) is Ordering else as_value(t).asc() for t in terms])
+
+
 def incoming(field: V | None) -> Expr[V]:
     """A field of the entity that `upsert` offers, for its `where`."""
-    return _apply(Expr, "incoming", col(field))
+    return apply(Expr, "incoming", col(field))
 
 
 @overload
@@ -271,18 +343,20 @@ def coalesce(first: Expr[V], *others: V | Expr[V]) -> Expr[V]: ...
 def coalesce(first: Real, *others: float | Real) -> Expr[float]: ...
 def coalesce(first: Expr[Any], *others: Any) -> Expr[Any]:
     """The first value that is not None."""
-    return _apply(Expr, "coalesce", first, *(others or [None]))
+    return apply(Expr, "coalesce", first, *(others or [None]))
 
 
 def when(condition: Condition, then: V | Expr[V] | None, otherwise: V | Expr[V] | None) -> Expr[V]:
     """`then` for the rows that satisfy the condition, and `otherwise` for the rest."""
-    return _apply(Expr, "when", as_condition(condition), then, otherwise)
+    return apply(Expr, "when", as_condition(condition), then, otherwise)
 
 
 def count(*, where: Condition | None = None) -> Measure[int]:
     """How many rows there are."""
-    return _measure("count", None, where)
+    return _measure("count", where)
 
 
-def _measure(function: str, value: Expr[Any] | None, where: Condition | None) -> Measure[Any]:
-    return _apply(Measure, function, value, where if where is None else as_condition(where))
+def _measure(function: str, where: Condition | None, *operands: Node) -> Measure[Any]:
+    test = Node(None) if where is None else as_condition(where)
+    terms, values = tuple([node.term for node in operands]), operands[0].values if operands else ()
+    return Measure(Measured(function, terms, test.term), values + test.values)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from keelstore.spi import plans
+from keelstore.spi.functions import FUNCTIONS, Lazy
 from keelstore.spi.plans import FALSE, TRUE, Predicate, Value
 
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
@@ -57,3 +58,27 @@ def among(value: Value, source: plans.Param | plans.Select, negated: bool) -> Pr
     if isinstance(source, plans.Select) and source.columns[0].nullable:
         none_matches = plans.HasNull(source, negated)
     return any_of(plans.In((value,), source, negated), all_of(is_none(value), none_matches))
+
+
+def through_parents(where: Predicate) -> Predicate:
+    """The same, with tests of a parent's field put so that an engine can start from the parents."""
+    if isinstance(where, plans.And | plans.Or):
+        return type(where)(tuple(map(through_parents, where.parts)))
+    nodes = list(plans.walk(where))
+    reads = {node for node in nodes if isinstance(node, plans.Stored) or plans.inner_plan(node)}
+    match list(reads):
+        case [plans.Subquery(plans.Select() as parent) as value] if not any(
+            map(_takes_none, nodes)
+        ):
+            links = plans.links(parent.where)
+            test = through_parents(plans.substituted(where, value, parent.values[0]))
+            parents = plans.Select(parent.table, tuple(k.left.column for k in links), test)
+            return plans.In(tuple(plans.Stored(k.right.column) for k in links), parents)
+    return where
+
+
+def _takes_none(node: object) -> bool:
+    """Whether it may lead to a match for a row that has no parent."""
+    if isinstance(node, plans.Call):
+        return isinstance(FUNCTIONS[node.function].meaning, Lazy)
+    return isinstance(node, plans.IsNull) and not node.negated

@@ -1,7 +1,7 @@
 """Terms: expressions without their constants. They hash, so each is checked and planned once."""
 
 from collections.abc import Hashable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -16,18 +16,36 @@ class Constant(msgspec.Struct, frozen=True, cache_hash=True):
     places: int = 0
 
 
+class Inline(msgspec.Struct, frozen=True):
+    """A constant that is part of the plan, so that an engine can match it with an index's."""
+
+    #: Or 1, 1.0 and True would be one term.
+    cls: type
+    value: Any
+
+
 class Apply(msgspec.Struct, frozen=True):
-    """An operator, a function or an aggregate, and its operands."""
+    """An operator or a function, and its operands."""
 
     name: str
     operands: "tuple[Term, ...]"
 
 
-class Ordering(msgspec.Struct, frozen=True):
-    """A field and a direction, for `order_by`."""
+class Measured(msgspec.Struct, frozen=True):
+    """An aggregate. With no operands, it counts rows."""
 
-    slot: Descriptor
+    name: str
+    operands: "tuple[Term, ...]"
+    where: "Term"
+
+
+class Ordering(msgspec.Struct, frozen=True):
+    """A value and a direction, for `order_by`."""
+
+    term: "Term"
     descending: bool
+    #: Its constants, which are part of the plan too. That of an `in_` is a tuple of them.
+    constants: tuple[Inline, ...] = ()
 
 
 class Selection(msgspec.Struct, frozen=True):
@@ -52,5 +70,31 @@ class Selected(msgspec.Struct, frozen=True):
     slot: Descriptor
 
 
-Term: TypeAlias = Descriptor | Constant | Apply | Selected | None
+class FirstPer(msgspec.Struct, frozen=True):
+    """Whether a row comes first, of those that a selection has with its values of `groups`."""
+
+    selection: Selection
+    groups: tuple[Ordering, ...]
+
+
+class Relation(msgspec.Struct, frozen=True):
+    """The way from a row to its children or its parent."""
+
+    entity: type
+    #: The referring field of each step, as far as they are given.
+    via: tuple[str, ...]
+    is_parent: bool
+    selection: Selection = Selection()
+
+
+class Related(msgspec.Struct, frozen=True):
+    """A field of a row's parent, or an aggregate of its children. With None, whether it has any."""
+
+    relation: Relation
+    value: "Term"
+
+
+Term: TypeAlias = (
+    Descriptor | Constant | Inline | Apply | Measured | Selected | FirstPer | Related | None
+)
 CONSTANT = Constant()

@@ -1,10 +1,13 @@
-"""Running a plan that calls functions which the backend lacks.
+"""Running a plan that uses something which the backend lacks.
 
 The backend selects by the conditions that it has, a batch at a time, and the core does the rest.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from functools import partial
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import attrs
@@ -12,7 +15,7 @@ import attrs
 from keelstore.entities.fields import Field
 from keelstore.errors import InvalidValue
 from keelstore.planning import paging, writes
-from keelstore.planning.model import Model, Prepared, lacking, parts_of, zipped
+from keelstore.planning.model import Model, Prepared, lacking, zipped
 from keelstore.query import logic
 from keelstore.spi import plans
 from keelstore.spi.access import conjuncts, serving_index
@@ -25,6 +28,8 @@ _Plan = plans.Select | plans.Aggregate | plans.Update | plans.Delete
 #: Decoded values by their columns' positions and, under `_AS_READ`, the backend's own row.
 _Candidate = Any
 _AS_READ = -1
+#: From here down, the values that a row is sorted by.
+_SORTED = -2
 SCAN_BATCH = 1_000
 
 
@@ -34,11 +39,16 @@ class Fallback:
     def __init__(self, session: Session, prepared: Prepared[Any]) -> None:
         self._session = session
         self._model = prepared.model
-        self._slots = prepared.slots
+        #: By index, the column of each parameter that needs its codec, and whether it is a list.
+        self._uncoded = dict(enumerate((s.field.column, s.is_list) for s in prepared.slots))
+        self._known: dict[plans.Select, Any] = {}
 
     def select(self, plan: plans.Select, params: Params) -> list[Row]:
+        """The plan's `values` have been through no codec."""
         with atomic(self._session, Mode.SNAPSHOT):
-            return [row[_AS_READ] for row in self._selected(plan, params)]
+            getters = [*map(self._evaluator(params).value, plan.values)]
+            rows = self._selected(plan, params)
+            return [[*row[_AS_READ], *[get(row) for get in getters]] for row in rows]
 
     def aggregate(self, plan: plans.Aggregate, params: Params) -> list[Row]:
         with atomic(self._session, Mode.SNAPSHOT):
@@ -75,15 +85,25 @@ class Fallback:
         return count
 
     def _evaluator(self, params: Params) -> Evaluator:
-        def subquery(plan: plans.Select) -> Iterator[Row]:
-            return ([r[c.position] for c in plan.columns] for r in self._selected(plan, params))
+        def related(plan: Any, columns: Sequence[Column], values: Sequence[Any]) -> Iterable[Row]:
+            inner = copy(self)
+            more = enumerate(((column, False) for column in columns), len(params))
+            inner._uncoded = self._uncoded | dict(more)
+            return inner._plain_rows(plan, (*params, *values))
 
-        return Evaluator(params, subquery)
+        return Evaluator(params, lambda plan: self._plain_rows(plan, params), related, self._known)
+
+    def _plain_rows(self, plan: plans.Select | plans.Aggregate, params: Params) -> Iterable[Row]:
+        evaluator = self._evaluator(params)
+        if isinstance(plan, plans.Aggregate):
+            return evaluator.aggregate(plan, chain.from_iterable(self._matching(plan, params)))
+        getters = [*map(evaluator.value, [*map(plans.Stored, plan.columns), *plan.values])]
+        return ([get(row) for get in getters] for row in self._selected(plan, params))
 
     def _selected(self, plan: plans.Select, params: Params) -> Iterator[_Candidate]:
-        end = None if plan.limit is None else min(plan.offset + plan.limit, 2**62)
-        scan = self._model.planned(_scan, plan)
-        kept = {column.position for column in (*plan.columns, *plans.columns_in(plan.order))}
+        scan, evaluator = self._model.planned(_scan, plan), self._evaluator(params)
+        needed = (*plan.columns, *plans.columns_in((plan.order, plan.values, plan.per)))
+        kept = {column.position for column in needed}
         places = [*map(scan.batch.columns.index, plan.columns)]
 
         def trimmed(row: _Candidate) -> _Candidate:
@@ -92,16 +112,20 @@ class Fallback:
 
         batches = (map(trimmed, batch) for batch in self._matching(plan, params))
         if scan.is_in_order:
-            return islice(chain.from_iterable(batches), plan.offset, end)
-        order = [(self._evaluator(params).value(t.value), t.descending) for t in plan.order]
+            return evaluator.cut(plan, chain.from_iterable(batches))
+        getters = [evaluator.value(term.value) for term in plan.order]
+        order = [(itemgetter(_SORTED - n), term.descending) for n, term in enumerate(plan.order)]
+        end = None if plan.limit is None else min(plan.offset + plan.limit, 2**62)
         best: list[_Candidate] = []
+        room = SCAN_BATCH
         for batch in batches:
-            best += batch
-            if end is not None and len(best) > 2 * end:
+            best += [r | {_SORTED - n: get(r) for n, get in enumerate(getters)} for r in batch]
+            if end is not None and len(best) > room:
                 sort_rows(best, order)
-                del best[end:]
+                best = [*evaluator.cut(attrs.evolve(plan, offset=0, limit=end), best)]
+                room = max(room, 2 * len(best))
         sort_rows(best, order)
-        return iter(best[plan.offset : end])
+        return evaluator.cut(plan, best)
 
     def _matching(self, plan: _Plan, params: Params) -> Iterator[list[_Candidate]]:
         first, rest, _ = self._model.planned(_scan, plan)
@@ -131,13 +155,11 @@ class Fallback:
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
 
     def _encoded(self, params: Params) -> Params:
-        own = [
-            [self._encode(slot.field.column, item) for item in value]
-            if slot.is_list
-            else self._encode(slot.field.column, value)
-            for slot, value in zip(self._slots, params, strict=False)
-        ]
-        return (*own, *params[len(own) :])
+        encoded = list(params)
+        for at, (column, is_list) in self._uncoded.items():
+            encode = partial(self._encode, column)
+            encoded[at] = [*map(encode, params[at])] if is_list else encode(params[at])
+        return tuple(encoded)
 
     def _encode(self, column: Column, value: Any) -> Any:
         encode = self._model.codec(column).encode
@@ -168,7 +190,7 @@ def _scan(model: Model, plan: _Plan) -> _Scan:
     rest = [part for part in parts if lacking(model.backend, part)]
     where = logic.all_of(*(part for part in parts if part not in rest))
     selected, order = (plan.columns, plan.order) if isinstance(plan, plans.Select) else ((), ())
-    columns = tuple(dict.fromkeys([*selected, *table.key, *plans.columns_in(parts_of(plan))]))
+    columns = tuple(dict.fromkeys([*selected, *table.key, *plans.columns_in(plans.parts_of(plan))]))
     batch = plans.Select(table, columns, where, order, SCAN_BATCH)
     if order and serving_index(batch):
         return _Scan(batch, logic.all_of(*rest), is_in_order=True)

@@ -1,17 +1,19 @@
-"""What a program can do with a table: `Repository`, `Query` and `Groups`."""
+"""What a program can do with a table: `Repository`, `Query`, `Listing` and `Groups`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Protocol, TypeVar, overload
+from typing import Any, Generic, Protocol, Self, TypeVar, overload
 
 import attrs
 
-from keelstore.query.expressions import Col, Condition, Expr, Measure, Subquery
+from keelstore.query.expressions import Col, Expr
+from keelstore.query.nodes import Condition, Includable, Subquery
 from keelstore.query.terms import Ordering
 
 E = TypeVar("E")
 K = TypeVar("K")
 A = TypeVar("A")
 B = TypeVar("B")
+C = TypeVar("C")
 
 
 @attrs.frozen
@@ -24,8 +26,11 @@ class Page(Generic[E]):
 class Groups(Protocol):
     """The groups of a query, as named rows. Each method that refines returns a new object."""
 
-    def aggregate(self, **named: Measure[Any]) -> "Groups":
-        """Add aggregates to each row."""
+    def aggregate(self, /, **named: Expr[Any]) -> "Groups":
+        """Add aggregates to each row, or values that are worked out from them."""
+
+    def having(self, *conditions: Condition) -> "Groups":
+        """Keep the groups whose aggregates also satisfy all of these."""
 
     def order_by(self, *names: str) -> "Groups":
         """Order by the rows' own names. A leading `-` descends, and the groups break ties."""
@@ -33,33 +38,65 @@ class Groups(Protocol):
     def limit(self, count: int) -> "Groups":
         """Keep only the first groups."""
 
+    def offset(self, count: int) -> "Groups":
+        """Pass over this many groups."""
+
     def all(self) -> list[Any]:
         """The rows, as named tuples."""
+
+    def page(self, size: int, after: str | None = None) -> Page[Any]:
+        """Up to `size` rows, from where the page that gave the cursor `after` ended."""
 
     def __iter__(self) -> Iterator[Any]:
         """The same as `all`."""
 
 
-class Query(Protocol[E]):
-    """Some rows of one table, in a total order. Each method that refines returns a new query."""
+class Listing(Protocol[E]):
+    """Some rows of one table, in a total order. Each method that refines returns a new object."""
 
-    def where(self, *conditions: Condition) -> "Query[E]":
+    def where(self, *conditions: Condition) -> Self:
         """Keep the rows that also satisfy all of these."""
 
-    def order_by(self, *terms: Col[Any] | Ordering) -> "Query[E]":
+    def order_by(self, *terms: Expr[Any] | Ordering) -> Self:
         """Replace the order. The key breaks ties, in the direction of the last term."""
 
-    def limit(self, count: int) -> "Query[E]":
+    def limit(self, count: int) -> Self:
         """Keep at most this many rows."""
 
-    def offset(self, count: int) -> "Query[E]":
+    def offset(self, count: int) -> Self:
         """Pass over this many rows."""
 
     def all(self) -> list[E]:
-        """The entities."""
+        """The rows."""
 
     def first(self) -> E | None:
-        """The first entity, if there is one."""
+        """The first row, if there is one."""
+
+    def stream(self) -> Iterator[E]:
+        """The rows, read in batches with no lock or connection held between them."""
+
+    def page(self, size: int, after: str | None = None) -> Page[E]:
+        """Up to `size` rows, from where the page that gave the cursor `after` ended."""
+
+
+class Query(Listing[E], Protocol[E]):
+    """A `Listing` of entities, which can also be summed up and changed."""
+
+    def first_per(self, *values: Expr[Any]) -> Self:
+        """Keep the first row of each group that ties on these, in the order given so far."""
+
+    @overload
+    def including(self, a: Includable[A], /) -> Listing[tuple[E, A]]: ...
+    @overload
+    def including(self, a: Includable[A], b: Includable[B], /) -> Listing[tuple[E, A, B]]: ...
+    @overload
+    def including(
+        self, a: Includable[A], b: Includable[B], c: Includable[C], /
+    ) -> Listing[tuple[E, A, B, C]]: ...
+    @overload
+    def including(self, *included: Includable[Any]) -> Listing[tuple[Any, ...]]: ...
+    def including(self, *included: Includable[Any]) -> Listing[Any]:
+        """Make each row a tuple: the entity, then a value, children or parent for each."""
 
     def count(self) -> int:
         """How many rows there are."""
@@ -68,13 +105,24 @@ class Query(Protocol[E]):
         """Whether there is a row."""
 
     @overload
-    def values(self, a: Col[A], /) -> list[A | Any]: ...
+    def values(self, a: Expr[A], /) -> list[A | Any]: ...
     @overload
-    def values(self, a: Col[A], b: Col[B], /) -> list[tuple[A | Any, B | Any]]: ...
+    def values(self, a: Expr[A], b: Expr[B], /) -> list[tuple[A | Any, B | Any]]: ...
     @overload
-    def values(self, a: Col[Any], b: Col[Any], /, *more: Col[Any]) -> list[tuple[Any, ...]]: ...
-    def values(self, *columns: Col[Any]) -> list[Any]:
-        """One field of each row, or tuples of several."""
+    def values(self, a: Expr[Any], b: Expr[Any], /, *more: Expr[Any]) -> list[tuple[Any, ...]]: ...
+    def values(self, *values: Expr[Any]) -> list[Any]:
+        """One value of each row, or tuples of several."""
+
+    @overload
+    def distinct(self, a: Expr[A], /) -> list[A | Any]: ...
+    @overload
+    def distinct(self, a: Expr[A], b: Expr[B], /) -> list[tuple[A | Any, B | Any]]: ...
+    @overload
+    def distinct(
+        self, a: Expr[Any], b: Expr[Any], /, *more: Expr[Any]
+    ) -> list[tuple[Any, ...]]: ...
+    def distinct(self, *values: Expr[Any]) -> list[Any]:
+        """The same without repeats, in the order of the values."""
 
     def select(self, column: Col[A]) -> Subquery[A]:
         """One field as a subquery, for `in_`."""
@@ -82,16 +130,10 @@ class Query(Protocol[E]):
     def explain(self) -> str:
         """How the engine would run `all`, in its own words."""
 
-    def stream(self) -> Iterator[E]:
-        """The entities, read in batches with no lock or connection held between them."""
-
-    def page(self, size: int, after: str | None = None) -> Page[E]:
-        """Up to `size` entities, from where the page that gave the cursor `after` ended."""
-
-    def aggregate(self, /, **named: Measure[Any]) -> Any:
+    def aggregate(self, /, **named: Expr[Any]) -> Any:
         """One named row of aggregates."""
 
-    def group_by(self, *columns: Col[Any], **named: Expr[Any]) -> Groups:
+    def group_by(self, *columns: Expr[Any], **named: Expr[Any]) -> Groups:
         """Group by fields, and by named expressions."""
 
     def update(self, /, **changes: Any) -> int:

@@ -1,6 +1,6 @@
 """The one implementation of `Query`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from keelstore.errors import UsageError
 from keelstore.planning import cascades, paging, selects, writes
-from keelstore.planning.model import Prepared
-from keelstore.query import expressions
-from keelstore.query.expressions import Col, Condition, Expr, Measure, Subquery, as_slot
-from keelstore.query.terms import Ordering, Selected, Selection
+from keelstore.planning.model import Prepared, zipped
+from keelstore.query.arguments import whole_number
+from keelstore.query.expressions import Col, Expr, as_order, as_slot, as_value, count
+from keelstore.query.nodes import Condition, Subquery, as_condition
+from keelstore.query.terms import FirstPer, Ordering, Selected, Selection
 from keelstore.runtime import writing
-from keelstore.runtime.groups import StoreGroups, whole_number
+from keelstore.runtime.groups import StoreGroups
+from keelstore.runtime.including import StoreIncluding
 from keelstore.runtime.protocols import Page
 from keelstore.runtime.sending import Rows, send
 from keelstore.runtime.streams import Stream
@@ -37,14 +39,21 @@ class StoreQuery(Rows, Generic[E]):
 
     def where(self, *conditions: Condition) -> "StoreQuery[E]":
         where, values = self.selection.where, self.constants
-        for condition in map(expressions.as_condition, conditions):
+        for condition in map(as_condition, conditions):
             where += (condition.term,)
             values += condition.values
         return StoreQuery(self.model, self.runner, replace(self.selection, where=where), values)
 
-    def order_by(self, *terms: Col[Any] | Ordering) -> "StoreQuery[E]":
-        order = tuple([t if type(t) is Ordering else Ordering(as_slot(t), False) for t in terms])
-        return self._with(replace(self.selection, order=order))
+    def order_by(self, *terms: Expr[Any] | Ordering) -> "StoreQuery[E]":
+        return self._with(replace(self.selection, order=as_order(terms)))
+
+    def first_per(self, *values: Expr[Any]) -> "StoreQuery[E]":
+        groups = as_order(_at_least_one(values, "first_per"))
+        firsts = FirstPer(Selection(self.selection.where, self.selection.order), groups)
+        return self._with(replace(self.selection, where=(firsts,)))
+
+    def including(self, *included: Any) -> Any:
+        return StoreIncluding.of(self, included)
 
     def limit(self, count: int) -> "StoreQuery[E]":
         return self._with(replace(self.selection, limit=whole_number(count, "limit")))
@@ -70,15 +79,20 @@ class StoreQuery(Rows, Generic[E]):
         return bool(self.fetch("exists", self.model.planned(selects.any_row, self._at_most_one())))
 
     def count(self) -> int:
-        return int(self._groups().aggregate(rows=expressions.count()).read("count")[0].rows)
+        return int(self._groups().aggregate(rows=count()).read("count")[0].rows)
 
-    def values(self, *columns: Col[Any]) -> list[Any]:
-        model = self.model
-        chosen = tuple(model.fields.in_slot(as_slot(column)).column for column in columns)
-        if not chosen:
-            raise UsageError("`values` needs at least one field, such as `col(Run.agent)`.")
-        rows = self.fetch("values", model.planned(selects.rows, self.selection, chosen))
-        return model.read_values(chosen, rows)
+    def values(self, *values: Expr[Any]) -> list[Any]:
+        terms = tuple([value.term for value in _at_least_one(values, "values")])
+        select, places, fields = self.model.planned(selects.values, self.selection, terms)
+        constants = [constant for value in values for constant in value.values]
+        rows = Rows(self.model, self.runner, self.selection, (*self.constants, *constants))
+        found = rows.fetch("values", select)
+        return zipped([select.read(found, *each) for each in zip(places, fields, strict=True)])
+
+    def distinct(self, *values: Expr[Any]) -> list[Any]:
+        named = {f"v{n}": value for n, value in enumerate(_at_least_one(values, "distinct"))}
+        rows = self._groups().by((), named).read("distinct")
+        return [*map(tuple, rows)] if values[1:] else [row[0] for row in rows]
 
     def explain(self) -> str:
         def work(session: Session) -> str:
@@ -95,25 +109,24 @@ class StoreQuery(Rows, Generic[E]):
     def _groups(self) -> StoreGroups:
         return StoreGroups(self.model, self.runner, self.selection, self.constants)
 
-    def aggregate(self, **named: Measure[Any]) -> Any:
+    def aggregate(self, /, **named: Expr[Any]) -> Any:
         return self._groups().aggregate(**named).all()[0]
 
-    def group_by(self, *columns: Col[Any], **named: Expr[Any]) -> StoreGroups:
+    def group_by(self, *columns: Expr[Any], **named: Expr[Any]) -> StoreGroups:
         return self._groups().by(columns, named)
 
     def page(self, size: int, after: str | None = None) -> Page[E]:
         if self.selection.is_cut:
             raise UsageError("`page` takes the place of `limit` and `offset`. Remove them.")
         model, limit = self.model, whole_number(size, "size", lowest=1) + 1
-        first = model.planned(selects.rows, replace(self.selection, limit=limit))
-        cursors = model.planned(paging.Cursors, first.plan)
+        pages = model.planned(paging.pages, replace(self.selection, limit=limit))
         if after is None:
-            items = model.decode(self.fetch("page", first))
+            rows = self.fetch("page", pages.first)
         else:
-            items = model.decode(self.fetch_after("page", cursors.read(after), limit))
-        if len(items) <= size:
-            return Page(items, None)
-        return Page(items[:size], cursors.write(items[size - 1]))
+            rows = self.fetch_after("page", pages.cursors.read(after), limit)
+        width, has_values = len(model.fields), pages.first.plan.values
+        items = model.decode([row[:width] for row in rows[:size]] if has_values else rows[:size])
+        return Page(items, pages.cursor_at(items[-1], rows[size - 1]) if rows[size:] else None)
 
     def stream(self) -> Iterator[E]:
         return Stream(self.model, self.runner, self.selection, self.constants).entities()
@@ -125,6 +138,8 @@ class StoreQuery(Rows, Generic[E]):
         """The outcome is that of changing the rows one by one, in the query's order."""
         model, selection = self.model, self.selection
         terms, constants = writing.split(model, changes)
+        if model.planned(writes.reads_related, terms):
+            return writing.update_from_related(session, self, changes)
         update = model.planned(writes.update, terms, selection)
         params = update.bind(constants + self.constants)
         keys = model.planned(selects.keys_to_change, selection)
@@ -169,3 +184,9 @@ class StoreQuery(Rows, Generic[E]):
     def _keys(self, session: Session, keys: Prepared[plans.Select]) -> list[Any]:
         rows = send(session, "select", keys, keys.bind(self.constants))
         return self.model.read_values(keys.plan.columns, rows)
+
+
+def _at_least_one(values: Sequence[object], method: str) -> list[Expr[Any]]:
+    if not values:
+        raise UsageError(f"`{method}` needs at least one field, such as `col(Run.agent)`.")
+    return [*map(as_value, values)]

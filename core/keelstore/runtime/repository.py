@@ -8,14 +8,22 @@ from keelstore.errors import UsageError
 from keelstore.planning import cascades, selects, writes
 from keelstore.planning.model import Model, Prepared
 from keelstore.planning.writes import Overwrite
-from keelstore.query.expressions import Condition, as_condition
+from keelstore.query.expressions import col
+from keelstore.query.nodes import Condition, as_condition
 from keelstore.query.terms import Selection
 from keelstore.runtime.blocks import Work
 from keelstore.runtime.keys import under_passed_keys
 from keelstore.runtime.query import StoreQuery
 from keelstore.runtime.runner import Runner
 from keelstore.runtime.sending import send
-from keelstore.runtime.writing import delete_keys, insert_all, is_in_hand, split, update_each
+from keelstore.runtime.writing import (
+    delete_keys,
+    insert_all,
+    is_in_hand,
+    split,
+    update_each,
+    update_from_related,
+)
 from keelstore.schema.parts import names
 from keelstore.spi import plans
 from keelstore.spi.attempts import atomic
@@ -123,11 +131,17 @@ class StoreRepository(Generic[E]):
     def update(self, key: Any, /, **changes: Any) -> bool:
         def work(session: Session) -> Any:
             terms, constants = split(model, changes)
-            update = model.planned(writes.update, terms, "key")
+            if (update := model.planned(writes.update_by_key, terms)) is None:
+                return update_from_related(session, self._with_key(key), changes)
             return send(session, "update", update, update.bind(constants + model.key_parts(key)))
 
         model = self._model
         return bool(self._runner.run(self._operations["update"], work))
+
+    def _with_key(self, key: Any) -> StoreQuery[E]:
+        entity, names = self._model.table.entity, self._model.table.key
+        parts = zip(names, self._model.key_parts(key), strict=True)
+        return self.where(*[col(getattr(entity, name)) == part for name, part in parts])
 
     def update_many(self, changes: Mapping[Any, Mapping[str, Any]]) -> int:
         return self._batch("update_many", changes, lambda s: update_each(s, self._model, changes))

@@ -7,6 +7,7 @@ the order, so there the keys still to come are noted down first.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice, takewhile
 from operator import attrgetter
 from typing import Any
@@ -15,8 +16,9 @@ import attrs
 from msgspec.structs import replace
 
 from keelstore.planning import paging, selects, walks
+from keelstore.planning.model import Prepared
 from keelstore.query.expressions import Measure, col, count
-from keelstore.query.terms import Ordering, Selection
+from keelstore.query.terms import FirstPer, Ordering, Selection
 from keelstore.runtime.groups import StoreGroups
 from keelstore.runtime.sending import Rows
 from keelstore.spi import plans
@@ -35,6 +37,10 @@ def _column(rows: Sequence[Row], position: int) -> list[Any]:
     return [row[position] for row in rows]
 
 
+def _just_fetch(fetch: Callable[[], Sequence[Row]], _: object) -> Sequence[Row]:
+    return fetch()
+
+
 @attrs.define
 class Stream(Rows):
     size: int = attrs.field(init=False)
@@ -42,6 +48,8 @@ class Stream(Rows):
     walk: bool = False
     #: The columns of the order that is walked.
     ordering: Sequence[Column] = ()
+    #: Makes each fetch, and is told its columns.
+    read: Callable[[Callable[[], Sequence[Row]], Sequence[Column]], Sequence[Row]] = _just_fetch
 
     def entities(self) -> Iterator[Any]:
         whole = self.model.planned(selects.rows, self.selection)
@@ -50,13 +58,18 @@ class Stream(Rows):
         index = serving_index(whole.plan)
         # MySQL would sort again for each batch if the index had no room for the key.
         served = index and (index.unique or fits_an_index(index.ending_with(whole.plan.table.key)))
+        # Each batch would find the first of every group again.
+        served = served and not any(type(term) is FirstPer for term in self.selection.where)
         # Each batch sends every `in_` list again, so a long list calls for long batches.
         self.size = max([STREAM_BATCH, *(len(v) // 4 for v in self.constants if type(v) is list)])
         batches = self._walk_index(whole.plan) if served else self._sort_once()
         return islice(chain.from_iterable(batches), self.selection.limit)
 
     def _rows(self, selection: Selection, columns: tuple[Column, ...] = ()) -> Sequence[Row]:
-        return self.fetch("stream", self.model.planned(selects.rows, selection, columns))
+        return self._fetch(self.model.planned(selects.rows, selection, columns))
+
+    def _fetch(self, select: Prepared[plans.Select], *more: Any) -> Sequence[Row]:
+        return self.read(lambda: self.fetch("stream", select, *more), select.plan.columns)
 
     def _sort_once(self) -> Iterator[list[Any]]:
         key = self.model.spec.key
@@ -67,7 +80,7 @@ class Stream(Rows):
     def _by_keys(self, keys: Sequence[Any]) -> list[Any]:
         """The entities that have these keys and still match."""
         fetch = self.model.planned(selects.by_keys, Selection(self.selection.where))
-        return self.model.arranged(keys, self.fetch("stream", fetch, self.model.encode_keys(keys)))
+        return self.model.arranged(keys, self._fetch(fetch, self.model.encode_keys(keys)))
 
     def _walk_index(self, plan: plans.Select) -> Iterator[list[Any]]:
         size, limit, updates = self.size, plan.limit, self.model.updates
@@ -143,7 +156,8 @@ class Stream(Rows):
         return paging.position_of(self.model.decode(batch[-1:])[0], self.ordering)
 
     def _after(self, position: paging.Position, columns: tuple[Column, ...] = ()) -> Sequence[Row]:
-        return self.fetch_after("stream", position, self.size, self.walk, columns)
+        fetch = partial(self.fetch_after, "stream", position, self.size, self.walk, columns)
+        return self.read(fetch, columns or self.model.spec.columns)
 
     def _decoded(self, rows: Sequence[Row]) -> Iterator[list[Any]]:
         """A few at a time, so that most are freed before the garbage collector would visit them."""

@@ -9,11 +9,11 @@ from keelstore.entities.codegen import BATCH_ROWS
 from keelstore.entities.fields import Field
 from keelstore.errors import ForeignKeyViolation, UsageError
 from keelstore.planning import cascades, selects, writes
-from keelstore.planning.model import Model, Prepared
+from keelstore.planning.model import Model, Prepared, zipped
 from keelstore.planning.writes import Changes, Overwrite
-from keelstore.query.expressions import Node
+from keelstore.query.nodes import Node
 from keelstore.query.terms import CONSTANT, Term
-from keelstore.runtime.sending import send
+from keelstore.runtime.sending import Rows, send
 from keelstore.spi import plans
 from keelstore.spi.attempts import atomic, in_order
 from keelstore.spi.backend import Session
@@ -123,6 +123,23 @@ def update_each(session: Session, model: Model, changes: Mapping[Any, Mapping[st
         for prepared, rows in runs
         for at in range(0, len(rows), BATCH_ROWS)
     )
+
+
+def update_from_related(session: Session, rows: Rows, changes: Mapping[str, Any]) -> int:
+    """Work out every row's new values, which read other rows, and then write them."""
+    model, width = rows.model, len(rows.model.key)
+    terms, _ = split(model, changes)
+    select, places, fields = model.planned(writes.new_values, terms, rows.selection)
+    worked_out = {name: value for name, value in changes.items() if isinstance(value, Node)}
+    constants = [constant for value in worked_out.values() for constant in value.values]
+    with atomic(session):
+        found = send(session, "select", select, select.bind((*rows.constants, *constants)))
+        lists = [select.read(found, *each) for each in zip(places, fields, strict=True)]
+        each_row = [
+            {**changes, **dict(zip(worked_out, values, strict=True))}
+            for values in zip(*lists[width:], strict=True)
+        ]
+        return update_each(session, model, dict(zip(zipped(lists[:width]), each_row, strict=True)))
 
 
 def delete_keys(session: Session, model: Model, keys: Sequence[Any]) -> int:

@@ -11,7 +11,8 @@ from keelstore.entities.fields import Fields
 from keelstore.entities.hints import Annotation
 from keelstore.errors import InvalidValue, SchemaError, UsageError
 from keelstore.query.bind import Binder
-from keelstore.query.expressions import Condition, col
+from keelstore.query.expressions import col
+from keelstore.query.nodes import Condition
 from keelstore.schema.naming import check_name
 from keelstore.schema.parts import Index, Ref, all_of_class, as_dict, names
 from keelstore.spi.limits import MAX_INDEX_FIELDS, declared_bytes, fits_an_index

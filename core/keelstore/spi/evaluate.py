@@ -2,11 +2,12 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import localcontext
-from itertools import islice
+from functools import lru_cache
+from itertools import count, islice
 from math import isfinite
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
@@ -14,7 +15,7 @@ from keelstore.errors import InvalidValue
 from keelstore.spi import plans
 from keelstore.spi.backend import Row
 from keelstore.spi.functions import NUMBERS, Fold, Getter, Lazy, function_named
-from keelstore.spi.tables import EXACT, MAX_INT, Kind
+from keelstore.spi.tables import EXACT, MAX_INT, Column, Kind
 
 _COMPARISONS = {
     "==": operator.eq,
@@ -34,6 +35,12 @@ class Evaluator:
     #: Read when a function is called, so a list can be refilled for each row of a batch.
     params: Sequence[Any] = ()
     subquery: Callable[[plans.Select], Iterable[Row]] = lambda select: ()
+    #: Runs a plan that has more parameters: these columns' values in the row round it.
+    related: Callable[[Any, Sequence[Column], Sequence[Any]], Iterable[Row]] = lambda *_: ()
+    #: The rows of subqueries, to be shared with the evaluators that `related` makes.
+    known: dict[plans.Select, set[tuple[Any, ...]]] = attrs.Factory(dict)
+    #: Where a group's row has each aggregate.
+    _totals: Sequence[plans.Call] = ()
 
     def value(self, node: plans.Value) -> Callable[[Row], Any]:
         params = self.params
@@ -46,6 +53,12 @@ class Evaluator:
                 return lambda row: params[index]
             case plans.Const(_, constant):
                 return lambda row: constant
+            case plans.Subquery(source):
+                rows, check = self._related(source), _checked(lambda value: value, node)
+                return _unless_none(check, [lambda row: next(iter(rows(row)), [None])[0]], None)
+            case plans.Call() if node in self._totals:
+                total = operator.itemgetter(self._totals.index(node))
+                return _unless_none(_checked(lambda value: value, node), [total], None)
             case plans.Call(name, arguments):
                 meaning = function_named(name).meaning
                 getters = [
@@ -69,8 +82,9 @@ class Evaluator:
             case plans.IsNull(value, negated):
                 get = self.value(value)
                 return lambda row: (get(row) is None) != negated
-            case plans.HasNull() | plans.In() if plans.is_correlated(node):
-                return lambda row: self.predicate(plans.with_outer_row(node, row))(row)
+            case plans.Exists(source, negated):
+                rows = self._related(source)
+                return lambda row: any(True for _ in rows(row)) != negated
             case plans.HasNull(source, negated):
                 found = any(row[0] is None for row in self.subquery(source))
                 return lambda row: found != negated
@@ -90,21 +104,62 @@ class Evaluator:
         raise plans.unknown(node)
 
     def members(self, node: plans.In) -> set[tuple[Any, ...]]:
-        if isinstance(node.source, plans.Select):
-            return {tuple(row) for row in self.subquery(node.source) if None not in row}
-        items = self.params[node.source.index]
-        return set(items if len(node.values) > 1 else zip(items))
+        if isinstance(source := node.source, plans.Param):
+            items = self.params[source.index]
+            return set(items if len(node.values) > 1 else zip(items))
+        if source not in self.known:
+            self.known[source] = {tuple(row) for row in self.subquery(source) if None not in row}
+        return self.known[source]
+
+    def _related(self, source: plans.Select | plans.Aggregate) -> Callable[[Row], Iterable[Row]]:
+        plan, columns = _with_parameters(source, len(self.params))
+
+        def rows(row: Row) -> Iterable[Row]:
+            if None not in (values := [row[column.position] for column in columns]):
+                return self.related(plan, columns, values)
+            return self.aggregate(plan, ()) if isinstance(plan, plans.Aggregate) else ()
+
+        return rows
+
+    def cut(self, plan: plans.Select, rows: Iterable[Row]) -> Iterator[Row]:
+        """Of rows that are in the plan's order, those within its offset and limit."""
+        if not plan.per:
+            return islice(islice(rows, plan.offset, None), plan.limit)
+        getters = [self.value(value) for value in plan.per]
+        places: dict[tuple[Any, ...], Iterator[int]] = defaultdict(count)
+        wanted = range(plan.offset, plan.offset + (plan.limit or 0))
+        return (row for row in rows if next(places[tuple(g(row) for g in getters)]) in wanted)
 
     def aggregate(self, plan: plans.Aggregate, matching: Iterable[Row]) -> list[Row]:
-        """The plan's result, from the rows that satisfy its `where`. It keeps none of them."""
-        getters = [self.value(value) for value in plan.groups]
-        measures = [self._measure(call) for call in plan.measures]
+        """The plan's result, from the rows that satisfy its `where`."""
+        calls = [
+            *dict.fromkeys(filter(plans.is_aggregate, plans.walk((plan.measures, plan.having))))
+        ]
+        grouped = attrs.evolve(self, totals=calls)
+        is_kept = grouped.predicate(plan.having)
+        getters = [
+            operator.itemgetter(calls.index(value)) if value in calls else grouped.value(value)
+            for value in plan.measures
+        ]
+        results: list[Row] = [
+            (*group, *[get(totals) for get in getters])
+            for group, totals in self._folded(plan.groups, calls, iter(matching))
+            if is_kept(totals)
+        ]
+        sort_rows(results, [(operator.itemgetter(at), descending) for at, descending in plan.order])
+        return results[plan.offset :][: plan.limit]
+
+    def _folded(
+        self, values: Sequence[plans.Value], calls: Sequence[plans.Call], rows: Iterator[Row]
+    ) -> Iterator[tuple[tuple[Any, ...], Row]]:
+        """Each group, and its aggregates. It keeps none of the rows."""
+        getters = [self.value(value) for value in values]
+        measures = [self._measure(call) for call in calls]
         totals: dict[tuple[Any, ...], list[Any]] = defaultdict(
             lambda: [fold.start(call.type.kind.type) for call, fold, _ in measures]
         )
         if not getters:
             totals[()] = totals[()]
-        rows = iter(matching)
         while batch := list(islice(rows, _FOLDED_AT_ONCE)):
             groups = defaultdict(list)
             for row in batch:
@@ -113,21 +168,31 @@ class Evaluator:
                 for group, members in groups.items():
                     own = totals[group]
                     for at, (_, fold, values_in) in enumerate(measures):
-                        if values := values_in(members):
-                            own[at] = fold.add(own[at], values)
-        results: list[Row] = [
-            (*group, *(m[1].finish(total) for m, total in zip(measures, own, strict=True)))
-            for group, own in totals.items()
+                        if present := values_in(members):
+                            own[at] = fold.add(own[at], present)
+        finishers = [
+            (fold.finish, [a.value for a in call.arguments[1:] if isinstance(a, plans.Const)])
+            for call, fold, _ in measures
         ]
-        sort_rows(results, [(operator.itemgetter(at), descending) for at, descending in plan.order])
-        return results[: plan.limit]
+        for group, own in totals.items():
+            yield group, [f(total, *more) for (f, more), total in zip(finishers, own, strict=True)]
 
     def _measure(self, call: plans.Call) -> tuple[plans.Call, Fold, Getter]:
         """An aggregate, its meaning, and a function from some rows to its values in them."""
-        if not isinstance(fold := function_named(call.function).meaning, Fold):
-            raise plans.unknown(call)
+        fold = cast(Fold, function_named(call.function).meaning)
         get, test = self.value(call.value) if call.value else bool, self.predicate(call.where)
         return call, fold, lambda rows: [v for v in map(get, filter(test, rows)) if v is not None]
+
+
+@lru_cache(512)
+def _with_parameters(source: Any, first: int) -> tuple[Any, list[Column]]:
+    """A subquery with parameters in place of the outer row's columns, and those columns."""
+    where, columns = source.where, []
+    for index, link in enumerate(plans.links(where), first):
+        param = plans.Param(link.left.column, index)
+        where = plans.substituted(where, link, plans.Compare("==", link.left, param))
+        columns.append(link.right.column)
+    return attrs.evolve(source, where=where), columns
 
 
 def _unless_none(function: Callable[..., Any], getters: Sequence[Getter], absent: Any) -> Getter:
@@ -144,22 +209,33 @@ def _unless_none(function: Callable[..., Any], getters: Sequence[Getter], absent
     return of_two
 
 
-def _checked(meaning: Callable[..., Any], call: plans.Call) -> Callable[..., Any]:
-    kind = call.type.kind
+def _checked(meaning: Callable[..., Any], node: plans.Value) -> Callable[..., Any]:
+    kind = node.type.kind
 
-    def calculate(*arguments: Any) -> Any:
+    def overflow() -> InvalidValue:
+        field = next((column.field for column in plans.columns_in(node)), "")
+        return InvalidValue(field, f"Arithmetic on `{field}` overflows. Use smaller values.")
+
+    def number(*arguments: Any) -> Any:
         # Adding zero turns a negative zero into the plain one.
         if kind is Kind.DECIMAL:
             with localcontext(EXACT):
-                size = (result := meaning(*arguments) + 0).scaleb(call.type.scale)
+                size = (result := meaning(*arguments) + 0).scaleb(node.type.scale)
+        elif (result := meaning(*arguments)) is None:
+            return None
         else:
-            size = result = meaning(*arguments) + 0
+            size = result = result + 0
         if isfinite(size) if kind is Kind.FLOAT else -MAX_INT - 1 <= size <= MAX_INT:
             return result
-        field = next((column.field for column in plans.columns_in(call)), "")
-        raise InvalidValue(field, f"Arithmetic on `{field}` overflows. Use smaller values.")
+        raise overflow()
 
-    return calculate if kind in NUMBERS else meaning
+    def time(*arguments: Any) -> Any:
+        try:
+            return meaning(*arguments)
+        except OverflowError:
+            raise overflow() from None
+
+    return number if kind in NUMBERS else time if kind is Kind.DATETIME else meaning
 
 
 def sort_rows(rows: list[Any], order: Sequence[tuple[Callable[[Any], Any], bool]]) -> None:

@@ -6,7 +6,7 @@ for false. A plan holds no caller's values and is reused: cache what you derive 
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 import attrs
 import msgspec
@@ -98,19 +98,34 @@ class Call(Node, frozen=True):
         return next((each for each in self.arguments if not isinstance(each, Predicate)), None)
 
 
-Value: TypeAlias = Stored | Incoming | Param | Const | Call
+class Subquery(Node, frozen=True):
+    """The one value of a plan that reads this row: an aggregate, or that of at most one row.
+
+    The plan's `where` has this row's columns only in parts of the form `its own == this row's`.
+    """
+
+    source: "Select | Aggregate"
+    type: Type
+
+    @property
+    def column(self) -> Column:
+        return self.type.column
+
+
+Value: TypeAlias = Stored | Incoming | Param | Const | Call | Subquery
 
 
 def call(
     function: str, arguments: Sequence[Value | Predicate], like: Type, where: Predicate = TRUE
 ) -> Call:
     """A call whose result has the kind and scale of `like`."""
-    meaning = function_named(function).meaning
+    _, meaning, _, is_partial = function_named(function)
     absent = [each.type.nullable for each in arguments if not isinstance(each, Predicate)]
     if isinstance(meaning, Fold):
         nullable = meaning.finish(meaning.start(like.kind.type)) is None
     else:
         nullable = meaning.is_nullable(absent) if isinstance(meaning, Lazy) else any(absent)
+        nullable |= is_partial
     return Call(function, tuple(arguments), Type(like.kind, like.scale, nullable), where)
 
 
@@ -152,6 +167,13 @@ class HasNull(Predicate, frozen=True):
     negated: bool = False
 
 
+class Exists(Predicate, frozen=True):
+    """Whether a plan has any rows. It reads this row as a `Subquery` does."""
+
+    source: "Select"
+    negated: bool = False
+
+
 # Plans. They compare by identity, which makes them quick cache keys.
 
 
@@ -180,6 +202,10 @@ class Select:
     offset: int = 0
     #: Set for a claim: walk this index, and pass over rows that others have locked.
     claim_by: IndexSpec | None = None
+    #: These follow the columns in each row, in the form that their own columns' codecs decode.
+    values: tuple[Value, ...] = ()
+    #: Set only in the source of an `In`: the limit is for each group of rows that tie on these.
+    per: tuple[Value, ...] = ()
 
 
 @attrs.frozen(eq=False)
@@ -189,10 +215,14 @@ class Aggregate:
     table: TableSpec
     where: Predicate
     groups: tuple[Value, ...]
-    measures: tuple[Call, ...]
+    #: Aggregates, or values made of aggregates and constants. Only a bare sum may pass 64 bits.
+    measures: tuple[Value, ...]
     #: Positions in the result row, each with whether it descends.
     order: tuple[tuple[int, bool], ...] = ()
     limit: int | None = None
+    offset: int = 0
+    #: Which groups to keep, by their aggregates.
+    having: Predicate = TRUE
 
 
 @attrs.frozen(eq=False)
@@ -235,12 +265,22 @@ def walk(node: object) -> Iterator[object]:
             pending += reversed(msgspec.structs.astuple(part))
 
 
+def parts_of(plan: object) -> object:
+    """What to `walk` of a plan. Anything else is given back."""
+    return attrs.astuple(plan, recurse=False) if attrs.has(type(plan)) else plan  # type: ignore[arg-type]
+
+
+def inner_plan(node: object) -> "Select | Aggregate | None":
+    source = getattr(node, "source", None)
+    return source if isinstance(source, (Select, Aggregate)) else None
+
+
 def walk_deep(node: object, depth: int = 0) -> Iterator[tuple[object, int]]:
     """As `walk`, but into subqueries too. Each node comes with how many are round it."""
     for part in walk(node):
         yield part, depth
-        if isinstance(part, (In, HasNull)) and isinstance(part.source, Select):
-            yield from walk_deep((part.source.where, part.source.order), depth + 1)
+        if inner := inner_plan(part):
+            yield from walk_deep(parts_of(inner), depth + 1)
 
 
 def columns_in(node: object) -> list[Column]:
@@ -249,26 +289,29 @@ def columns_in(node: object) -> list[Column]:
 
 
 def has_subquery(node: object) -> bool:
-    return any(isinstance(getattr(part, "source", None), Select) for part in walk(node))
+    return any(map(inner_plan, walk(node)))
 
 
-def is_correlated(node: In | HasNull) -> bool:
-    """Whether the node's subquery reads the row that the node tests."""
-    return isinstance(node.source, Select) and bool(columns_in(HasNull(node.source)))
+def is_aggregate(node: object) -> TypeGuard[Call]:
+    return isinstance(node, Call) and isinstance(function_named(node.function).meaning, Fold)
 
 
-def with_outer_row(node: Any, row: Sequence[Any], depth: int = 0) -> Any:
-    """The node, with constants wherever its subqueries read this row."""
-    match node:
-        case Stored(column, source) if source == depth > 0:
-            return Const(column, row[column.position])
-        case Select():
-            where, order = with_outer_row((node.where, node.order), row, depth + 1)
-            return attrs.evolve(node, where=where, order=order)
-        case tuple():
-            return tuple(with_outer_row(part, row, depth) for part in node)
-        case Node():
-            return type(node)(*with_outer_row(msgspec.structs.astuple(node), row, depth))
+def links(where: Predicate) -> list[Compare]:
+    """The parts of a subquery's `where` that read the row round it."""
+    return [
+        part
+        for part in (where.parts if isinstance(where, And) else [where])
+        if isinstance(part, Compare) and isinstance(part.right, Stored) and part.right.source
+    ]
+
+
+def substituted(node: Any, old: Node, new: Node) -> Any:
+    if node == old:
+        return new
+    if isinstance(node, tuple):
+        return tuple(substituted(part, old, new) for part in node)
+    if isinstance(node, Node):
+        return type(node)(*substituted(msgspec.structs.astuple(node), old, new))
     return node
 
 

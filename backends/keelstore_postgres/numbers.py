@@ -1,0 +1,8 @@
+"""PostgreSQL's SQL for division and percentiles."""
+
+from collections.abc import Callable
+
+from keelstore.spi import plans
+from keelstore_sql import Compiler
+
+FUNCTIONS: dict[str, Callable[[Compiler, plans.Call], str]] = {}

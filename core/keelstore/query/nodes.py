@@ -1,0 +1,103 @@
+"""What all expressions are made of, and conditions.
+
+An expression is a term and the constants that fill it, in order. Building one checks almost
+nothing: a term is checked and planned once, when it first meets a table.
+"""
+
+from decimal import Decimal
+from typing import Any, Generic, NoReturn, TypeVar
+
+from keelstore.errors import UsageError
+from keelstore.query.terms import CONSTANT, Apply, Constant, Inline, Term
+
+V = TypeVar("V")
+K = TypeVar("K", bound="Node")
+
+
+class Node:
+    __slots__ = ("term", "values")
+
+    def __init__(self, term: Term, values: tuple[Any, ...] = ()) -> None:
+        self.term = term
+        self.values = values
+
+    def __bool__(self) -> NoReturn:
+        raise UsageError(
+            "A condition is not a bool. Use `&`, `|` and `~` for `and`, `or` and `not`, "
+            "`between` for `a < x < b`, and `in_` for `in`."
+        )
+
+
+class Condition(Node):
+    """A test of a row. Join conditions with `&`, `|` and `~`."""
+
+    __slots__ = ()
+
+    def __and__(self, other: "Condition") -> "Condition":
+        return self._join("&", other)
+
+    def __or__(self, other: "Condition") -> "Condition":
+        return self._join("|", other)
+
+    def __invert__(self) -> "Condition":
+        return apply(Condition, "~", self)
+
+    def _join(self, symbol: str, other: "Condition") -> "Condition":
+        parts: tuple[Term, ...] = ()
+        for term in (self.term, as_condition(other).term):
+            # Kept flat, so that a long chain is not a deep one.
+            parts += term.operands if type(term) is Apply and term.name == symbol else (term,)
+        return Condition(Apply(symbol, parts), self.values + other.values)
+
+
+def as_condition(value: object) -> Condition:
+    if type(value) is Condition:
+        return value
+    raise UsageError(
+        f"Expected a condition such as `col(Run.agent) == x`, got {type(value).__name__}. "
+        "Wrap the field in `col`, and put brackets round each side of `&` and `|`."
+    )
+
+
+class Subquery(Node, Generic[V]):
+    """One field of a query's rows, for `in_`."""
+
+    __slots__ = ()
+
+
+class Includable(Generic[V]):
+    """What `including` can add to a row, as a `V`."""
+
+    __slots__ = ()
+
+
+def apply(cls: type[K], name: str, *operands: Any) -> K:
+    terms: tuple[Term, ...] = ()
+    values: tuple[Any, ...] = ()
+    for operand in operands:
+        if isinstance(operand, Node):
+            terms += (operand.term,)
+            values += operand.values
+        elif operand is None:
+            terms += (None,)
+        else:
+            terms += (CONSTANT if cls is Condition else _typed(operand),)
+            values += (operand,)
+    return cls(Apply(name, terms), values)
+
+
+def _typed(constant: object) -> Constant:
+    if isinstance(constant, Decimal) and type(exponent := constant.as_tuple().exponent) is int:
+        return Constant(Decimal, max(0, -exponent))
+    return Constant(type(constant))
+
+
+def inline(value: bool | int | float | str) -> Node:
+    """A setting of a function, such as a path or a zone."""
+    return Node(Inline(type(value), value))
+
+
+def holds(function: str, subject: Node, *operands: Any) -> Condition:
+    """Whether a function gives True. It gives None only for a subject that is None."""
+    call = apply(Node, function, subject, *operands)
+    return Condition(Apply("holds", (call.term,)), call.values)
