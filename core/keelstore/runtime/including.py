@@ -36,7 +36,7 @@ class StoreIncluding:
 
     @classmethod
     def of(cls, query: Any, included: Sequence[Any]) -> "StoreIncluding":
-        if not included or not all(isinstance(each, Included) for each in included):
+        if not included or not all(isinstance(i, Expr | Children | Parent) for i in included):
             raise UsageError(
                 "`including` takes expressions, `children(Step)` and `parent(Run)`, at least one."
             )
