@@ -14,9 +14,9 @@ from annotated_types import MaxLen
 from hypothesis import stateful, strategies
 
 import keelstore
-from keelstore import Config, Query, Store, StoreError
-from keelstore_conformance.lab import Lab, Mismatch, Target
-from keelstore_conformance.scripts import Writer
+from keelstore import Condition, Config, Query, Repository, Store, StoreError
+from keelstore_conformance.lab import Lab, Mismatch, Target, expect
+from keelstore_conformance.scripts.calls import Writer
 from keelstore_conformance.tables import Level, at
 
 _STEPS = 30
@@ -31,12 +31,20 @@ def _pages(query: Query[Any], size: int) -> list[Any]:
     return pages
 
 
+def _partitions(repo: Repository[Any], condition: Condition) -> list[Any]:
+    """The rows of a condition. With those of its negation, they must be the table, each once."""
+    matched, others = repo.where(condition).all(), repo.where(~condition).all()
+    expect(sorted(map(repr, matched + others)), sorted(map(repr, repo.where().all())))
+    return matched
+
+
 #: What a script may name.
 _NAMES: dict[str, Any] = {
     **{name: getattr(keelstore, name) for name in keelstore.__all__},
     **{cls.__name__: cls for cls in (Decimal, UUID, MaxLen, Level, attrs, datetime)},
     "Annotated": Annotated,
     "pages": _pages,
+    "partitions": _partitions,
 }
 
 

@@ -12,7 +12,7 @@ from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError, suggest
 from keelstore.planning import paging
 from keelstore.planning.binding import bind_select, bind_where, binder_for
-from keelstore.planning.model import Model, Prepared
+from keelstore.planning.model import Model, Prepared, with_places
 from keelstore.query import logic
 from keelstore.query.bind import Binder
 from keelstore.query.terms import Measured, Selection, Term
@@ -59,6 +59,8 @@ class _Output(NamedTuple):
 
     def present(self, row: Row) -> Any:
         value = self.get(row)
+        if self.field.column.kind is Kind.DECIMAL:
+            return with_places(value, self.field.column)
         return self.field.loaded([value], None)[0] if self.field.read else value
 
 
@@ -153,10 +155,7 @@ def _plain_output(position: int, value: plans.Value, field: Field) -> _Output:
 def _bind_measure(term: Term, binder: Binder, position: int) -> tuple[_Output, list[plans.Value]]:
     """A measure's place in the result, and the values that the backend must give for it."""
     value = binder.aggregated(term, field := binder.comparable(term))
-    output, places = _plain_output(position, value, field), EXACT.scaleb(1, -value.type.scale)
-
-    def with_its_places(row: Row) -> Any:
-        return None if row[position] is None else EXACT.quantize(row[position], places)
+    output = _plain_output(position, value, field)
 
     def average(row: Row) -> float | None:
         if not (count := row[position + 1]):
@@ -170,6 +169,4 @@ def _bind_measure(term: Term, binder: Binder, position: int) -> tuple[_Output, l
         # By itself, an average is exact even if its sum passes 64 bits.
         parts = cast(list[plans.Value], [*cast(plans.Call, value).arguments])
         return output._replace(get=average, engine_sorts=False), parts
-    return output._replace(get=with_its_places) if value.type.kind is Kind.DECIMAL else output, [
-        value
-    ]
+    return output, [value]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from decimal import Decimal
 from functools import cache, cached_property, lru_cache
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
@@ -18,7 +19,7 @@ from keelstore.schema.table import Table
 from keelstore.spi import plans
 from keelstore.spi.backend import Backend, Codec, Params, Row
 from keelstore.spi.functions import FUNCTIONS
-from keelstore.spi.tables import Column, Kind, RefSpec, TableSpec
+from keelstore.spi.tables import EXACT, Column, Kind, RefSpec, TableSpec
 
 P = TypeVar("P")
 
@@ -48,8 +49,9 @@ class Prepared(Generic[P]):
         if at < len(plan.columns):
             return field.loaded(stored, self.model.codec(plan.columns[at]).decode)
         # What the fallback works out has been through no codec.
-        codec = self.model.codec(plan.values[at - len(plan.columns)].column)
-        return field.loaded(stored, codec.decode if self.is_native else None)
+        column = plan.values[at - len(plan.columns)].column
+        values = field.loaded(stored, self.model.codec(column).decode if self.is_native else None)
+        return [with_places(v, column) for v in values] if column.kind is Kind.DECIMAL else values
 
 
 class Model:
@@ -144,6 +146,11 @@ class Model:
             for column, values in zip(columns, stored, strict=True)
         ]
         return zipped(lists)
+
+
+def with_places(value: Decimal | None, column: Column) -> Decimal | None:
+    """A decimal that was worked out, with the places that a stored one has."""
+    return None if value is None else EXACT.quantize(value, EXACT.scaleb(1, -column.scale))
 
 
 def zipped(lists: Sequence[list[Any]]) -> list[Any]:

@@ -12,7 +12,7 @@ from keelstore.errors import UsageError
 from keelstore.planning import refs, selects
 from keelstore.planning.model import Model, Prepared, zipped
 from keelstore.query.expressions import Expr
-from keelstore.query.nodes import Condition
+from keelstore.query.nodes import Condition, Includable
 from keelstore.query.related import Children, Parent
 from keelstore.query.terms import Ordering, Selection
 from keelstore.runtime.protocols import Page, Query
@@ -36,7 +36,7 @@ class StoreIncluding:
 
     @classmethod
     def of(cls, query: Any, included: Sequence[Any]) -> "StoreIncluding":
-        if not included or not all(isinstance(i, Expr | Children | Parent) for i in included):
+        if not included or not all(isinstance(each, Includable) for each in included):
             raise UsageError(
                 "`including` takes expressions, `children(Step)` and `parent(Run)`, at least one."
             )
