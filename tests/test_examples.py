@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import lab
+import observability
 import pytest
 from click.testing import CliRunner
 
@@ -40,6 +41,13 @@ def test_only_the_url_moves_the_example_between_backends(url, route, tmp_path, m
     with keelstore.open(url) as store:
         store.drop_schemas(lab.lab)
     assert capsys.readouterr().out == "seo Status.SUCCESS 3 2031-03-04 12:00:00+00:00 3 steps\n"
+
+
+def test_the_observability_service_shows_the_same_screens(url, capsys):
+    observability.main(url)
+    with keelstore.open(url) as store:
+        store.drop_schemas(observability.observability)
+    assert capsys.readouterr().out == (ROOT / "docs/examples/observability.txt").read_text("utf-8")
 
 
 PAGES = [
