@@ -5,6 +5,8 @@ nav:
   - Using it:
       - entities.md
       - queries.md
+      - expressions.md
+      - related.md
       - transactions.md
       - configuration.md
       - migrations.md

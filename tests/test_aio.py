@@ -48,12 +48,12 @@ def with_store(test):
     return wrapper
 
 
-@pytest.mark.parametrize("name", ["Repository", "Query", "Groups"])
+@pytest.mark.parametrize("name", ["Repository", "Listing", "Query", "Groups"])
 def test_the_async_classes_have_every_method_and_parameter(name):
     def methods(cls):
         return {
             n: [(p.name, p.kind, p.default) for p in inspect.signature(m).parameters.values()]
-            for n, m in vars(cls).items()
+            for n, m in inspect.getmembers(cls)
             if n[0] != "_"
         }
 
@@ -66,7 +66,7 @@ def test_each_async_method_passes_on_all_its_arguments(name):
         return function(*args, **kwargs)
 
     cls = getattr(aio, f"Async{name}")
-    for method in vars(cls).keys() - {"stream"}:
+    for method in set(dir(cls)) - {"stream"}:
         if method[0] == "_":
             continue
         args, kwargs = [], {}
@@ -113,6 +113,21 @@ async def test_every_kind_of_call_works(store, repo):
     ]
     async with store.snapshot():
         assert len([counter async for counter in repo.where().stream()]) == 2_500
+
+
+@with_store
+async def test_listings_and_pages_of_groups_are_awaited(store, repo):
+    await repo.add_many(rows := [Counter("a", 1), Counter("b", 1), Counter("c", 2)])
+    n = col(Counter.n)
+    listing = repo.where().first_per(n).including(n * 2).order_by((n + 1).desc())
+    assert (
+        await listing.all()
+        == [row async for row in listing.stream()]
+        == [(rows[2], 4), (rows[0], 2)]
+    )
+    assert await repo.where().distinct(n) == [1, 2]
+    page = await repo.where().group_by(n).aggregate(rows=count()).having(count() > 1).page(5)
+    assert page.items == [(1, 2)]
 
 
 @with_store

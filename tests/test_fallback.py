@@ -9,16 +9,26 @@ from keelstore.runtime.fallback import SCAN_BATCH
 from keelstore_conformance.checks import all_checks
 from keelstore_conformance.lab import Lab, Target
 from keelstore_conformance.tables import COUNTERS, SAMPLES, Counter, Sample, samples, varied
-from keelstore_sql import Dialect, SqlSession
+from keelstore_mysql.dialect import MariadbDialect
+from keelstore_postgres.dialect import PostgresDialect
+from keelstore_sql import SqlSession
+from keelstore_sqlite.dialect import SqliteDialect
 
 pytestmark = pytest.mark.backends("sqlite", "postgres", "mariadb")
-AREAS = ("updates", "ranges", "paging", "streams", "aggregates", "functions", "references")
+AREAS = (
+    *("updates", "ranges", "paging", "streams", "aggregates", "functions", "references"),
+    *("related", "ordering", "groups"),
+)
 NUMBER = col(Sample.number)
 
 
 @pytest.fixture(autouse=True)
 def only_count_and_sum(monkeypatch):
-    monkeypatch.setattr(Dialect, "supports", lambda _, call: call.function in ("count", "sum"))
+    def supports(_, node):
+        return getattr(node, "function", None) in ("count", "sum")
+
+    for dialect in (SqliteDialect, PostgresDialect, MariadbDialect):
+        monkeypatch.setattr(dialect, "supports", supports)
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 """Type checkers must reject exactly the lines marked `wrong`."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import assert_type
 
-from lab import Run, Status
+from lab import Run, Status, Step
 
-from keelstore import Expr, Query, Repository, Store, coalesce, col, when
+from keelstore import Expr, Query, Repository, Store, children, coalesce, col, count, parent, when
 from keelstore.aio import AsyncRepository, AsyncStore
 
 
@@ -44,6 +44,33 @@ def use(store: Store, now: datetime) -> None:
     runs.add("a run")  # wrong
 
 
+def ask(store: Store, now: datetime) -> None:
+    runs, steps = store.repo(Run).where(), children(Step)
+    took = col(Run.ended_at) - col(Run.started_at)
+    assert_type(took, Expr[timedelta])
+    assert_type(now - col(Run.started_at), Expr[timedelta])
+    assert_type((col(Run.started_at) + took * 2).day("UTC"), Expr[datetime])
+    assert_type(col(Run.items) / took.total_seconds(), Expr[float])
+    assert_type(col(Run.metrics).at("usage", 0).as_(int), Expr[int])
+    assert_type(parent(Run.agent), Expr[str])
+    total = steps.aggregate(col(Step.number).sum())
+    assert_type(runs.including(total, steps.limit(3)).all(), list[tuple[Run, int, list[Step]]])
+    assert_type(
+        store.repo(Step).where().including(parent(Run)).first(), tuple[Step, Run | None] | None
+    )
+    assert_type(runs.order_by(total.desc()).first_per(col(Run.agent)), Query[Run])
+    runs.group_by(col(Run.agent)).aggregate(rate=count() / total.sum()).having(count() > 2)
+
+    runs.where(total > "3")  # wrong
+    runs.where(parent(Run.agent) > 3)  # wrong
+    runs.where(col(Run.metrics).at("a").as_(int) > "3")  # wrong
+    runs.where(col(Run.metrics).at("a").as_(bytes) == b"")  # wrong
+    runs.where(col(Run.started_at) + now > now)  # wrong
+    runs.where(col(Run.items).bucket(timedelta(1)) > now)  # wrong
+    runs.where(col(Run.items).endswith("1", ignore_case=True))  # wrong
+    runs.including(col(Run.items) > 1)  # wrong
+
+
 async def use_async(store: AsyncStore) -> None:
     runs = store.repo(Run)
     assert_type(runs, AsyncRepository[Run])
@@ -52,5 +79,6 @@ async def use_async(store: AsyncStore) -> None:
     assert_type(await runs.where().limit(1).all(), list[Run])
     assert_type([run async for run in runs.where().stream()], list[Run])
     assert_type(await store.call(store.sync.repo(Run).get, 1), Run | None)
+    assert_type(await runs.where().including(children(Step)).all(), list[tuple[Run, list[Step]]])
     await runs.add("a run")  # wrong
     await store.call(store.sync.repo(Run).add, "a run")  # wrong
