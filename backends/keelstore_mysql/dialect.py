@@ -52,6 +52,12 @@ class MysqlDialect(Dialect):
             f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC CHARSET=utf8mb4 COLLATE={self.collation}"
         )
 
+    def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:
+        # A percentile takes a derived table, which cannot read the row round it.
+        if isinstance(call, plans.Subquery) and numbers.percentiles(call.source):
+            return False
+        return super().supports(call)
+
     def codec(self, column: Column) -> Codec:
         return literals.CODECS[column.kind]
 
@@ -136,6 +142,11 @@ class MysqlDialect(Dialect):
 
     def select_list(self, values: Sequence[str], columns: Sequence[Column]) -> str:
         return literals.pack(values, columns)
+
+    def rows_to_group(self, compiler: Compiler, plan: plans.Aggregate) -> str:
+        if numbers.percentiles(plan):
+            return numbers.ranked_rows(compiler, plan)
+        return super().rows_to_group(compiler, plan)
 
     def use_index(self, table: TableSpec, index: IndexSpec) -> str:
         return f" FORCE INDEX ({'PRIMARY' if index == table.primary else self.quote(index.name)})"

@@ -1,8 +1,35 @@
-"""MySQL's SQL for the functions of time."""
+"""MySQL's and MariaDB's SQL for the functions of time."""
 
-from collections.abc import Callable
+from keelstore.spi import times
+from keelstore_sql.times import TableClock
 
-from keelstore.spi import plans
-from keelstore_sql import Compiler
+_FIRST = "TIMESTAMP '0001-01-01 00:00:00.000000'"
 
-FUNCTIONS: dict[str, Callable[[Compiler, plans.Call], str]] = {}
+
+class _Clock(TableClock):
+    over = "DIV"
+
+    def between(self, end: str, start: str) -> str:
+        return f"TIMESTAMPDIFF(MICROSECOND, {start}, {end})"
+
+    def microseconds(self, time: str) -> str:
+        return self.between(time, _FIRST)
+
+    def seconds(self, time: str) -> str:
+        return f"TIMESTAMPDIFF(SECOND, {_FIRST}, {time})"
+
+    def at_microsecond(self, count: str) -> str:
+        return f"({_FIRST} + INTERVAL {count} MICROSECOND)"
+
+    def at_second(self, count: str) -> str:
+        return f"({_FIRST} + INTERVAL {count} SECOND)"
+
+    def look_up(self, second: str, steps: times.Steps) -> str:
+        changes, values = (",".join(map(str, each)) for each in steps)
+        return f"CAST(ELT(INTERVAL({second}, {changes}) + 1, {values}) AS SIGNED)"
+
+    def day_of_month(self, days: str) -> str:
+        return f"DAYOFMONTH({_FIRST} + INTERVAL {days} DAY)"
+
+
+FUNCTIONS = _Clock().functions()

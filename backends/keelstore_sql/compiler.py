@@ -10,7 +10,17 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from keelstore.spi import EXACT, MAX_INT, MAX_SORTED_LENGTH, Codec, Column, Kind, TableSpec, plans
+from keelstore.spi import (
+    EXACT,
+    MAX_INT,
+    MAX_SORTED_LENGTH,
+    Codec,
+    Column,
+    Kind,
+    TableSpec,
+    Unsupported,
+    plans,
+)
 
 #: Which of the call's parameters a placeholder takes, and a function to pass it through.
 Source = tuple[int, Callable[[Any], Any] | None]
@@ -245,6 +255,13 @@ class Compiler:
     def literal(self, value: Any, column: Column) -> str:
         sql = self.dialect.literal(value, column)
         return sql if self.defining else self.dialect.in_a_query(sql)
+
+    def refuse_in_a_definition(self, call: plans.Call, reason: str) -> None:
+        if self.defining:
+            raise Unsupported(
+                f"A check or an index of `{self.table.label}` cannot use `{call.function}` here, "
+                f"since {reason}. Store the value in a field, and use that."
+            )
 
     def measured(self, call: plans.Call) -> str:
         """What an aggregate takes of each row. It is NULL for one that it should pass over."""

@@ -29,6 +29,9 @@ class ApswDriver(SqliteDriver):
     def define(self, name: str, function: Any) -> None:
         self.connection.create_scalar_function(name, function, deterministic=True)
 
+    def define_aggregate(self, name: str, cls: Any) -> None:
+        self.connection.create_aggregate_function(name, lambda: (cls(), cls.step, cls.finalize))
+
     def code(self, error: Any) -> int:
         return getattr(error, "extendedresult", 0)
 

@@ -1,6 +1,6 @@
 """SQLite's SQL and stored forms."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
@@ -12,6 +12,7 @@ import msgspec
 from keelstore.spi import EXACT, SPI_VERSION, Codec, Column, IndexSpec, Kind, TableSpec, plans
 from keelstore_sql import Compiler, Dialect, Total, create_table, quote_text
 from keelstore_sqlite import documents, numbers, text, times
+from keelstore_sqlite.numbers import INFINITY, OVERFLOW
 
 #: Kinds that go into a JSON list as hexadecimal text, and the functions that bring them out.
 HEX_KINDS: dict[Kind, Any] = {Kind.FLOAT: float, Kind.BYTES: bytes}
@@ -22,11 +23,9 @@ _TYPES = {
     Kind.FLOAT: "REAL",
     Kind.BYTES: "BLOB",
 }
-_OVERFLOW = "abs(-9223372036854775807 - 1)"
-_INFINITY = "9e999"
 _TYPE_CHECKS = {
     Kind.BOOL: "{0} IN (0, 1)",
-    Kind.FLOAT: "abs({0}) < " + _INFINITY,
+    Kind.FLOAT: "abs({0}) < " + INFINITY,
     Kind.JSON: "({0} IS NULL OR json_valid({0}))",
     Kind.UUID: "{0} GLOB '????????-????-????-????-????????????' AND {0} = lower({0})",
     Kind.DATE: "{0} GLOB '????-??-??'",
@@ -34,16 +33,11 @@ _TYPE_CHECKS = {
 }
 
 
-def _time_text(time: datetime, to_text: Callable[[datetime], str] = msgspec.to_builtins) -> str:
-    # A fixed width makes text order the order in time.
-    return to_text(time) if time.microsecond else to_text(time)[:-1] + ".000000Z"
-
-
 _CODECS = {
     Kind.BOOL: Codec(decode=bool),
     Kind.UUID: Codec(msgspec.to_builtins, lambda text: msgspec.convert(text, UUID)),
     Kind.DATE: Codec(date.isoformat, date.fromisoformat),
-    Kind.DATETIME: Codec(_time_text, datetime.fromisoformat),
+    Kind.DATETIME: Codec(times.time_text, datetime.fromisoformat),
 }
 
 
@@ -121,17 +115,17 @@ class SqliteDialect(Dialect):
     def no_overflow(self, sql: str, operands: Sequence[str], column: Column) -> str:
         # An integer that overflows turns into a float. A float turns infinite, and then NULL.
         if column.kind is not Kind.FLOAT:
-            return f"CASE typeof({sql}) WHEN 'real' THEN {_OVERFLOW} ELSE {sql} END"
+            return f"CASE typeof({sql}) WHEN 'real' THEN {OVERFLOW} ELSE {sql} END"
         absent = " OR ".join(f"{operand} IS NULL" for operand in operands)
         return (
-            f"CASE WHEN abs({sql}) < {_INFINITY} THEN {sql} WHEN {absent}"
-            f" THEN NULL ELSE {_OVERFLOW} END"
+            f"CASE WHEN abs({sql}) < {INFINITY} THEN {sql} WHEN {absent}"
+            f" THEN NULL ELSE {OVERFLOW} END"
         )
 
     def total(self, sql: str, column: Column) -> Total:
         if column.kind is Kind.FLOAT:
             # Infinities that cancel give NULL.
-            return Total(summed := f"coalesce(total({sql}), {_INFINITY})", [summed])
+            return Total(summed := f"coalesce(total({sql}), {INFINITY})", [summed])
         # A plain sum fails at 64 bits, so the halves are summed apart.
         low = f"coalesce(sum({sql} & 4294967295), 0)"
         halves = [f"(coalesce(sum({sql} >> 32), 0) + ({low} >> 32))", f"({low} & 4294967295)"]

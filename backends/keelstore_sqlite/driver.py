@@ -21,7 +21,11 @@ class SqliteDriver(DbApiDriver):
 
     @abstractmethod
     def define(self, name: str, function: Any) -> None:
-        """Offer SQL a deterministic function of one argument."""
+        """Offer SQL a deterministic function."""
+
+    @abstractmethod
+    def define_aggregate(self, name: str, cls: Any) -> None:
+        """Offer SQL an aggregate, from a class that has `step` and `finalize`."""
 
     @abstractmethod
     def code(self, error: Any) -> int:

@@ -22,7 +22,7 @@ from keelstore.spi import (
     plans,
 )
 from keelstore_sql import SAVEPOINT, DriverSession, Fault, Frame, InspectingSession, rebuild_table
-from keelstore_sqlite import alter, catalog
+from keelstore_sqlite import alter, catalog, numbers, times
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 from keelstore_sqlite.driver import BUSY, SqliteDriver
 
@@ -127,6 +127,10 @@ class SqliteSession(DriverSession, InspectingSession):
 
     def _define_functions(self) -> None:
         self.driver.define("keelstore_collation", catalog.collation)
+        self.driver.define("keelstore_start_of", times.start_of)
+        self.driver.define("keelstore_unscaled", numbers.unscaled)
+        self.driver.define("keelstore_percentile", numbers.percentile_in)
+        self.driver.define_aggregate("keelstore_sorted", numbers.Sorted)
         for kind, cls in HEX_KINDS.items():
             self.driver.define(f"keelstore_{kind}", cls.fromhex)
 

@@ -36,6 +36,9 @@ class StdlibDriver(SqliteDriver):
     def define(self, name: str, function: Any) -> None:
         self.connection.create_function(name, -1, function, deterministic=True)
 
+    def define_aggregate(self, name: str, cls: Any) -> None:
+        self.connection.create_aggregate(name, -1, cls)
+
     def code(self, error: Any) -> int:
         return getattr(error, "sqlite_errorcode", 0)
 

@@ -1,8 +1,77 @@
-"""SQLite's SQL for the functions of time."""
+"""SQLite's SQL for the functions of time. A time is text: `2026-01-31T23:59:59.999999Z`."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import lru_cache
 
-from keelstore.spi import plans
-from keelstore_sql import Compiler
+import msgspec
 
-FUNCTIONS: dict[str, Callable[[Compiler, plans.Call], str]] = {}
+from keelstore.spi import times
+from keelstore_sql import quote_text
+from keelstore_sql.times import EPOCH, MILLION, Clock
+from keelstore_sqlite.numbers import OVERFLOW
+
+_MINUTE = 60 * MILLION
+
+
+def time_text(time: datetime, to_text: Callable[[datetime], str] = msgspec.to_builtins) -> str:
+    # A fixed width makes text order the order in time.
+    return to_text(time) if time.microsecond else to_text(time)[:-1] + ".000000Z"
+
+
+def start_of(time: str | None, unit: str, zone: str) -> str | None:
+    """None if there is no such time. Python is quicker at this than SQL."""
+    if time is None:
+        return None
+    if starts := _starts_on(time[:10], unit, zone):
+        return starts[time >= starts[1]]
+    with suppress(OverflowError, ValueError):
+        return time_text(times.start_of(datetime.fromisoformat(time), unit, zone))
+    return None
+
+
+@lru_cache(8192)
+def _starts_on(day: str, unit: str, zone: str) -> tuple[str, str] | None:
+    """The starts of the periods that a UTC day begins and ends in, if the clocks keep steady."""
+    with suppress(OverflowError, ValueError):
+        end = datetime.fromisoformat(f"{day}T23:59:59Z")
+        begin, before = end - timedelta(seconds=86_399), end - timedelta(days=2)
+        if len({time.astimezone(times.zone(zone)).utcoffset() for time in (before, end)}) == 1:
+            first, last = (time_text(times.start_of(time, unit, zone)) for time in (begin, end))
+            return first, last
+    return None
+
+
+class _Clock(Clock):
+    def microseconds(self, time: str) -> str:
+        return f"({self.seconds(time)} * {MILLION} + CAST(substr({time}, 21, 6) AS INTEGER))"
+
+    def seconds(self, time: str) -> str:
+        # Without the fraction, which SQLite would round.
+        return f"(unixepoch(substr({time}, 1, 19)) + {EPOCH})"
+
+    def at_microsecond(self, count: str) -> str:
+        whole = f"strftime('%Y-%m-%dT%H:%M:%S', {count} / {MILLION} - {EPOCH}, 'unixepoch')"
+        return f"({whole} || printf('.%06dZ', {count} % {MILLION}))"
+
+    def at_second(self, count: str) -> str:
+        return f"strftime('%Y-%m-%dT%H:%M:%S.000000Z', {count} - {EPOCH}, 'unixepoch')"
+
+    def within(self, count: str, last: int) -> str:
+        return f"CASE {count} BETWEEN 0 AND {last} WHEN 0 THEN {OVERFLOW} ELSE {count} END"
+
+    def bucket(self, time: str, width: int) -> str:
+        if width % _MINUTE or 60 * _MINUTE % width:
+            return super().bucket(time, width)
+        # Only the minutes change, and looking them up is quicker than reading the date.
+        floors = "".join(f"{minute - minute % (width // _MINUTE):02}" for minute in range(60))
+        minutes = f"substr('{floors}', substr({time}, 15, 2) * 2 + 1, 2)"
+        return f"(substr({time}, 1, 14) || {minutes} || ':00.000000Z')"
+
+    def start_of(self, time: str, unit: str, zone: str) -> str:
+        found = f"keelstore_start_of({time}, {quote_text(unit)}, {quote_text(zone)})"
+        return f"coalesce({found}, CASE WHEN {time} IS NOT NULL THEN {OVERFLOW} END)"
+
+
+FUNCTIONS = _Clock().functions()

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -48,11 +48,11 @@ def _converter() -> "cattrs.Converter":
         unstruct_collection_overrides={set: _ordered, frozenset: _ordered, tuple: list}
     )
     configure_union_passthrough(str | bool | int | float | None, converter)
-    for scalar in (str, int, float, bool, bytes, UUID, date, Decimal):
+    for scalar in (str, int, float, bool, bytes, UUID, date, timedelta, Decimal):
         # cattrs alone would call the type, which makes "None" of None and True of "no".
         converter.register_structure_hook(scalar, msgspec.convert)
     converter.register_structure_hook(datetime, lambda v, _: msgspec.convert(v, _AwareDatetime))
-    for scalar in (bytes, UUID, date, datetime, Decimal):
+    for scalar in (bytes, UUID, date, datetime, timedelta, Decimal):
         converter.register_unstructure_hook(scalar, msgspec.to_builtins)
     return converter
 

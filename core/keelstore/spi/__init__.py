@@ -18,12 +18,12 @@ from keelstore.errors import (
     Unsupported,
     UsageError,
 )
-from keelstore.spi import plans
+from keelstore.spi import plans, times
 from keelstore.spi.access import conjuncts, pinned, walk_direction
 from keelstore.spi.attempts import VIOLATIONS, atomic, in_order
 from keelstore.spi.backend import Backend, Codec, Mode, Params, Row, Session
 from keelstore.spi.evaluate import Evaluator, sort_rows
-from keelstore.spi.functions import SPI_VERSION
+from keelstore.spi.functions import SPI_VERSION, percentile
 from keelstore.spi.limits import declared_length, fits_an_index
 from keelstore.spi.optional import (
     Borrows,
@@ -119,10 +119,12 @@ __all__ = [
     "hookimpl",
     "in_order",
     "needs_extra",
+    "percentile",
     "pinned",
     "plans",
     "sort_rows",
     "stop_if_cancelled",
+    "times",
     "to_shape",
     "wait_for_lock",
     "walk_direction",

@@ -98,12 +98,12 @@ def _divide(dividend: Any, divisor: Any) -> float | None:
     return float(dividend) / float(divisor) if divisor else None
 
 
-def _percentile(values: list[float], share: float = 0) -> float | None:
-    if not values:
+def percentile(ordered: Sequence[float], share: float) -> float | None:
+    """Each step is rounded. An engine's own may fuse two of them, on some processors."""
+    if not ordered:
         return None
-    values.sort()
-    place = share * (len(values) - 1)
-    low, high = values[floor(place)], values[ceil(place)]
+    place = share * (len(ordered) - 1)
+    low, high = ordered[floor(place)], ordered[ceil(place)]
     return low + (high - low) * (place - floor(place))
 
 
@@ -190,7 +190,9 @@ FUNCTIONS = {
     # A plan gives it floats.
     "percentile": Function(
         [Signature([T, Kind.FLOAT], Kind.FLOAT, AMOUNTS)],
-        Fold(lambda _: [], operator.iadd, _percentile),
+        Fold(
+            lambda _: [], operator.iadd, lambda values, share=0: percentile(sorted(values), share)
+        ),
         since=3,
     ),
 }

@@ -97,6 +97,16 @@ class Call(Node, frozen=True):
         """The first argument that is a value. A count of rows has none."""
         return next((each for each in self.arguments if not isinstance(each, Predicate)), None)
 
+    @property
+    def operands(self) -> "list[Value]":
+        """The arguments that are values."""
+        return [each for each in self.arguments if not isinstance(each, Predicate)]
+
+    @property
+    def constants(self) -> list[Any]:
+        """The constants after the first argument, such as a width, a unit, a zone or a share."""
+        return [each.value for each in self.arguments[1:] if isinstance(each, Const)]
+
 
 class Subquery(Node, frozen=True):
     """The one value of a plan that reads this row: an aggregate, or that of at most one row.
