@@ -324,9 +324,8 @@ class Telemetry:
         return self.runs.where(_UNPOSTED).order_by(col(Run.start_time).desc()).limit(limit).all()
 
     def metadata(self) -> Metadata:
-        everything = self.runs.where()
-        names = (_tally(everything, col(field)) for field in (Run.agent_name, Run.job_type))
-        return Metadata(*map(sorted, names))
+        runs = self.runs.where()
+        return Metadata(runs.distinct(col(Run.agent_name)), runs.distinct(col(Run.job_type)))
 
     def metrics(self) -> Metrics:
         per_agent = _tally(self.runs.where(), col(Run.agent_name))

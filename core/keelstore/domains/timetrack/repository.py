@@ -1,13 +1,12 @@
 """`TimeTrack`: every operation on events, streams, tags and agent sessions."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Unpack
 
 import attrs
 
-from keelstore import Condition, Store, StoreError, coalesce, col
+from keelstore import Condition, Query, Store, StoreError, children, coalesce, col
 from keelstore.domains.common.filters import strictly_within
 from keelstore.domains.common.retention import Purging, delete_in_batches
 from keelstore.domains.timetrack.entities import (
@@ -100,8 +99,11 @@ class TimeTrack:
 
     def get_streams(self, limit: int | None = None) -> list[Stream]:
         """Latest `updated_at` first."""
+        return self._latest_streams(limit).all()
+
+    def _latest_streams(self, limit: int | None) -> Query[Stream]:
         latest = self.streams.where().order_by(col(Stream.updated_at).desc())
-        return (latest if limit is None else latest.limit(limit)).all()
+        return latest if limit is None else latest.limit(limit)
 
     def streams_in_range(self, start: datetime, end: datetime) -> list[Stream]:
         """Those whose events overlap the range, by their first event."""
@@ -140,12 +142,7 @@ class TimeTrack:
 
     def delete_orphaned_streams(self, **options: Unpack[Purging]) -> int:
         """Delete the streams that no event points to, and their tags."""
-        key, assigned = col(Stream.id), col(Event.stream_id)
-        used = {group.stream_id for group in self.events.where().group_by(assigned)}
-        unused = set(self.streams.where().values(key)) - used
-        # Asked again in the delete, so that a stream that has just gained an event stays.
-        used_since = self.events.where(assigned.in_(unused)).select(assigned)
-        orphans = self.streams.where(key.in_(unused), ~key.in_(used_since))
+        orphans = self.streams.where(~children(Event).exists())
         # On Postgres, only a serializable delete notices an event that commits while it waits.
         return delete_in_batches(self.store, orphans, serial=True, **options)
 
@@ -184,13 +181,11 @@ class TimeTrack:
 
     def get_all_tags(self) -> list[str]:
         """Each tag once."""
-        return [row.tag for row in self.tags.where().group_by(col(StreamTag.tag))]
+        return self.tags.where().distinct(col(StreamTag.tag))
 
     def get_streams_with_tags(self, limit: int | None = None) -> list[tuple[Stream, list[str]]]:
-        streams, tags = self.get_streams(limit), defaultdict(list)
-        for tagged in self.tags.where(col(StreamTag.stream_id).in_(s.id for s in streams)).all():
-            tags[tagged.stream_id].append(tagged.tag)
-        return [(stream, tags[stream.id]) for stream in streams]
+        tagged = self._latest_streams(limit).including(children(StreamTag)).all()
+        return [(stream, [each.tag for each in tags]) for stream, tags in tagged]
 
     # Agent sessions
 
