@@ -5,7 +5,9 @@ from urllib.parse import unquote, urlsplit
 import django
 from django.conf import settings
 
-settings.configure(USE_TZ=True, TIME_ZONE="UTC", DATABASES={"default": {}})
+settings.configure(
+    USE_TZ=True, TIME_ZONE="UTC", DATABASES={"default": {}}, INSTALLED_APPS=["benchmarks.screens"]
+)
 django.setup()
 
 from django.db import connections, models, transaction  # noqa: E402

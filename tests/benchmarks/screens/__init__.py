@@ -1,0 +1,1 @@
+"""The screens of docs/examples/observability.py, as each contender would best write them."""
