@@ -216,6 +216,14 @@ def a_long_stream_includes_each_rows_own(lab: Lab) -> None:
         expect([(job.id, [task.size for task in own]) for job, own in found], expected)
 
 
+def a_long_stream_of_rows_that_are_all_key_includes_each_rows_own(lab: Lab) -> None:
+    teams, _, _, moves, _ = _repos(lab, *_MOVES)
+    teams.add_many(Team(n, "") for n in range(4, 40))
+    moves.add_many(Move(a, b) for a in range(1, 40) for b in range(1, 40))
+    found = moves.where().including(parent(Team.id, via="target")).stream()
+    expect([move.target == target for move, target in found], [True] * 39**2)
+
+
 def via_chooses_among_references_which_may_have_several_fields(lab: Lab) -> None:
     teams, _, _, moves, notes = _repos(lab, *_MOVES)
     moves.add_many([Move(1, 2), Move(1, 3), Move(2, 3)])

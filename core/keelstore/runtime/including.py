@@ -20,7 +20,6 @@ from keelstore.runtime.sending import Rows
 from keelstore.runtime.streams import Stream
 from keelstore.spi import plans
 from keelstore.spi.backend import Mode, Row
-from keelstore.spi.tables import Column
 
 Included = Expr[Any] | Children[Any] | Parent[Any]
 
@@ -77,11 +76,9 @@ class StoreIncluding:
     def stream(self) -> Iterator[Any]:
         rows = self._rows
         latest: dict[Any, Any] = {}
-        key_of, whole = attrgetter(*rows.model.table.key), rows.model.spec.columns
+        key_of = attrgetter(*rows.model.table.key)
 
-        def read(fetch: Callable[[], Sequence[Row]], columns: Sequence[Column]) -> Sequence[Row]:
-            if columns != whole:
-                return fetch()
+        def read(fetch: Callable[[], Sequence[Row]]) -> Sequence[Row]:
             with self._one_view():
                 entities = rows.model.decode(batch := fetch())
                 found = self._completed("stream", entities)

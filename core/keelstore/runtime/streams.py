@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice, takewhile
-from operator import attrgetter
+from operator import attrgetter, call
 from typing import Any
 
 import attrs
 from msgspec.structs import replace
 
 from keelstore.planning import paging, selects, walks
-from keelstore.planning.model import Prepared
 from keelstore.query.expressions import Measure, col, count
 from keelstore.query.terms import FirstPer, Ordering, Selection
 from keelstore.runtime.groups import StoreGroups
@@ -37,10 +36,6 @@ def _column(rows: Sequence[Row], position: int) -> list[Any]:
     return [row[position] for row in rows]
 
 
-def _just_fetch(fetch: Callable[[], Sequence[Row]], _: object) -> Sequence[Row]:
-    return fetch()
-
-
 @attrs.define
 class Stream(Rows):
     size: int = attrs.field(init=False)
@@ -48,8 +43,8 @@ class Stream(Rows):
     walk: bool = False
     #: The columns of the order that is walked.
     ordering: Sequence[Column] = ()
-    #: Makes each fetch, and is told its columns.
-    read: Callable[[Callable[[], Sequence[Row]], Sequence[Column]], Sequence[Row]] = _just_fetch
+    #: Calls a function that fetches a batch of whole rows.
+    read: Callable[[Callable[[], Sequence[Row]]], Sequence[Row]] = call
 
     def entities(self) -> Iterator[Any]:
         whole = self.model.planned(selects.rows, self.selection)
@@ -66,10 +61,8 @@ class Stream(Rows):
         return islice(chain.from_iterable(batches), self.selection.limit)
 
     def _rows(self, selection: Selection, columns: tuple[Column, ...] = ()) -> Sequence[Row]:
-        return self._fetch(self.model.planned(selects.rows, selection, columns))
-
-    def _fetch(self, select: Prepared[plans.Select], *more: Any) -> Sequence[Row]:
-        return self.read(lambda: self.fetch("stream", select, *more), select.plan.columns)
+        fetch = partial(self.fetch, "stream", self.model.planned(selects.rows, selection, columns))
+        return fetch() if columns else self.read(fetch)
 
     def _sort_once(self) -> Iterator[list[Any]]:
         key = self.model.spec.key
@@ -80,7 +73,8 @@ class Stream(Rows):
     def _by_keys(self, keys: Sequence[Any]) -> list[Any]:
         """The entities that have these keys and still match."""
         fetch = self.model.planned(selects.by_keys, Selection(self.selection.where))
-        return self.model.arranged(keys, self._fetch(fetch, self.model.encode_keys(keys)))
+        rows = self.read(partial(self.fetch, "stream", fetch, self.model.encode_keys(keys)))
+        return self.model.arranged(keys, rows)
 
     def _walk_index(self, plan: plans.Select) -> Iterator[list[Any]]:
         size, limit, updates = self.size, plan.limit, self.model.updates
@@ -157,7 +151,7 @@ class Stream(Rows):
 
     def _after(self, position: paging.Position, columns: tuple[Column, ...] = ()) -> Sequence[Row]:
         fetch = partial(self.fetch_after, "stream", position, self.size, self.walk, columns)
-        return self.read(fetch, columns or self.model.spec.columns)
+        return fetch() if columns else self.read(fetch)
 
     def _decoded(self, rows: Sequence[Row]) -> Iterator[list[Any]]:
         """A few at a time, so that most are freed before the garbage collector would visit them."""
