@@ -1,5 +1,6 @@
 """Times and durations are exact to the microsecond, and zones follow Python's rules."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from itertools import product
@@ -11,15 +12,17 @@ from annotated_types import Gt, Le
 
 from keelstore import (
     CheckViolation,
+    ConvertField,
     Index,
     InvalidValue,
+    SchemaError,
     Table,
     Unsupported,
     UsageError,
     col,
     count,
 )
-from keelstore_conformance.lab import Lab, expect, ids, matches, refused
+from keelstore_conformance.lab import Lab, expect, ids, matches, refused, table_of
 from keelstore_conformance.tables import MAX_INT, NOON, ORDERED, Sample, field, samples, varied
 
 _TICK, _MINUTE, _HOUR, _DAY = (timedelta(seconds=n) for n in (1e-6, 60, 3600, 86_400))
@@ -207,6 +210,28 @@ def a_duration_serves_as_a_key_a_counter_and_a_part_of_a_document(lab: Lab) -> N
     for limit in (timedelta(0), _DAY + _TICK):
         with refused(CheckViolation):
             repo.update(_MINUTE, limit=limit)
+
+
+def between_a_number_and_a_duration_is_a_change_of_type(lab: Lab) -> None:
+    counted, timed = (table_of("things", took=hint | None) for hint in (int, timedelta))
+    lab.repo(counted, counted.entity(1, 90), counted.entity(2, None))
+    changes: list[tuple[Table, Callable[[Any], Any], Any]] = [
+        (timed, lambda n: n and n * _MINUTE, 1.5 * _HOUR),
+        (counted, lambda took: took and took // _HOUR, 1),
+    ]
+    for version, (table, convert, expected) in enumerate(changes, 2):
+        with refused(SchemaError, "has another type"):
+            lab.upgrade(table, version=version)
+        with refused(SchemaError, "cannot be converted"):
+            lab.upgrade(table, steps=[ConvertField("things", "took", lambda v: v)], version=version)
+        store = lab.upgrade(table, steps=[ConvertField("things", "took", convert)], version=version)
+        expect(
+            store.repo(table.entity).where().values(field("took", table.entity)), [expected, None]
+        )
+    wider = table_of("things", took=int | None, pause=(timedelta, _DAY))
+    store = lab.upgrade(wider, version=4)
+    expect(store.repo(wider.entity).get(1), wider.entity(1, 1, _DAY))
+    expect([status.drift for status in store.status()], [[]])
 
 
 def times_durations_and_numbers_do_not_mix(lab: Lab) -> None:

@@ -67,7 +67,7 @@ encoding_option = click.option("--encoding", default="utf-8", show_default=True,
 value_options = together(
     reading_option("decimal_mark", "What 1,234 and 1.234 mean."),
     reading_option("date_formats", "Such as %d/%m/%Y.", metavar="FORMAT"),
-    reading_option("epoch", "The unit of times that are a count since 1970."),
+    reading_option("epoch", "The unit of times counted since 1970, and of bare durations."),
     _timezone_option,
     reading_option(
         "clock_change", "Which offset a local time gets that the clocks repeated or skipped."

@@ -1,7 +1,7 @@
 """Where each declared table and field comes from, given the recorded shape and the steps."""
 
 import enum
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -24,6 +24,13 @@ from keelstore.schema.steps import (
 )
 from keelstore.schema.table import Table
 from keelstore.spi.tables import Column, Kind, TableSpec
+from keelstore.spi.times import MICROSECOND
+
+#: For the types whose neutral form is not what a step's function should see.
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "json": msgspec.json.decode,
+    "timedelta": MICROSECOND.__mul__,
+}
 
 
 @attrs.define(eq=False)
@@ -91,7 +98,8 @@ class Lineage:
 
 
 def _parsed(column: Column, value: Any) -> Any:
-    return msgspec.json.decode(value) if column.kind is Kind.JSON and value is not None else value
+    parse = _PARSERS.get(column.type_name)
+    return parse(value) if parse and value is not None else value
 
 
 def _plain(value: Any) -> Any:
@@ -104,7 +112,7 @@ def _plain(value: Any) -> Any:
 def _storable(field: Field, value: Any) -> Any:
     if field.column.choices:
         value = field.read(value) if field.read and value in field.column.choices else value
-    elif field.read and value is not None:
+    elif field.column.kind is Kind.JSON and field.read and value is not None:
         # A document may come as plain data, or already as its declared type.
         with suppress(InvalidValue):
             return field.storable(value)
@@ -199,7 +207,7 @@ class Tracer:
         for column, attribute in zip(new.columns, attrs.fields(table.entity), strict=True):
             field, default = column.field, attribute.default
             if origin := origins.get(field):
-                if (origin.kind, origin.scale) != (column.kind, column.scale):
+                if (origin.type_name, origin.scale) != (column.type_name, column.scale):
                     yield (
                         f'`{name}.{field}` has another type: list `ConvertField("{name}", '
                         f'"{field}", function)`.'

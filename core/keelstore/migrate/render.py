@@ -25,7 +25,8 @@ def schema_mermaid(schemas: Iterable[Schema | str], prefix: str = "") -> str:
             marks = ["PK"] * (column in table.key)
             marks += ["FK"] * any(column in ref.columns for ref in table.refs)
             marks += ["UK"] * any(index.columns == (column,) for index in table.uniques[1:])
-            parts = [column.kind, column.name, ", ".join(marks), '"optional"' * column.nullable]
+            note = '"optional"' * column.nullable
+            parts = [column.type_name, column.name, ", ".join(marks), note]
             lines.append(f"        {' '.join(filter(None, parts))}")
         lines.append("    }")
         for ref in table.refs:

@@ -15,7 +15,7 @@ def under_passed_keys(
     if all(map(_are_as_stored, model.key, parts)):
         return {key: found[key] for key in passed if key in found}
     lists = [
-        list(part if field.column.choices else map(field.operand, part))
+        list(part if field.read else map(field.operand, part))
         for field, part in zip(model.key, parts, strict=True)
     ]
     stored = zipped(lists)

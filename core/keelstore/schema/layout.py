@@ -166,7 +166,7 @@ def _ref(placed: Placed, ref: Ref, parent: Placed) -> RefSpec:
             f"and ({', '.join(to)}) is neither. Add `Index(..., unique=True)` there."
         )
     columns, target_columns = table.columns(ref.fields), target.columns(to)
-    types = [[(c.kind, c.digits, c.scale) for c in side] for side in (columns, target_columns)]
+    types = [[(c.type_name, c.digits, c.scale) for c in side] for side in (columns, target_columns)]
     if types[0] != types[1] or any(column.auto for column in columns):
         raise SchemaError(
             f"{label} must have the same types as ({', '.join(to)}) of `{target.name}`, "

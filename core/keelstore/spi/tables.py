@@ -83,12 +83,17 @@ class Column:
     default: Any = None
     auto: bool = False
     doc: str | None = None
-    #: A document's declared structure, so that a change of it is noticed.
+    #: A document's declared structure, or `timedelta` for a duration, so that a change is noticed.
     outline: str | None = None
 
     @property
     def type(self) -> Type:
         return Type(self.kind, self.scale, self.nullable)
+
+    @property
+    def type_name(self) -> str:
+        """Its kind, unless that is `int` only because a duration is stored as microseconds."""
+        return self.outline if self.kind is Kind.INT and self.outline else self.kind
 
     @property
     def generated(self) -> bool:

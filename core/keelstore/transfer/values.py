@@ -9,7 +9,7 @@ import sys
 import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any
 from uuid import UUID
@@ -17,7 +17,7 @@ from uuid import UUID
 import msgspec
 
 from keelstore import InvalidValue, Table
-from keelstore.transfer import documents, spellings
+from keelstore.transfer import documents, durations, spellings
 from keelstore.transfer.conventions import TIMES, Conventions
 from keelstore.transfer.errors import Unreadable
 from keelstore.transfer.reading import Context, Medium
@@ -37,7 +37,7 @@ class Converter:
     def __init__(self, table: Table, name: str, context: Context) -> None:
         reading, medium, self._notes, self._may_be_export = context
         self._field = field = table.fields[name]
-        self._kind = kind = field.column.kind
+        self._kind = kind = field.column.type_name
         self._reading = reading
         self._medium = medium
         #: Whether a text is a document's value, rather than its JSON.
@@ -69,18 +69,19 @@ class Converter:
     def many(self, values: Sequence[Any], types: set[type]) -> Sequence[Any] | None:
         """What `one` gives for each, if all are plain enough to convert at once."""
         kind = self._kind
+        cls = timedelta if kind == "timedelta" else self._field.column.kind.type
         with suppress(ValueError, KeyError, RecursionError, InvalidValue, msgspec.MsgspecError):
             if self._members:
-                plain = types == {kind.type}
+                plain = types == {cls}
                 return list(map(self._members.__getitem__, values)) if plain else None
             if kind == "json":
                 return self._documents(values, types)
-            if types == {kind.type} and kind != "datetime":
+            if types == {cls} and kind != "datetime":
                 return values
             if types == {int} and kind == "bool":
                 return msgspec.convert(values, list[bool], strict=False)
             if types == {str} and self._is_plain("\n".join(values)):
-                target = _AwareDatetime if kind == "datetime" else kind.type
+                target = _AwareDatetime if kind == "datetime" else cls
                 strict = kind not in ("int", "float", "bool")
                 return msgspec.convert(values, list[target], strict=strict)  # type: ignore[valid-type]
         return None
@@ -100,6 +101,8 @@ class Converter:
         reading = self._reading
         if self._kind in TIMES:
             return not (reading.date_formats or _PAST_MICROSECONDS.search(texts))
+        if self._kind == "timedelta":
+            return not _PAST_MICROSECONDS.search(texts)
         if self._kind in ("int", "float"):
             mark = reading.decimal_mark or self.conventions.likely_mark(".")
             has_decimals = self._kind == "float" and mark == "."
@@ -246,6 +249,24 @@ class Converter:
             f"is a time that the clocks of {zone} repeated or skipped. Add {' or '.join(offsets)}",
             "`--clock-change` with `before` or `after`",
         )
+
+    def _timedelta(self, value: Any) -> timedelta:
+        if isinstance(value, timedelta):
+            return value
+        is_number = type(value) in (int, float, Decimal)
+        text = f"{Decimal(str(value)):f}" if is_number else _spelling(value, durations.EXPECTED)
+        if _COUNT(text):
+            if not self._reading.epoch:
+                raise Unreadable(
+                    "has no unit. Add one, as in 90s or 250ms", "`--epoch` with s, ms, us or ns"
+                )
+            text += self._reading.epoch
+        length, is_cut = durations.duration(text)
+        if is_cut:
+            self._notes.add(
+                f"Some durations in `{self._field.name}` were cut to whole microseconds."
+            )
+        return length
 
     def _json(self, value: Any) -> Any:
         read = self._field.read
