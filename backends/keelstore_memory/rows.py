@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import msgspec
 
 import keelstore.spi as spi
-from keelstore.spi import Column, Evaluator, IndexSpec, RefSpec, Row, TableSpec
+from keelstore.spi import Column, Evaluator, IndexSpec, RefSpec, Row, TableSpec, derived
 from keelstore_memory import keys
 
 
@@ -44,10 +44,11 @@ class _Layout:
     """What is worked out once for a table."""
 
     def __init__(self, spec: TableSpec) -> None:
-        self.prefixes = {i.name: keys.path(keys.DATA, spec.name, i.name) for i in spec.indexes}
+        self.prefixes = {i.name: keys.path(keys.DATA, spec.name, i.name) for i in spec.all_indexes}
         self.prefixes[spec.primary.name] = keys.path(keys.DATA, spec.name, "")
-        self.terms = {i.name: i.ending_with(spec.key) for i in (spec.primary, *spec.indexes)}
+        self.terms = {i.name: i.ending_with(spec.key) for i in (spec.primary, *spec.all_indexes)}
         self.uniques = spec.uniques
+        self.derived = [(index, derived.entry_of(index)) for index in spec.derived]
         self.counter = keys.path(keys.DATA, spec.name, keys.COUNTER)
         self.checks = [(c.label, Evaluator().predicate(c.condition)) for c in spec.checks]
 
@@ -145,7 +146,11 @@ class Rows:
                 raise spi.CheckViolation(spec.label, label)
         for index in self._layout.uniques:
             if differs(columns := index.columns) and self.matching(index, values_of(new, columns)):
-                raise spi.UniqueViolation(spec.label, tuple(column.field for column in columns))
+                raise derived.repeated(spec, index)
+        for index, entry in self._layout.derived:
+            held = entry(new) if index.unique else None
+            if held and held != (old and entry(old)) and self.matching(index, held):
+                raise derived.repeated(spec, index)
         self.store(old, new)
         for ref in spec.refs:
             if differs(ref.columns) and None not in (values := values_of(new, ref.columns)):
@@ -183,14 +188,23 @@ class Rows:
         terms = self._layout.terms[index.name]
         return self.prefix(index, [row[term.column.position] for term in terms])
 
+    def _entries(self, row: Row | None) -> set[bytes]:
+        if row is None:
+            return set()
+        entries = {self._entry(index, row) for index in self.spec.indexes}
+        for index, entry in self._layout.derived:
+            if values := entry(row):
+                rest = [term.column for term in self._layout.terms[index.name][len(values) :]]
+                entries.add(self.prefix(index, values + values_of(row, rest)))
+        return entries
+
     def store(self, old: Row | None, new: Row | None) -> None:
         space, key = self._space, self._entry(self.spec.primary, new or old or ())
-        for index in self.spec.indexes:
-            before, now = old and self._entry(index, old), new and self._entry(index, new)
-            if isinstance(before, bytes) and before != now:
-                space.delete(before)
-            if isinstance(now, bytes) and before != now:
-                space.put(now, key)
+        before, now = self._entries(old), self._entries(new)
+        for entry in before - now:
+            space.delete(entry)
+        for entry in now - before:
+            space.put(entry, key)
         if new is None:
             space.delete(key)
         else:

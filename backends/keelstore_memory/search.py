@@ -8,15 +8,18 @@ from typing import Any
 import attrs
 
 from keelstore.spi import (
+    Codec,
     Evaluator,
     IndexSpec,
     Params,
     Row,
     TableSpec,
     conjuncts,
+    derived,
     pinned,
     plans,
     sort_rows,
+    to_shape,
     walk_direction,
 )
 from keelstore_memory import keys
@@ -40,16 +43,24 @@ class _Route:
     def merit(self) -> tuple[bool, int, bool]:
         known = len(self.equal) + len(self.members.values if self.members else ())
         is_exact = self.index.unique and known >= len(self.index.terms)
-        return is_exact, known + bool(self.bounds), bool(self.direction)
+        return is_exact, known + bool(self.bounds) + bool(self.index.where), bool(self.direction)
 
 
 @lru_cache(1024)
-def _route(plan: _Plan, stored: TableSpec) -> _Route:
-    table, fixed, parts = plan.table, pinned(plan.where), conjuncts(plan.where)
-    order = plan.order if isinstance(plan, plans.Select) else ()
+def _matches(plan: _Plan) -> list[derived.Match]:
+    return derived.matches(plan.table, plan.where, lambda _: Codec())
+
+
+@lru_cache(1024)
+def _route(plan: _Plan, stored: TableSpec, *partial: str) -> _Route:
+    """`partial` names the partial indexes that hold all of the plan's rows."""
+    table = plan.table
 
     def by(index: IndexSpec) -> _Route:
-        terms = index.ending_with(table.key)
+        where, order = plan.where, plan.order if isinstance(plan, plans.Select) else ()
+        for term in index.paths:
+            where, order = plans.substituted((where, order), term.path, plans.Stored(term.column))
+        terms, fixed, parts = index.ending_with(table.key), pinned(where), conjuncts(where)
         equal = [fixed[term.column] for term in takewhile(lambda t: t.column in fixed, terms)]
         rest = tuple(plans.Stored(term.column) for term in terms[len(equal) :])
         for part in parts:
@@ -72,6 +83,10 @@ def _route(plan: _Plan, stored: TableSpec) -> _Route:
 
     # An upgrade may have dropped an index since the plan was made.
     indexes = [index for index in table.indexes if outline(index) in map(outline, stored.indexes)]
+    wanted, held = (to_shape(t)["derived"] if t.derived else () for t in (table, stored))
+    for index, shape in zip(table.derived, wanted, strict=True):
+        if shape in held and (index.where is None or index.name in partial):
+            indexes.append(index)
     return max(map(by, (table.primary, *indexes)), key=lambda route: route.merit)
 
 
@@ -92,14 +107,18 @@ class Search:
     def matching(self, plan: _Plan) -> Iterator[Row]:
         return self._walk(plan, self._catalog.as_known(plan.table))
 
+    def _route(self, plan: _Plan, table: Rows) -> _Route:
+        partial = (m.partial.name for m in _matches(plan) if m.holds(self.evaluator.params))
+        return _route(plan, table.spec, *partial)
+
     def _walk(self, plan: _Plan, table: Rows) -> Iterator[Row]:
-        candidates = self._candidates(table, _route(plan, table.spec))
+        candidates = self._candidates(table, self._route(plan, table))
         return filter(self.evaluator.predicate(plan.where), candidates)
 
     def select(self, plan: plans.Select) -> list[Row]:
         table = self._catalog.as_known(plan.table)
         rows: Any = self._walk(plan, table)
-        if not _route(plan, table.spec).direction:
+        if not self._route(plan, table).direction:
             rows = list(rows)
             sort_rows(rows, [(self.evaluator.value(t.value), t.descending) for t in plan.order])
         rows = self.evaluator.cut(plan, rows)

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
+import attrs
+
 from keelstore.spi import Evaluator, LiveTable, Mode, Params, Row, TableChange, TableSpec, plans
 from keelstore_memory.rows import Catalog, Space, values_of
 from keelstore_memory.search import Search
@@ -158,9 +160,12 @@ class KeyValueSession(ABC):
 
 def _described(table: TableSpec) -> LiveTable:
     return LiveTable.of(
-        table,
+        attrs.evolve(table, indexes=table.all_indexes),
         lambda column: column.kind,
-        lambda index: [term.column.name + " desc" * term.descending for term in index.terms],
+        lambda index: [
+            term.column.name + " of some rows" * bool(index.where) + " desc" * term.descending
+            for term in index.terms
+        ],
         {check.name: check.label for check in table.checks},
     )
 

@@ -2,9 +2,12 @@
 
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import ceil
+
+import attrs
 
 from keelstore.spi import (
     ConfigError,
@@ -37,6 +40,8 @@ _REFERENCE = re.compile(
     r"(?: ON DELETE (CASCADE|SET NULL|SET DEFAULT))?",
     re.M,
 )
+#: No declared name starts with an underscore.
+_GENERATED = re.compile(r"^  [`\"](_\w+)[`\"] .*? GENERATED ALWAYS AS \((.*)\) VIRTUAL", re.M)
 
 _CATALOG = Catalog(
     tables="""
@@ -95,22 +100,47 @@ class MysqlDefinitions(ServerSession):
         difference, quote = Difference(self.dialect, change), self.dialect.quote
         live_checks = self.live_checks(change.old.name)
         new = difference.new_indexes, difference.new_checks, difference.new_refs
+        # Someone may have dropped an index that only makes queries faster.
+        live_indexes = {row[0] for row in self.about(self.catalog.indexes, change.old.name)}
+        live_columns = self._generated(change.old.name)
         clauses = [
             *(f"DROP FOREIGN KEY {quote(name)}" for name in difference.old_refs),
             *(f"DROP CONSTRAINT {quote(n)}" for n in difference.old_checks if n in live_checks),
-            *(f"DROP INDEX {quote(name)}" for name in difference.old_indexes),
+            *(f"DROP INDEX {quote(n)}" for n in difference.old_indexes if n in live_indexes),
+            *(f"DROP COLUMN {quote(n)}" for n in difference.old_generated if n in live_columns),
             *(f"DROP COLUMN {quote(column.name)}" for column in change.dropped),
             *(
                 f"CHANGE {quote(a.name)} {ddl.column_definition(self.dialect, change.new, b)}"
                 for a, b in difference.changed
             ),
             *(f"ADD COLUMN {sql}" for sql in difference.added.values()),
+            *(f"ADD COLUMN {sql}" for sql in difference.new_generated.values()),
             *(f"ADD {sql}" for parts in new for sql in parts.values()),
             *[f"RENAME TO {quote(change.new.name)}"] * (change.old.name != change.new.name),
         ]
         if clauses:
             # One statement, because each commits.
             self.commands([f"ALTER TABLE {quote(change.old.name)} {', '.join(clauses)}"])
+
+    def live_tables(self, names: Sequence[str] | None) -> dict[str, LiveTable]:
+        """The generated columns that hold indexes' expressions count as parts of those."""
+        tables = super().live_tables(names)
+        for name, table in tables.items():
+            if any(column.name.startswith("_") for column in table.columns):
+                hidden = self._generated(name)
+                columns = tuple(c for c in table.columns if c.name not in hidden)
+                tables[name] = attrs.evolve(table, columns=columns)
+        return tables
+
+    def _generated(self, name: str) -> dict[str, str]:
+        return dict(_GENERATED.findall(self._definition(name)))
+
+    def live_expressions(self, name: str) -> dict[str, list[str]]:
+        generated, found = self._generated(name), defaultdict(list)
+        for index, _, term, _ in self.about(self.catalog.indexes, name):
+            if sql := generated.get(term.partition("(")[0]):
+                found[index].append(_without_character_sets(sql))
+        return found
 
     def live_refs(self, name: str) -> list[LiveRef]:
         # MariaDB's `information_schema` hides references from a user with rights on tables alone.

@@ -16,12 +16,13 @@ from keelstore.spi import (
     IndexTerm,
     Kind,
     TableSpec,
+    conjuncts,
     declared_length,
     fits_an_index,
     plans,
 )
 from keelstore_mysql import documents, literals, numbers, text, times
-from keelstore_sql import Compiler, Dialect, Total, create_table
+from keelstore_sql import Compiler, Dialect, Total, create_table, indexes
 
 _TYPES = {
     Kind.INT: "BIGINT",
@@ -41,7 +42,10 @@ class MysqlDialect(Dialect):
     collation = "utf8mb4_0900_bin"
     float_type = "DOUBLE"
     explain = "EXPLAIN FORMAT=JSON"
-    inline_indexes = True
+    inline_indexes = generates_columns = True
+    partial_indexes = False
+    #: Keeps a generated column out of other programs' `SELECT *`.
+    invisible = "/*!80023 INVISIBLE */"
     reads_subqueries_first = True
     now = "UTC_TIMESTAMP(6)"
 
@@ -237,12 +241,31 @@ class MysqlDialect(Dialect):
         return f"json_valid({sql})"
 
     def index_terms(self, table: TableSpec, index: IndexSpec) -> Sequence[IndexTerm]:
+        if index.unique:
+            return index.terms
+        # In place of a partial index, one that has the same rows side by side.
+        first = [IndexTerm(c) for c in _fixed_by(index.where) if c not in index.columns]
+        if fits_an_index(led := (*first, *index.terms)):
+            index = attrs.evolve(index, terms=led)
         # InnoDB stores the key in each entry anyway. Naming it gives it a direction.
         terms = index.ending_with(table.key)
-        return terms if not index.unique and fits_an_index(terms) else index.terms
+        return terms if fits_an_index(terms) else index.terms
 
-    def indexed(self, term: IndexTerm) -> str:
-        return super().indexed(term) + (f"({term.prefix})" if term.prefix else "")
+    def indexed_value(self, sql: str, term: IndexTerm) -> str:
+        return sql + (f"({term.prefix})" if term.prefix else "")
+
+    def digest(self, sql: str) -> str:
+        return f"UNHEX(SHA2({sql}, 256))"
+
+    def generated_column(self, column: Column, sql: str) -> str:
+        return f"{super().generated_column(column, sql)} VIRTUAL {self.invisible}"
+
+    def column_for(self, compiler: Compiler, call: plans.Call) -> Column | None:
+        if compiler.defining or compiler.inserting:
+            return None
+        table = compiler.table
+        terms = [(i, t) for i in table.derived for t in i.paths if t.path == call]
+        return next((t.column for i, t in terms if indexes.held(self, table, i)), None)
 
     def inline_comment(self, text: str) -> str:
         # The catalogue cannot hold four-byte characters.
@@ -253,6 +276,7 @@ class MariadbDialect(MysqlDialect):
     collation = "utf8mb4_nopad_bin"
     # Adding any other kind of check copies the table.
     inline_type_checks = True
+    invisible = "INVISIBLE"
 
     def bucket(self, sql: str, unit: str) -> str:
         # It allows no DATE_FORMAT in a check.
@@ -264,6 +288,18 @@ class MariadbDialect(MysqlDialect):
         # Its parser gives up at 32 levels, so a text with that many brackets passes unread.
         brackets = f"char_length({sql}) - char_length(replace(replace({sql}, '[', ''), '{{', ''))"
         return f"(json_valid({sql}) OR {brackets} >= 32)"
+
+
+def _fixed_by(where: plans.Predicate | None) -> list[Column]:
+    """The columns that a condition holds to one value."""
+    fixed = []
+    for part in conjuncts(where or plans.TRUE):
+        match part:
+            case plans.Compare("==", plans.Stored(column), plans.Const()):
+                fixed.append(column)
+            case plans.IsNull(plans.Stored(column), False) if column.kind is not Kind.JSON:
+                fixed.append(column)
+    return list(dict.fromkeys(fixed))
 
 
 define_for_mysql = partial(create_table, MysqlDialect())

@@ -26,8 +26,10 @@ def ranked_rows(compiler: Compiler, plan: plans.Aggregate) -> str:
     measured = {call: compiler.measured(call) for call in calls}
     ranked = {sql: f"_value{n}" for n, sql in enumerate(dict.fromkeys(measured.values()))}
     # The other aggregates find their columns under the usual names.
+    read = plan.measures, plan.having
+    paths = [dialect.column_for(compiler, n) for n in plans.walk(read) if isinstance(n, plans.Call)]
     listed = [
-        *map(compiler.stored, dict.fromkeys(plans.columns_in((plan.measures, plan.having)))),
+        *map(compiler.stored, dict.fromkeys([*plans.columns_in(read), *filter(None, paths)])),
         *(f"{compiler.argument(value)} AS {name}" for value, name in groups.items()),
         *(f"{sql} AS {name}" for sql, name in ranked.items()),
     ]

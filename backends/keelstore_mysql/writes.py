@@ -30,7 +30,7 @@ class MysqlWrites(ServerSession):
         except ForeignKeyViolation:
             # InnoDB may meet a broken reference before a repeated value, which others report
             # first. A rehearsal without references, always undone, shows whether there is one.
-            if statement.table and len(statement.table.uniques) > 1 and not self.lent:
+            if statement.table and len(statement.table.all_uniques) > 1 and not self.lent:
                 with atomic(self):
                     # Until the checks are surely back on, the pool must not lend this connection.
                     self.broken = True
@@ -146,7 +146,7 @@ class MysqlWrites(ServerSession):
 
 def _is_native_upsert(plan: plans.Insert) -> bool:
     """The engine's own acts on a clash in any unique index, so the key must be the only one."""
-    return bool(plan.changes) and len(plan.table.uniques) == 1
+    return bool(plan.changes) and len(plan.table.all_uniques) == 1
 
 
 def _params(plan: plans.Insert, values: str, extra: Params) -> Params:

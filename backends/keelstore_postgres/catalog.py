@@ -47,6 +47,16 @@ CATALOG = Catalog(
             pg_get_expr(conbin, conrelid)
         FROM pg_constraint WHERE conrelid = {_TABLE} AND contype = 'c'
     """,
+    expressions=f"""
+        SELECT relname::text,
+            CASE WHEN n < indnkeyatts THEN pg_get_indexdef(indexrelid, n + 1, false)
+                ELSE pg_get_expr(indpred, indrelid) END
+        FROM pg_index JOIN pg_class AS c ON c.oid = indexrelid
+            CROSS JOIN generate_series(0, indnkeyatts) AS n
+        WHERE indrelid = {_TABLE} AND indisvalid
+            AND CASE WHEN n < indnkeyatts THEN indkey[n] = 0 ELSE indpred IS NOT NULL END
+        ORDER BY relname, n
+    """,
 )
 #: The sequences that the key's columns own, or draw their defaults from.
 KEY_SEQUENCES = f"""

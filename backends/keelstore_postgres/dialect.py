@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from keelstore.spi import SPI_VERSION, Codec, Column, IndexTerm, Kind, TableSpec, plans
+from keelstore.spi import SPI_VERSION, Codec, Column, IndexTerm, Kind, TableSpec, derived, plans
 from keelstore_postgres import documents, literals, numbers, text, times
 from keelstore_sql import Compiler, Dialect, create_table
 
@@ -103,10 +103,12 @@ class PostgresDialect(Dialect):
         # An index on a prefix is an index on an expression, which a query must repeat.
         value = node.left if isinstance(node, plans.Compare) else node.values[0]
         other = node.right if isinstance(node, plans.Compare) else node.source
-        if not (isinstance(value, plans.Stored) and isinstance(other, plans.Param)):
+        if not isinstance(other, plans.Param):
             return
-        terms = [term for index in compiler.table.indexes for term in index.terms]
-        for length in sorted({t.prefix for t in terms if t.prefix and t.column == value.column}):
+        terms = [term for index in compiler.table.all_indexes for term in index.terms]
+        for length in sorted(
+            {t.prefix for t in terms if t.prefix and derived.value_of(t) == value}
+        ):
             start = f"substr({compiler.value(value)}, 1, {length})"
             if isinstance(node, plans.Compare):
                 yield f"{start} = substr({compiler.value(other)}, 1, {length})"
@@ -147,9 +149,12 @@ class PostgresDialect(Dialect):
         # Postgres parses its checks again for each write, and an array is a single constant.
         return f"{sql} = ANY({literals.choices(column.choices)}::{TYPES[column.kind]}[])"
 
-    def indexed(self, term: IndexTerm) -> str:
-        name = super().indexed(term)
-        return f"substr({name}, 1, {term.prefix})" if term.prefix else name
+    def indexed_value(self, sql: str, term: IndexTerm) -> str:
+        return f"substr({sql}, 1, {term.prefix})" if term.prefix else sql
+
+    def digest(self, sql: str) -> str:
+        # The one way from text to bytes that an index allows. It reads a backslash as an escape.
+        return f"sha256(decode(replace({sql}, chr(92), chr(92) || chr(92)), 'escape'))"
 
     def default(self, column: Column) -> str:
         return f"({super().default(column)})"

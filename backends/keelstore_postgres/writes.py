@@ -115,7 +115,7 @@ class PostgresWrites(ServerSession):
 
     def _insert_row(self, plan: plans.Insert, params: Params) -> int:
         statement = self.statement(statements.insert, plan)
-        if plan.on and len(plan.table.uniques) > 1 + plan.generate:
+        if plan.on and len(plan.table.all_uniques) > 1 + plan.generate:
             # A rival's identical row can reach another unique index before it reaches `on`.
             with suppress(UniqueViolation), atomic(self):
                 return self.run(self.execute, statement, params)
@@ -146,6 +146,8 @@ class PostgresWrites(ServerSession):
 
 def _unique_values(dialect: Dialect, plan: plans.Insert, on: IndexSpec) -> plans.Select | None:
     """Reads `on`, and the unique columns that an upsert overwrites, unless it works one out."""
+    if any(index.unique for index in plan.table.derived):
+        return None
     unique = {column for index in plan.table.uniques for column in index.columns}
     changes = [change for change in plan.changes if change.column in unique]
     if not all(isinstance(change.value, plans.Incoming) for change in changes):

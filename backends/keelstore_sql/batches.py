@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import Any, TypeVar
 from uuid import UUID
 
-from keelstore.spi import VIOLATIONS, Column, IndexSpec, Params, TableSpec, in_order, plans
+from keelstore.spi import VIOLATIONS, Column, IndexSpec, Params, TableSpec, derived, in_order, plans
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.session import SqlSession
 from keelstore_sql.statements import Statement
@@ -66,7 +66,7 @@ class SetSession(SqlSession):
             return sum(self.insert_set(plan, _sorted_if_safe(plan, each), extra) for each in sets)
 
         table = plan.table
-        only_its_key_can_fail = len(table.uniques) == 1 and not table.refs and not plan.changes
+        only_its_key_can_fail = not (table.all_uniques[1:] or table.refs or plan.changes)
         return apply(rows) if only_its_key_can_fail else in_order(self, rows, apply)
 
     def update_many(self, plan: plans.Update, rows: Sequence[Params]) -> int:
@@ -104,7 +104,8 @@ def has_none(values: Any) -> bool:
 
 
 def changes_unique(plan: plans.Insert | plans.Update) -> bool:
-    return any(c.column in index.columns for c in plan.changes for index in plan.table.uniques)
+    changed = {change.column for change in plan.changes}
+    return bool(changed and changed & derived.unique_columns(plan.table))
 
 
 def in_lock_order(plan: plans.Insert, rows: Sequence[Params]) -> list[Params]:

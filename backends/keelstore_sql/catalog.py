@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
 
 from keelstore.spi import IndexSpec, LiveColumn, LiveIndex, LiveRef, LiveTable, Row, TableSpec
-from keelstore_sql import ddl
+from keelstore_sql import ddl, indexes
 from keelstore_sql.session import SqlSession
 from keelstore_sql.statements import Statement
 
@@ -26,6 +27,8 @@ class Catalog(NamedTuple):
     checks: str = ""
     #: Not needed if you override `has_table`.
     name_taken: str = ""
+    #: An index's name, and the SQL of each of its expressions and then of its condition.
+    expressions: str = ""
 
 
 class InspectingSession(SqlSession):
@@ -38,6 +41,10 @@ class InspectingSession(SqlSession):
 
     def live_checks(self, name: str) -> dict[str, str]:
         return {row[0]: row[1] for row in self.about(self.catalog.checks, name)}
+
+    def live_expressions(self, name: str) -> dict[str, list[str]]:
+        found = _grouped(self.about(self.catalog.expressions, name))
+        return {index: [sql for (sql,) in rows] for index, rows in found.items()}
 
     def normal_form(self, table: TableSpec, condition: str) -> object:
         """What all spellings of a condition share, or None if it makes no sense for the table."""
@@ -65,13 +72,13 @@ class InspectingSession(SqlSession):
         columns = tuple(LiveColumn(n, _tidy(type_), bool(null)) for n, type_, null in found)
         terms = _grouped(self.about(self.catalog.indexes, name))
         key = tuple(column for _, column, _ in terms.pop(None, []))
-        indexes = {
+        listed = {
             index: LiveIndex(tuple(_term(*row[1:]) for row in rows), bool(rows[0][0]))
             for index, rows in sorted(terms.items())
         }
         checks = dict(sorted(self.live_checks(name).items()))
         refs = tuple(sorted(self.live_refs(name), key=repr))
-        return LiveTable(name, columns, key, indexes, checks, refs)
+        return LiveTable(name, columns, key, listed, checks, refs)
 
     def as_live(self, table: TableSpec, live: LiveTable) -> LiveTable:
         dialect = self.dialect
@@ -80,15 +87,37 @@ class InspectingSession(SqlSession):
             table = attrs.evolve(table, refs=refs)
         checks = {part.name: part.sql for part in ddl.conditions(dialect, table)}
         for name, found in live.checks.items():
-            form = name in checks and self.normal_form(table, checks[name])
-            if form and form == self.normal_form(table, found):
+            if name in checks and self._mean_the_same(table, checks[name], found):
                 checks[name] = found
 
         def terms(index: IndexSpec) -> list[str]:
             held = dialect.index_terms(table, index)
             return [_term(dialect.indexed(term), term.descending) for term in held]
 
-        return LiveTable.of(table, lambda c: _tidy(dialect.column_type_in(table, c)), terms, checks)
+        own = LiveTable.of(table, lambda c: _tidy(dialect.column_type_in(table, c)), terms, checks)
+        return attrs.evolve(own, indexes={**own.indexes, **self._derived_as_live(table, live)})
+
+    def _derived_as_live(self, table: TableSpec, live: LiveTable) -> dict[str, LiveIndex]:
+        dialect, wanted = self.dialect, {}
+        built = [(i, held) for i in table.derived if (held := indexes.held(dialect, table, i))]
+        expressions = self.live_expressions(table.name) if built else {}
+        for index, held in built:
+            terms = [_term(indexes.term_sql(dialect, held, t), t.descending) for t in held.terms]
+            own = LiveIndex(tuple(terms), index.unique)
+            found, ours = live.indexes.get(index.name), indexes.expressions(dialect, held)
+            theirs = expressions.get(index.name, [])
+            is_same = found and _outline(found) == _outline(own) and len(ours) == len(theirs)
+            if found and is_same and all(map(partial(self._mean_the_same, table), ours, theirs)):
+                wanted[index.name] = found
+            else:
+                wanted[index.name] = attrs.evolve(
+                    own, terms=(*terms, *(f"given {s}" for s in ours))
+                )
+        return wanted
+
+    def _mean_the_same(self, table: TableSpec, ours: str, theirs: str) -> bool:
+        form = self.normal_form(table, ours)
+        return bool(form) and form == self.normal_form(table, theirs)
 
     def read_live(
         self, table: LiveTable, columns: Sequence[str]
@@ -109,6 +138,14 @@ def _grouped(rows: Iterable[Row]) -> dict[Any, list[Row]]:
     for row in rows:
         groups[row[0]].append(row[1:])
     return groups
+
+
+def _outline(index: LiveIndex) -> object:
+    """All but its expressions and its condition, which each engine words in its own way."""
+    terms = [term.replace(" of some rows", "") for term in index.terms]
+    named = [re.fullmatch(r"\w+(\(\d+\))?( collate \w+)?( desc)?", term) for term in terms]
+    pairs = zip(terms, named, strict=True)
+    return index.unique, [term if name else term.endswith(" desc") for term, name in pairs]
 
 
 def _tidy(sql: str) -> str:

@@ -150,6 +150,10 @@ class ValueDialect(ABC):
         """A whole calculation, made to fail if any step of it overflows."""
         return sql
 
+    def column_for(self, compiler: "Compiler", call: plans.Call) -> Column | None:
+        """The generated column to read in place of a path, so that its index can serve."""
+        return None
+
     def index_hints(self, compiler: "Compiler", node: plans.Compare | plans.In) -> Iterator[str]:
         """Predicates that the node implies, and that let the engine use an index."""
         return iter(())
@@ -236,6 +240,8 @@ class Compiler:
                 (selected,) = source.values if isinstance(source, plans.Select) else source.measures
                 with self._inside(source) as rows:
                     return f"(SELECT {self.value(selected)} FROM {rows}{self.where(source.where)})"
+            case plans.Call() if self.table.derived and (held := dialect.column_for(self, node)):
+                return self.stored(held)
             case plans.Call(function) if function in dialect.functions:
                 return dialect.functions[function](self, node)
             case plans.Call("count" | "distinct" as function):

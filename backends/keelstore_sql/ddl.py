@@ -1,13 +1,16 @@
 """Tables, and changes to them, as SQL definitions."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import dropwhile, takewhile
+from operator import eq
 from typing import NamedTuple
 
 import attrs
 
-from keelstore.spi import Column, Kind, TableChange, TableSpec, plans
+from keelstore.spi import Column, Kind, TableChange, TableSpec, derived, plans
 from keelstore_sql.compiler import Compiler
 from keelstore_sql.dialect import Dialect
+from keelstore_sql.indexes import held, term_sql
 
 _REBUILT = "_keelstore_rebuilt"
 
@@ -18,11 +21,13 @@ class Part(NamedTuple):
     name: str
     sql: str
     columns: tuple[Column, ...]
+    #: The name and definition of each column that comes and goes with an index.
+    generated: tuple[tuple[str, str], ...] = ()
 
 
 def create_table(dialect: Dialect, table: TableSpec) -> list[str]:
     """The statements that make a table."""
-    names = [table.name, *(each.name for each in table.indexes)]
+    names = [table.name, *(each.name for each in table.all_indexes)]
     return [
         *(sql for name in names for sql in dialect.make_room(name)),
         f"CREATE TABLE {dialect.quote(table.name)} {body(dialect, table)}",
@@ -35,6 +40,7 @@ def body(dialect: Dialect, table: TableSpec) -> str:
     late = table.self_refs if dialect.self_refs_follow_indexes else ()
     parts = [
         *(column_definition(dialect, table, column) for column in table.columns),
+        *(sql for index in indexes(dialect, table) for _, sql in index.generated),
         dialect.primary_key(table),
         *(index.sql for index in indexes(dialect, table) if dialect.inline_indexes),
         *(dialect.foreign_key(ref) for ref in table.refs if ref not in late),
@@ -72,14 +78,23 @@ def default(dialect: Dialect, column: Column) -> str:
 def indexes(dialect: Dialect, table: TableSpec) -> Iterator[Part]:
     """Each is a statement or, if the dialect's indexes are inline, a clause."""
     for index in dialect.index_order(table):
+        if not (parts := held(dialect, table, index)):
+            continue
         terms = ", ".join(
-            dialect.order(dialect.indexed(term), term.descending, term.column.nullable)
-            for term in dialect.index_terms(table, index)
+            dialect.order(term_sql(dialect, parts, term), term.descending, term.column.nullable)
+            for term in parts.terms
         )
         head = f"{'UNIQUE ' * index.unique}INDEX {dialect.quote(index.name)}"
         if not dialect.inline_indexes:
             head = f"CREATE {head} ON {dialect.quote(table.name)}"
-        yield Part(index.name, f"{head} ({terms})", index.columns + table.key)
+        sql = f"{head} ({terms})" + (parts.where and f" WHERE {parts.where}")
+        generated = tuple(
+            (column.name, dialect.generated_column(column, expression))
+            for column, expression in parts.expressions.items()
+            if dialect.generates_columns
+        )
+        read = plans.columns_in(derived.nodes_of(index))
+        yield Part(index.name, sql, (*read, *table.key), generated)
 
 
 def references(dialect: Dialect, table: TableSpec) -> list[Part]:
@@ -88,10 +103,8 @@ def references(dialect: Dialect, table: TableSpec) -> list[Part]:
 
 def checks(dialect: Dialect, table: TableSpec) -> list[Part]:
     """The CHECK constraints that stand apart from any column's definition."""
-    return [
-        Part(name, dialect.check_constraint(name, condition), columns)
-        for name, condition, columns in conditions(dialect, table, not dialect.inline_type_checks)
-    ]
+    parts = conditions(dialect, table, not dialect.inline_type_checks)
+    return [part._replace(sql=dialect.check_constraint(part.name, part.sql)) for part in parts]
 
 
 def conditions(dialect: Dialect, table: TableSpec, of_types: bool = True) -> list[Part]:
@@ -129,8 +142,12 @@ class Difference:
         self.change = change
         old, new = change.old, change.new
         self.old_indexes, self.new_indexes = self._compare(indexes)
+        self._keep_unique_order()
         self.old_refs, self.new_refs = self._compare(references)
         self.old_checks, self.new_checks = self._compare(checks)
+        #: By name, the definitions of the columns that go and come with those indexes.
+        self.old_generated = self._generated(old, self.old_indexes)
+        self.new_generated = self._generated(new, self.new_indexes)
         #: Each new column's definition.
         self.added = {c: column_definition(dialect, new, c) for c in change.added}
         #: The kept columns whose definitions differ.
@@ -140,6 +157,28 @@ class Difference:
             if column_definition(dialect, old, before) != column_definition(dialect, new, after)
         ]
 
+    def _keep_unique_order(self) -> None:
+        """An engine tests indexes by their age, so those that should follow a new one go again."""
+        old, new = self.change.old, self.change.new
+        before, after = (
+            [index.name for index in self.dialect.index_order(table) if index.unique]
+            for table in (old, new)
+        )
+        kept = [name for name in before if name not in self.old_indexes]
+        in_place = len([*takewhile(bool, map(eq, kept, after))])
+        # A reference may rest on a plain one, which stays unless it must follow one that is not.
+        plain = {index.name for index in new.indexes}
+        again = {*dropwhile(plain.__contains__, after)} - {*after[:in_place]}
+        parts = {part.name: part.sql for part in indexes(self.dialect, new)}
+        self.old_indexes |= {name: parts[name] for name in kept if name in again}
+        self.new_indexes = {
+            name: sql for name, sql in parts.items() if name in again or name in self.new_indexes
+        }
+
+    def _generated(self, table: TableSpec, names: Container[str]) -> dict[str, str]:
+        chosen = [index for index in indexes(self.dialect, table) if index.name in names]
+        return dict(column for index in chosen for column in index.generated)
+
     def _compare(
         self, parts: Callable[[Dialect, TableSpec], Iterable[Part]]
     ) -> tuple[dict[str, str], dict[str, str]]:
@@ -148,7 +187,7 @@ class Difference:
         same = {
             name
             for name, part in after.items()
-            if name in before and part.sql == before[name].sql
+            if name in before and part._replace(columns=()) == before[name]._replace(columns=())
             if all(self.change.sources.get(column.name) == column.name for column in part.columns)
         }
         gone = {name: part.sql for name, part in before.items() if name not in same}

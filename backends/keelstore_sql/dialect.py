@@ -32,6 +32,10 @@ class Dialect(ValueDialect):
     self_refs_follow_indexes = False
     #: Whether indexes go inside CREATE TABLE.
     inline_indexes = False
+    #: Whether an index can have a WHERE. If not, it holds every row.
+    partial_indexes = True
+    #: Whether an index needs a generated column for each expression. Its indexes must be inline.
+    generates_columns = False
     #: Whether the check of a column's type goes, unnamed, in that column's definition.
     inline_type_checks = False
     #: Whether a write's subqueries must be read whole before it starts.
@@ -123,11 +127,22 @@ class Dialect(ValueDialect):
 
     def indexed(self, term: IndexTerm) -> str:
         """What an index holds of a column."""
-        return self.quote(term.column.name)
+        return self.indexed_value(self.quote(term.column.name), term)
+
+    def indexed_value(self, sql: str, term: IndexTerm) -> str:
+        """The same, of a column or an expression."""
+        return sql
+
+    def digest(self, sql: str) -> str | None:
+        """32 bytes that tell texts apart, for an engine that indexes only a prefix of each."""
+        return None
+
+    def generated_column(self, column: Column, sql: str) -> str:
+        return f"{self.quote(column.name)} {self.column_type(column)} GENERATED ALWAYS AS ({sql})"
 
     def index_order(self, table: TableSpec) -> Sequence[IndexSpec]:
         """The order to create indexes in, so that the engine tests them in the table's."""
-        return table.indexes
+        return table.all_indexes
 
     def make_room(self, name: str) -> Iterator[str]:
         """Statements that free a name, if the engine may have just given it to something."""

@@ -34,8 +34,10 @@ def to_error(
     label = table.label if table else ""
     match fault:
         case Fault.UNIQUE if table:
-            fields = {i.name: tuple(c.field for c in i.columns) for i in table.uniques}
-            return spi.UniqueViolation(label, fields.get(constraint, (constraint,)))
+            known = (
+                spi.derived.repeated(table, i) for i in table.all_uniques if i.name == constraint
+            )
+            return next(known, spi.UniqueViolation(label, (constraint,)))
         case Fault.CHECK if table:
             labels = {check.name: check.label for check in table.checks}
             if constraint not in labels and constraint in map(table.type_check_name, table.columns):

@@ -24,7 +24,7 @@ from keelstore.spi import (
     cancellation,
     plans,
 )
-from keelstore_sql import ddl, statements
+from keelstore_sql import ddl, indexes, statements
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.driver import Driver
 from keelstore_sql.faults import Fault, to_error
@@ -238,10 +238,16 @@ class SqlSession(Driver):
 
     # Plans
 
+    def fitted(self, plan: R, params: Params) -> R:
+        """A plan for a table that has `derived` indexes, put so that the engine can use them."""
+        return cast(R, self.statement(indexes.with_literals, plan)(params))
+
     def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
+        plan = self.fitted(plan, params) if plan.table.derived else plan
         return self.run(self.query, self.statement(statements.select, plan, self.locking), params)
 
     def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
+        plan = self.fitted(plan, params) if plan.table.derived else plan
         statement = self.statement(statements.aggregate, plan)
         rows, decoders = self.run(self.query, statement, params), statement.decoders
         return [
@@ -250,6 +256,7 @@ class SqlSession(Driver):
         ]
 
     def explain(self, plan: plans.Select, params: Params) -> str:
+        plan = self.fitted(plan, params) if plan.table.derived else plan
         statement = self.statement(statements.select, plan, False)
         statement = attrs.evolve(statement, sql=f"{self.dialect.explain} {statement.sql}")
         return "\n".join(str(row[-1]) for row in self.run(self.query, statement, params))
@@ -264,6 +271,7 @@ class SqlSession(Driver):
             return self.run_each(self.statement(statements.insert, plan), each)
 
     def update(self, plan: plans.Update, params: Params) -> int:
+        plan = self.fitted(plan, params) if plan.table.derived else plan
         return self.write(self.execute, self.statement(statements.update, plan), params)
 
     def update_many(self, plan: plans.Update, rows: Sequence[Params]) -> int:
@@ -274,6 +282,7 @@ class SqlSession(Driver):
         return self.run(self.execute_many, for_all, rows)
 
     def delete(self, plan: plans.Delete, params: Params) -> int:
+        plan = self.fitted(plan, params) if plan.table.derived else plan
         return self.write(self.execute, self.statement(statements.delete, plan), params)
 
     def create_table(self, table: TableSpec) -> None:

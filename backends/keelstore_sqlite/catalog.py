@@ -65,6 +65,17 @@ def checks(sql: str) -> dict[str, str]:
     return found
 
 
+def expressions(sql: str) -> list[str]:
+    """Of an index that keelstore defined, the terms that are in brackets, and the condition."""
+    depth, found = 0, []
+    for token in _TOKEN.finditer(sql):
+        depth += (token[0] == "(") - (token[0] == ")")
+        if depth == 0 and token[0].upper() == "WHERE":
+            sql, found = sql[: token.start()], [sql[token.end() :].strip()]
+            break
+    return [word for word in _top_level(sql) if word.startswith("(")] + found
+
+
 def collation(sql_and_position: str) -> str:
     """What follows a column's type: whether it is generated, and its collation."""
     sql, position = msgspec.json.decode(sql_and_position)

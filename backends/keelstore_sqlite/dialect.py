@@ -145,7 +145,7 @@ class SqliteDialect(Dialect):
 
     def on_conflict(self, compiler: Compiler, plan: plans.Insert) -> str:
         sql, table = super().on_conflict(compiler, plan), plan.table
-        if len(table.uniques) == 1 or plan.generate or plan.on == table.primary:
+        if len(table.all_uniques) == 1 or plan.generate or plan.on == table.primary:
             return sql
         # SQLite would test the key last. Naming it moves it first, and this fails if it is taken.
         key, first = self.names(table.key), self.names(table.key[:1])
@@ -170,7 +170,7 @@ class SqliteDialect(Dialect):
         return None if table.key[0].generated else super().primary_key(table)
 
     def index_order(self, table: TableSpec) -> Sequence[IndexSpec]:
-        return table.indexes[::-1]
+        return table.all_indexes[::-1]
 
     def inline_comment(self, text: str) -> str:
         return f" /* {text.replace('*/', '* /')} */"

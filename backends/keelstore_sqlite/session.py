@@ -145,8 +145,9 @@ class SqliteSession(DriverSession, InspectingSession):
             columns = [part.rpartition(".")[2] for part in named.split(", ")]
             if code == _MISMATCH or (fault is Fault.VALUE and columns == [table.key[0].name]):
                 return Fault.UNIQUE, table.primary.name  # See `SqliteDialect.on_conflict`.
-            alike = (i.name for i in table.uniques if [c.name for c in i.columns] == columns)
-            named = next(alike, named)
+            alike = (i.name for i in table.all_uniques if [c.name for c in i.columns] == columns)
+            # An index on an expression goes by its name.
+            named = next(alike, named.removeprefix("index '").removesuffix("'"))
         by_message = (each for text, each in _MESSAGES.items() if text in message)
         return fault or next(by_message, Fault.OTHER), named
 
@@ -181,7 +182,7 @@ class SqliteSession(DriverSession, InspectingSession):
             return
         if old.name != change.new.name:
             self.commands([f"ALTER TABLE {self.dialect.quote(old.name)} RENAME TO {name}"])
-        ours = {change.new.name, *(index.name for index in old.indexes)}
+        ours = {change.new.name, *(index.name for index in old.all_indexes)}
         definitions = self.about(_DEFINITIONS, change.new.name)
         others = [sql for each, sql in definitions if each not in ours]
         for column in old.columns:
@@ -209,6 +210,9 @@ class SqliteSession(DriverSession, InspectingSession):
         return catalog.checks(
             next(sql for each, sql in self.about(_DEFINITIONS, name) if each == name)
         )
+
+    def live_expressions(self, name: str) -> dict[str, list[str]]:
+        return {each: catalog.expressions(sql) for each, sql in self.about(_DEFINITIONS, name)}
 
     def compact(self, tables: Sequence[TableSpec]) -> None:
         self.commands(["VACUUM"])

@@ -38,10 +38,10 @@ class CheckViolation(StoreError):
 class UniqueViolation(StoreError):
     """A row repeats the key or the unique fields of another."""
 
-    def __init__(self, table: str, fields: tuple[str, ...]) -> None:
+    def __init__(self, table: str, fields: tuple[str, ...], can_match: bool = True) -> None:
+        advice = f" With `on={fields}`, `add_missing` skips such rows and `upsert` overwrites them."
         super().__init__(
-            f"`{table}` already has a row with this {' and '.join(fields)}. "
-            f"With `on={fields}`, `add_missing` skips such rows and `upsert` overwrites them."
+            f"`{table}` already has a row with this {' and '.join(fields)}.{advice * can_match}"
         )
         self.table = table
         self.fields = fields

@@ -47,7 +47,7 @@ def plan_actions(
     unlinks: list[Action] = []
     links: list[Action] = []
     tables = [*created, *(lineage.new for lineage in lineages.values())]
-    owners = {index.name: table.name for table in tables for index in table.indexes}
+    owners = {index.name: table.name for table in tables for index in table.all_indexes}
     finals: dict[str, Create | TableChange] = {table.name: Create(table) for table in created}
     for name, lineage in lineages.items():
         table, new, sources = lineage.old, lineage.new, lineage.sources
@@ -57,9 +57,12 @@ def plan_actions(
             sources |= {column.name: spare.name for column, spare in spares.items()}
         refs = tuple(ref for ref in table.refs if _stays(ref, lineage, lineages))
         # An index's name may be passing to another table.
-        indexes = tuple(index for index in table.indexes if owners.get(index.name, name) == name)
-        if (refs, indexes) != (table.refs, table.indexes):
-            unlinked = attrs.evolve(table, refs=refs, indexes=indexes)
+        indexes, derived = (
+            tuple(index for index in some if owners.get(index.name, name) == name)
+            for some in (table.indexes, table.derived)
+        )
+        if (refs, indexes + derived) != (table.refs, table.all_indexes):
+            unlinked = attrs.evolve(table, refs=refs, indexes=indexes, derived=derived)
             unlinks.append(_keeping_columns(table, table := unlinked))
         moved = len(sources) < len(table.columns) or any(to != old for to, old in sources.items())
         late = [ref for ref in new.self_refs if ref.name not in {kept.name for kept in refs}]

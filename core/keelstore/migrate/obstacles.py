@@ -33,15 +33,16 @@ def _obstacles(lineage: Lineage, live: LiveTable, outsiders: Sequence[LiveTable]
     declared = {column.name for column in old.columns}
     for name in sorted(declared ^ {column.name for column in live.columns}):
         yield f"the column `{name}` is {'missing' if name in declared else 'not declared'}"
-    indexes = {index.name for index in old.indexes}
-    yield from (f"the index `{name}` is missing" for name in sorted(indexes - live.indexes.keys()))
+    indexes = {index.name for index in old.all_indexes}
+    needed = {index.name for index in (*old.indexes, *old.all_uniques[1:])}
+    yield from (f"the index `{name}` is missing" for name in sorted(needed - live.indexes.keys()))
     for ref in old.refs:
         if names_of(ref.columns) not in [found.columns for found in live.refs]:
             yield f"the reference `{ref.name}` is missing"
     staying = {name for name, source in lineage.sources.items() if name == source}
     for name, index in live.indexes.items():
         going = sorted((declared - staying).intersection(re.findall(r"\w+", " ".join(index.terms))))
-        if name not in indexes and name in {index.name for index in new.indexes}:
+        if name not in indexes and name in {index.name for index in new.all_indexes}:
             yield f"the index `{name}` is already there"
         elif name not in indexes and going:
             yield f"the index `{name}` is not declared, and holds `{going[0]}`, which changes"

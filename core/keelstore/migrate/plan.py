@@ -65,9 +65,11 @@ def _column_changes(lineage: Lineage) -> Iterator[str]:
 
 def _constraint_changes(lineage: Lineage) -> Iterator[str]:
     before, after = to_shape(lineage.old), to_shape(lineage.new)
-    for kind, word in (("indexes", "index"), ("checks", "check"), ("refs", "reference")):
-        for verb, has, lacks in (("drop", before, after), ("add", after, before)):
-            yield from (f"{verb} {word} {p['name']}" for p in has[kind] if p not in lacks[kind])
+    words = {"indexes": "index", "derived": "index", "checks": "check", "refs": "reference"}
+    for kind, word in words.items():
+        old, new = before.get(kind, ()), after.get(kind, ())
+        for verb, has, lacks in (("drop", old, new), ("add", new, old)):
+            yield from (f"{verb} {word} {part['name']}" for part in has if part not in lacks)
 
 
 def is_compatible(lineage: Lineage) -> bool:
@@ -88,6 +90,7 @@ def _meaning(column: Column) -> object:
 
 
 def _relied_on(table: TableSpec) -> set[object]:
-    """What calls match on, and what deletes follow."""
+    """What calls match on, what deletes follow, and the paths that queries may read by name."""
     uniques = {(index.name, names_of(index.columns)) for index in table.uniques}
-    return {*uniques, *map(meaning_of, table.refs)}
+    derived = [repr(i) for i in to_shape(table).get("derived", ()) if i["unique"] or "paths" in i]
+    return {*uniques, *derived, *map(meaning_of, table.refs)}

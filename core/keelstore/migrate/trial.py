@@ -14,9 +14,10 @@ from keelstore.migrate.ledger import Ledger
 from keelstore.migrate.lineage import Lineage
 from keelstore.spi import plans
 from keelstore.spi.backend import Row
+from keelstore.spi.derived import entry_of, nodes_of
 from keelstore.spi.evaluate import Evaluator
 from keelstore.spi.shapes import to_shape
-from keelstore.spi.tables import Column, RefSpec, names_of
+from keelstore.spi.tables import Column, IndexSpec, RefSpec, names_of
 
 _SAMPLES = 5
 #: What the rows that fail a test do, and the test.
@@ -71,6 +72,9 @@ def _tests(ledger: Ledger, lineage: Lineage, lineages: Mapping[str, Lineage]) ->
     def stay_none(columns: Sequence[Column]) -> bool:
         return any(c.field not in origins and c.default is None for c in columns)
 
+    def are_kept(columns: Sequence[Column]) -> bool:
+        return all(lineage.sources.get(column.name) == column.name for column in columns)
+
     for column, origin in lineage.kept.items():
         if _is_narrower(column, origin):
             yield f"would not fit `{column.field}`", _fits(column)
@@ -81,13 +85,18 @@ def _tests(ledger: Ledger, lineage: Lineage, lineages: Mapping[str, Lineage]) ->
     for check, shape in zip(new.checks, to_shape(new)["checks"], strict=True):
         used = plans.columns_in(check.condition)
         holds = Evaluator().predicate(check.condition)
-        proven = shape in old_checks and all(lineage.sources.get(c.name) == c.name for c in used)
+        proven = shape in old_checks and are_kept(used)
         if not (proven or (all(c.field not in origins for c in used) and holds(defaults))):
             yield f"would fail the check `{check.label}`", holds
     for index in new.uniques:
         kept = {origins.get(column.field) for column in index.columns}
         if not stay_none(index.columns) and not any(kept >= set(i.columns) for i in old.uniques):
-            yield f"would repeat another's {_listed(index.columns)}", _is_first(index.columns)
+            yield f"would repeat another's {_listed(index.columns)}", _is_first(index)
+    old_derived = to_shape(old).get("derived", ())
+    for index, shape in zip(new.derived, to_shape(new).get("derived", ()), strict=True):
+        proven = shape in old_derived and are_kept(plans.columns_in(nodes_of(index)))
+        if index.unique and not proven:
+            yield f"would repeat another's {_listed(index.columns)}", _is_first(index)
     for ref in new.refs:
         parent = lineages.get(ref.target)
         # With no parent here, a table that stays as it is refers to one of the host's.
@@ -142,11 +151,11 @@ def _values(row: Row, columns: Sequence[Column]) -> tuple[Any, ...]:
     return tuple([row[column.position] for column in columns])
 
 
-def _is_first(columns: Sequence[Column]) -> Callable[[Row], bool]:
-    seen = set()
+def _is_first(index: IndexSpec) -> Callable[[Row], bool]:
+    seen, entry = set(), entry_of(index)
 
     def is_first(row: Row) -> bool:
-        repeated = (values := _values(row, columns)) in seen
+        repeated = (values := tuple(entry(row) or [None])) in seen
         seen.add(values)
         return None in values or not repeated
 

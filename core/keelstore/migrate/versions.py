@@ -6,15 +6,19 @@ from typing import Any
 import attrs
 import msgspec
 
-from keelstore.errors import SchemaError, SchemaVersionMismatch
+from keelstore.errors import SchemaError, SchemaVersionMismatch, Unsupported
 from keelstore.migrate.ledger import Ledger, Record, applied
 from keelstore.planning.model import require
 from keelstore.schema.layout import Placed, name_parts
 from keelstore.schema.naming import names_in
 from keelstore.schema.schema import Schema
 from keelstore.spi import conditions
+from keelstore.spi.derived import nodes_of
 from keelstore.spi.shapes import to_shape
-from keelstore.spi.tables import CheckSpec, TableSpec
+from keelstore.spi.tables import CheckSpec, IndexSpec, Predicate, TableSpec
+
+#: The version of the SPI that brought `TableSpec.derived`.
+_DERIVED_SINCE = 3
 
 
 class Versions:
@@ -29,6 +33,13 @@ class Versions:
         for table in (spec for placed, spec in tables.items() if placed.table.managed):
             for check in table.checks:
                 require(ledger.backend, check.condition, f"the check `{check.label}`")
+            for index in (index for index in table.derived if index.unique):
+                if getattr(ledger.backend, "spi_version", 1) < _DERIVED_SINCE:
+                    raise Unsupported(
+                        f"This backend cannot keep the index `{index.name}` unique, since it is "
+                        "partial or holds a path. Store the value in an optional field."
+                    )
+                require(ledger.backend, nodes_of(index), f"the unique index `{index.name}`")
         #: Whether `need_work` saw an upgrade announced.
         self.found_notice = False
 
@@ -62,7 +73,7 @@ class Versions:
         others = [t for r in latest if r.name not in self.schemas for t in r.tables]
         named = name_parts(self.tables, own.values(), names_in([self.ledger.spec, *others]))
         self.tables = {
-            placed: _with_recorded_checks(spec, own[spec.name]) if spec.name in own else spec
+            placed: _as_recorded(spec, own[spec.name]) if spec.name in own else spec
             for placed, spec in named.items()
         }
 
@@ -102,28 +113,35 @@ def _changed_tables(old: list[Any], new: list[Any]) -> list[str]:
     """The tables whose shapes differ in more than comments and the order of their parts."""
 
     def essence(table: dict[str, Any]) -> dict[str, Any]:
-        parts = ("columns", "indexes", "refs")
         return table | {
-            kind: {part["name"]: part | {"doc": None} for part in table[kind]} for kind in parts
+            kind: {part["name"]: part | {"doc": None} for part in table.get(kind, ())}
+            for kind in ("columns", "indexes", "derived", "refs")
         }
 
     before, after = ({table["name"]: essence(table) for table in side} for side in (old, new))
     return sorted(name for name in before | after if before.get(name) != after.get(name))
 
 
-def _with_recorded_checks(table: TableSpec, recorded: TableSpec) -> TableSpec:
-    """A check whose terms are only in another order keeps the order that the database has."""
-    stored = {check.label: conditions.encode(check.condition) for check in recorded.checks}
+def _as_recorded(table: TableSpec, recorded: TableSpec) -> TableSpec:
+    """A condition whose terms are only in another order keeps the order that the database has."""
+    checks = {check.label: check.condition for check in recorded.checks}
+    wheres = {index.name: index.where for index in recorded.derived}
     columns = {column.name: column for column in table.columns}
 
-    def settled(check: CheckSpec) -> CheckSpec:
-        declared = conditions.encode(check.condition)
-        found = stored.get(check.label, declared)
+    def settled(condition: Predicate, stored: Predicate | None) -> Predicate:
+        declared, found = conditions.encode(condition), conditions.encode(stored or condition)
         if found == declared or _sorted(found) != _sorted(declared):
-            return check
-        return attrs.evolve(check, condition=conditions.decode(msgspec.to_builtins(found), columns))
+            return condition
+        return conditions.decode(msgspec.to_builtins(found), columns)  # type: ignore[no-any-return]
 
-    return attrs.evolve(table, checks=tuple(map(settled, table.checks)))
+    def check(part: CheckSpec) -> CheckSpec:
+        return attrs.evolve(part, condition=settled(part.condition, checks.get(part.label)))
+
+    def index(part: IndexSpec) -> IndexSpec:
+        return attrs.evolve(part, where=part.where and settled(part.where, wheres.get(part.name)))
+
+    derived = tuple(map(index, table.derived))
+    return attrs.evolve(table, checks=tuple(map(check, table.checks)), derived=derived)
 
 
 def _sorted(data: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from keelstore.query.bind import NO_TABLES, Binder
 from keelstore.query.terms import CONSTANT, Apply, Related, Selection, Term
 from keelstore.spi import plans
 from keelstore.spi.access import pinned
+from keelstore.spi.derived import unique_columns
 from keelstore.spi.functions import NUMBERS
 from keelstore.spi.tables import IndexSpec
 
@@ -65,7 +66,7 @@ def _unique_index(model: Model, on: tuple[str, ...], auto: tuple[Field, ...]) ->
             return index
     raise UsageError(
         f"`on` must name the key of `{model.table.name}` or a unique index, and ({', '.join(on)}) "
-        "is neither. Add `Index(..., unique=True)`."
+        "is neither. Add `Index(..., unique=True)`, with no `where`."
     )
 
 
@@ -159,9 +160,12 @@ def _where(model: Model, target: Target, binder: Binder) -> plans.Predicate:
 def depends_on_order(plan: plans.Update) -> bool:
     """Whether one row may take a unique value, or a reference, that another gives up."""
     table = plan.table
-    shared = {column for index in table.uniques for column in index.columns}
-    shared.update(*(ref.columns for ref in table.self_refs))
-    return any(c.column in shared and not isinstance(c.value, plans.Param) for c in plan.changes)
+    shared = unique_columns(table).union(*(ref.columns for ref in table.self_refs))
+    # Even one value for all may take some rows out of a partial index, and put others in.
+    deciding = plans.columns_in(tuple(index.where for index in table.derived if index.unique))
+    return any(
+        c.column in (deciding if isinstance(c.value, plans.Param) else shared) for c in plan.changes
+    )
 
 
 def matches_one_row_at_most(plan: plans.Update) -> bool:

@@ -17,6 +17,7 @@ from keelstore.runtime.sending import Rows, send
 from keelstore.spi import plans
 from keelstore.spi.attempts import atomic, in_order
 from keelstore.spi.backend import Session
+from keelstore.spi.derived import unique_columns
 
 
 def is_in_hand(entities: object) -> TypeGuard[Sequence[Any]]:
@@ -101,7 +102,7 @@ def update_each(session: Session, model: Model, changes: Mapping[Any, Mapping[st
         isinstance(c, Mapping) for c in changes.values()
     ):
         raise UsageError("`update_many` takes a dict of the form `{key: {field: value}}`.")
-    unique = {column.field for index in model.spec.uniques for column in index.columns}
+    unique = {column.field for column in unique_columns(model.spec)}
     independent = all(map(unique.isdisjoint, changes.values()))
     runs: list[tuple[Prepared[plans.Update], list[Any]]] = []
     joinable: dict[Changes, tuple[Prepared[plans.Update], list[Any]]] = {}

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
+import attrs
+
 from keelstore.errors import SchemaError
 from keelstore.schema.naming import check_name, set_apart
 from keelstore.schema.parts import Ref
@@ -69,12 +71,15 @@ def _refuse_shared_names(tables: Iterable[Placed]) -> None:
     for placed in tables:
         table, entity = placed.table, f"`{placed.table.entity.__name__}`"
         unnamed = [index for index in table.indexes if index.name is None]
-        indexes = [f"{table.name} ({', '.join(i.terms)})" + " unique" * i.unique for i in unnamed]
+        indexes = [
+            f"{table.name} {i.label}" + " unique" * i.unique + " partial" * (not i.is_plain)
+            for i in unnamed
+        ]
         refuse_repeats("index", indexes)
         refs = [f"{table.name} ({', '.join(r.fields)}) to {r.target.__name__}" for r in table.refs]
         refuse_repeats("reference", refs)
         wanted = [(placed.name, f"the table of {entity}")] + [
-            (_index_name(placed, index.name), f"the index ({', '.join(index.terms)}) of {entity}")
+            (_index_name(placed, index.name), f"the index {index.label} of {entity}")
             for index in table.indexes
             if index.name is not None
         ]
@@ -124,30 +129,40 @@ def _table(placed: Placed, by_entity: Mapping[type, Placed]) -> TableSpec:
     columns, indexes = table.columns(table.fields), _indexes(placed, primary)
     refs = tuple(_ref(placed, r, by_entity[r.target]) for r in table.refs if r.target in by_entity)
     checks = tuple(CheckSpec(fit_name(f"{name}_{k}"), k, test) for k, test in table.checks.items())
-    return TableSpec(name, table.name, columns, primary, indexes, refs, checks)
+    derived = _derived(placed) if table.managed else ()
+    return TableSpec(name, table.name, columns, primary, indexes, refs, checks, derived=derived)
+
+
+def _name(placed: Placed, given: str | None, terms: Iterable[IndexTerm], suffix: str) -> str:
+    if given is not None:
+        return _index_name(placed, given)
+    parts = [term.column.name + "_desc" * term.descending for term in terms]
+    return fit_name("_".join([placed.name, *parts, suffix]))
+
+
+def _derived(placed: Placed) -> tuple[IndexSpec, ...]:
+    indexes = [
+        attrs.evolve(spec, name=_name(placed, index.name, spec.terms, suffix))
+        for index, spec in placed.table.derived.items()
+        for suffix in ["part_key" if index.unique else "part_idx"]
+    ]
+    # The order in which MySQL tests them, whatever it is told.
+    return tuple(sorted(indexes, key=lambda i: (not i.unique, any(t.prefix for t in i.terms))))
 
 
 def _indexes(placed: Placed, primary: IndexSpec) -> tuple[IndexSpec, ...]:
-    table = placed.table
-
-    def generated_name(terms: tuple[IndexTerm, ...], suffix: str) -> str:
-        parts = [term.column.name + "_desc" * term.descending for term in terms]
-        return fit_name("_".join([placed.name, *parts, suffix]))
-
-    indexes = []
-    for index in table.indexes:
-        descending = [term.startswith("-") for term in index.terms]
+    table, indexes = placed.table, []
+    for index in table.plain_indexes:
+        descending = [str(term).startswith("-") for term in index.terms]
         terms = tuple(map(IndexTerm, table.columns(index.fields), descending))
-        name = generated_name(terms, "key" if index.unique else "idx")
-        if index.name is not None:
-            name = _index_name(placed, index.name)
+        name = _name(placed, index.name, terms, "key" if index.unique else "idx")
         fitted = terms if index.unique else with_prefixes(terms)
         indexes.append(IndexSpec(name, fitted, index.unique))
     for ref in table.refs:
         # Without an index, each delete of a parent would scan this table.
         terms = tuple(map(IndexTerm, table.columns(ref.fields)))
         if not any(index.terms[: len(terms)] == terms for index in (primary, *indexes)):
-            indexes.append(IndexSpec(generated_name(terms, "ref"), terms))
+            indexes.append(IndexSpec(_name(placed, None, terms, "ref"), terms))
 
     def rank(index: IndexSpec) -> tuple[bool, bool]:
         # The order in which MySQL tests them, whatever it is told.
@@ -160,10 +175,10 @@ def _ref(placed: Placed, ref: Ref, parent: Placed) -> RefSpec:
     table, target = placed.table, parent.table
     label = f"The reference ({', '.join(ref.fields)}) of `{table.entity.__name__}`"
     to = ref.to or target.key
-    if to not in (target.key, *(index.fields for index in target.indexes if index.unique)):
+    if to not in (target.key, *(index.fields for index in target.plain_indexes if index.unique)):
         raise SchemaError(
             f"{label} must point at the key of `{target.name}` or at a unique index, "
-            f"and ({', '.join(to)}) is neither. Add `Index(..., unique=True)` there."
+            f"and ({', '.join(to)}) is neither. Add a plain `Index(..., unique=True)` there."
         )
     columns, target_columns = table.columns(ref.fields), target.columns(to)
     types = [[(c.type_name, c.digits, c.scale) for c in side] for side in (columns, target_columns)]

@@ -45,9 +45,9 @@ P = TypeVar("P", IndexSpec, RefSpec, CheckSpec)
 def _parts(table: TableSpec) -> Iterator[tuple[str, Part]]:
     """Each part, after words that tell it from every other in the database."""
     yield f"{table.name} key", table.primary
-    for index in table.indexes:
+    for index in table.all_indexes:
         terms = [(term.column.name, term.descending) for term in index.terms]
-        yield f"{table.name} index {terms} {index.unique}", index
+        yield f"{table.name} index {terms} {index.unique}" + " partial" * bool(index.where), index
     for ref in table.refs:
         yield f"{table.name} reference {[c.name for c in ref.columns]} {ref.target}", ref
     for check in table.checks:
@@ -105,6 +105,7 @@ def _renamed(table: TableSpec, chosen: Mapping[tuple[str, str], str]) -> TableSp
         table,
         primary=named(table.primary),
         indexes=tuple(map(named, table.indexes)),
+        derived=tuple(map(named, table.derived)),
         refs=tuple(map(named, table.refs)),
         # Two engines test checks in name order and two as declared, so declare them in that order.
         checks=tuple(sorted(map(named, table.checks), key=lambda check: check.name)),

@@ -6,6 +6,9 @@ from typing import Any, TypeVar, get_args
 import attrs
 
 from keelstore.errors import SchemaError, UsageError, suggest
+from keelstore.query.expressions import Expr, as_order
+from keelstore.query.nodes import Condition, as_condition
+from keelstore.query.terms import Apply, Ordering
 from keelstore.spi.tables import OnDelete
 
 K = TypeVar("K")
@@ -36,20 +39,54 @@ def as_dict(given: Mapping[K, T] | None, label: str) -> Mapping[K, T]:
 
 @attrs.frozen(init=False)
 class Index:
-    """An index on fields. A leading `-` makes a field descend."""
+    """An index on fields, and on paths in documents, of all rows or of those that meet `where`.
 
-    terms: tuple[str, ...]
+    A leading `-` makes a field descend, and `.desc()` a path.
+    """
+
+    terms: tuple[str | Ordering, ...]
     unique: bool
     name: str | None
+    where: Condition | None
 
-    def __init__(self, *fields: str, unique: bool = False, name: str | None = None) -> None:
-        if not all(isinstance(field, str) for field in fields):
-            raise UsageError('Name fields by text, one to an argument: `Index("a", "b")`.')
-        self.__attrs_init__(fields, unique, name)
+    def __init__(
+        self,
+        *fields: str | Expr[Any] | Ordering,
+        unique: bool = False,
+        name: str | None = None,
+        where: Condition | None = None,
+    ) -> None:
+        condition = None if where is None else as_condition(where)
+        self.__attrs_init__(tuple(map(_index_term, fields)), unique, name, condition)
+        if name is None and len(self.fields) < len(fields):
+            raise SchemaError('An index on a path needs a name. Add `name="..."`.')
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return tuple(term.removeprefix("-") for term in self.terms)
+        """Those that it holds as they are."""
+        return tuple(term.removeprefix("-") for term in self.terms if isinstance(term, str))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds only fields, and every row."""
+        return self.where is None and len(self.fields) == len(self.terms)
+
+    @property
+    def label(self) -> str:
+        return f"({', '.join(term if isinstance(term, str) else 'a path' for term in self.terms)})"
+
+
+def _index_term(given: object) -> str | Ordering:
+    if isinstance(given, str):
+        return given
+    if isinstance(given, Expr | Ordering):
+        (order,) = as_order([given])
+        if isinstance(order.term, Apply) and order.term.name.endswith("_at"):
+            return order
+    raise UsageError(
+        'Name fields by text, one to an argument: `Index("a", "b")`. The only expression that an '
+        'index takes is a path with its type, such as `col(Run.metrics).at("model").as_(str)`.'
+    )
 
 
 @attrs.frozen(init=False)

@@ -13,6 +13,7 @@ from keelstore.errors import InvalidValue, SchemaError, UsageError
 from keelstore.query.bind import Binder
 from keelstore.query.expressions import col
 from keelstore.query.nodes import Condition
+from keelstore.schema.derived import bind_index
 from keelstore.schema.naming import check_name
 from keelstore.schema.parts import Index, Ref, all_of_class, as_dict, names
 from keelstore.spi.limits import MAX_INDEX_FIELDS, declared_bytes, fits_an_index
@@ -50,6 +51,8 @@ class Table:
         annotations = read_annotations(entity)
         self.fields = self._make_fields(annotations, as_dict(columns, f"`columns` of `{name}`"))
         self.checks = self._bind_checks(annotations, as_dict(checks, f"`checks` of `{name}`"))
+        self.plain_indexes = tuple(index for index in self.indexes if index.is_plain)
+        self.derived = {i: bind_index(i, self.fields) for i in self.indexes if not i.is_plain}
         check_name(name, "table")
         for check in self.checks:
             check_name(check, "check")
@@ -106,6 +109,7 @@ class Table:
 
 def _column_problems(table: Table) -> Iterator[str]:
     checked = {column.field for column in columns_in(tuple(table.checks.values()))}
+    deciding = columns_in(tuple(index.where for index in table.derived.values() if index.unique))
     cleared = {
         name
         for ref in table.refs
@@ -130,6 +134,11 @@ def _column_problems(table: Table) -> Iterator[str]:
                 f"{label} is generated, or cleared when a row is deleted, so MySQL allows no "
                 "bound or check on it. Remove that."
             )
+        if column in deciding and (generated or name in cleared):
+            yield (
+                f"{label} is generated, or cleared when a row is deleted, so it cannot be in the "
+                "`where` of a unique index. Test another field."
+            )
         if name in cleared and not column.nullable:
             yield f"{label} is cleared when a row is deleted. Declare it `| None`."
         if name in table.key and column.nullable:
@@ -146,19 +155,17 @@ def _column_problems(table: Table) -> Iterator[str]:
 def _index_problems(table: Table) -> Iterator[str]:
     if len(table.indexes) + len(table.refs) > MAX_INDEXES:
         yield f"`{table.name}` has more than {MAX_INDEXES} indexes and references. Remove some."
-    uniques = [table.key, *(index.fields for index in table.indexes if index.unique)]
+    uniques = [table.key, *(index.fields for index in table.plain_indexes if index.unique)]
     whole = [*uniques, *(ref.fields for ref in table.refs)]
     if len(set(map(frozenset, uniques))) < len(uniques):
         yield f"`{table.name}` declares the same fields unique twice. Remove one index."
-    for fields in (*whole, *(index.fields for index in table.indexes)):
+    for fields in (*whole, *(index.fields for index in table.plain_indexes)):
         columns = table.columns(fields)
         label = f"({', '.join(fields)}) of `{table.entity.__name__}`"
         if not 1 <= len(set(fields)) == len(fields) <= MAX_INDEX_FIELDS:
             yield f"{label} must name 1 to {MAX_INDEX_FIELDS} different fields."
         elif any(column.kind is Kind.JSON for column in columns):
-            yield (
-                f"{label} includes a document, which cannot be indexed. Copy the value to a field."
-            )
+            yield f"{label} includes a document, which cannot be indexed. Index a path in it."
         elif fields in whole and not fits_an_index([IndexTerm(column) for column in columns]):
             yield (
                 f"{label} is too wide: a key, unique index or reference holds {MAX_SORTED_LENGTH} "
@@ -167,7 +174,8 @@ def _index_problems(table: Table) -> Iterator[str]:
 
 
 def _width_problems(table: Table) -> Iterator[str]:
-    columns = table.columns(table.fields)
+    paths = [term.column for index in table.derived.values() for term in index.paths]
+    columns = (*table.columns(table.fields), *paths)
     # MySQL: 65,535 declared bytes a row, and 8,126 in its page, where the key stays whole.
     if sum(12 if c.is_long else declared_bytes(c) + 3 for c in columns) > 65_500:
         yield (

@@ -18,7 +18,7 @@ from keelstore.errors import (
     Unsupported,
     UsageError,
 )
-from keelstore.spi import plans, times
+from keelstore.spi import derived, plans, times
 from keelstore.spi.access import conjuncts, pinned, walk_direction
 from keelstore.spi.attempts import VIOLATIONS, atomic, in_order
 from keelstore.spi.backend import Backend, Codec, Mode, Params, Row, Session
@@ -113,6 +113,7 @@ __all__ = [
     "cancellation",
     "conjuncts",
     "declared_length",
+    "derived",
     "fit_name",
     "fits_an_index",
     "from_shape",

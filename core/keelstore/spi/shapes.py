@@ -47,6 +47,8 @@ def to_shape(table: TableSpec) -> dict[str, Any]:
     }
     if table.type_checks:
         shape["type_checks"] = table.type_checks
+    if table.derived:
+        shape["derived"] = [_index_shape(index) for index in table.derived]
     return msgspec.json.decode(msgspec.json.encode(shape))  # type: ignore[no-any-return]
 
 
@@ -61,7 +63,20 @@ def _type_shape(column: Column) -> dict[str, Any]:
 
 def _index_shape(index: IndexSpec) -> dict[str, Any]:
     terms = [[term.column.name, term.descending, term.prefix] for term in index.terms]
-    return {"name": index.name, "terms": terms, "unique": index.unique}
+    shape = {"name": index.name, "terms": terms, "unique": index.unique}
+    if index.where:
+        shape["where"] = conditions.encode(index.where)
+    if index.paths:
+        shape["paths"] = {term.column.name: conditions.encode(term.path) for term in index.paths}
+    return shape
+
+
+def path_term(name: str, path: Any, descending: bool, prefix: int | None = None) -> IndexTerm:
+    """An index's term for a path. `name` is for an engine that needs a column to hold it."""
+    document, steps = path.arguments
+    field = ".".join([document.column.field, *map(str, msgspec.json.decode(steps.value))])
+    column = Column(field=field, name=name, position=-1, kind=path.type.kind, nullable=True)
+    return IndexTerm(column, descending, prefix, path)
 
 
 def in_current_format(shape: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -81,8 +96,13 @@ def from_shape(shape: Mapping[str, Any]) -> TableSpec:
     columns = {c["name"]: _column(c, position) for position, c in enumerate(shape["columns"])}
 
     def index(part: Mapping[str, Any]) -> IndexSpec:
-        terms = tuple(IndexTerm(columns[name], *rest) for name, *rest in part["terms"])
-        return IndexSpec(part["name"], terms, part["unique"])
+        paths = {name: conditions.decode(p, columns) for name, p in part.get("paths", {}).items()}
+        terms = tuple(
+            path_term(name, paths[name], *how) if name in paths else IndexTerm(columns[name], *how)
+            for name, *how in part["terms"]
+        )
+        where = conditions.decode(part["where"], columns) if "where" in part else None
+        return IndexSpec(part["name"], terms, part["unique"], where)
 
     def ref(part: Mapping[str, Any]) -> RefSpec:
         own = tuple(columns[name] for name in part["columns"])
@@ -101,6 +121,7 @@ def from_shape(shape: Mapping[str, Any]) -> TableSpec:
         tuple(map(ref, shape["refs"])),
         tuple(map(check, shape["checks"])),
         shape.get("type_checks", {}),
+        tuple(map(index, shape.get("derived", ()))),
     )
 
 

@@ -120,12 +120,22 @@ class Column:
         return self.kind is not Kind.FLOAT or isfinite(value)
 
 
+class Node(msgspec.Struct, frozen=True):
+    """A part of a plan. Structs, because this many attrs classes would slow every start."""
+
+
+class Predicate(Node, frozen=True):
+    """A condition on a row. Its kinds are in `plans`."""
+
+
 @attrs.frozen
 class IndexTerm:
     column: Column
     descending: bool = False
     #: Set where an engine that limits index entries must index only this much of the value.
     prefix: int | None = None
+    #: The `plans.Call` that reads a document. `column` then describes its result, and is in no row.
+    path: Any = None
 
 
 @attrs.frozen
@@ -133,10 +143,16 @@ class IndexSpec:
     name: str
     terms: tuple[IndexTerm, ...]
     unique: bool = False
+    #: The rows that a partial index holds. As in a plan, "unknown" can stand for false.
+    where: Predicate | None = None
 
     @property
     def columns(self) -> tuple[Column, ...]:
         return tuple(term.column for term in self.terms)
+
+    @property
+    def paths(self) -> tuple[IndexTerm, ...]:
+        return tuple(term for term in self.terms if term.path)
 
     def ending_with(self, key: tuple[Column, ...]) -> tuple[IndexTerm, ...]:
         """The terms, then the rest of the key in the direction of the last one."""
@@ -153,14 +169,6 @@ class RefSpec:
     on_delete: OnDelete
 
 
-class Node(msgspec.Struct, frozen=True):
-    """A part of a plan. Structs, because this many attrs classes would slow every start."""
-
-
-class Predicate(Node, frozen=True):
-    """A condition on a row. Its kinds are in `plans`."""
-
-
 @attrs.frozen
 class CheckSpec:
     name: str
@@ -174,7 +182,7 @@ class CheckSpec:
 class TableSpec:
     """A table. Where a row breaks several constraints, the first in this order is reported:
 
-    a column's limits, `checks`, `uniques`, `refs`.
+    a column's limits, `checks`, `all_uniques`, `refs`.
     """
 
     name: str
@@ -187,6 +195,8 @@ class TableSpec:
     checks: tuple[CheckSpec, ...] = ()
     #: By column, the name of the check on its type, where the usual one was taken.
     type_checks: Mapping[str, str] = attrs.Factory(dict)
+    #: The indexes that are partial or hold a path. A backend may leave out one that is not unique.
+    derived: tuple[IndexSpec, ...] = ()
 
     def type_check_name(self, column: Column) -> str:
         # The second underscore sorts it before every check that a user can name.
@@ -198,7 +208,17 @@ class TableSpec:
 
     @property
     def uniques(self) -> tuple[IndexSpec, ...]:
+        """The indexes whose columns identify a row."""
         return (self.primary, *(index for index in self.indexes if index.unique))
+
+    @property
+    def all_uniques(self) -> tuple[IndexSpec, ...]:
+        """The indexes that can refuse a row."""
+        return (*self.uniques, *(index for index in self.derived if index.unique))
+
+    @property
+    def all_indexes(self) -> tuple[IndexSpec, ...]:
+        return self.indexes + self.derived
 
     @property
     def self_refs(self) -> tuple[RefSpec, ...]:

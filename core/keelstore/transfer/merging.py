@@ -24,7 +24,7 @@ class Merge:
         self._upsert = upsert
         self._on = tuple(Names(table)[name] for name in on)
         self._auto = [name for name in table.key if table.fields[name].column.auto]
-        self._unique = next((index.fields for index in table.indexes if index.unique), None)
+        self._unique = next((i.fields for i in table.plain_indexes if i.unique), None)
         #: The highest key from before this import first generated one.
         self._highest: int | None = None
         #: How many skipped rows had other values than the stored ones.
