@@ -12,7 +12,7 @@ from keelstore import Schema, col
 from keelstore.spi import times
 from keelstore_conformance.tables import SAMPLES, Sample, samples
 
-NEARBY = [timedelta(hours=hours) for hours in (0, 0.6, 1, 23, 25, 170, 750)]
+NEARBY = [timedelta(hours=hours) for hours in (0, 0.3, 0.6, 1, 23, 25, 170, 750)]
 
 
 @pytest.mark.parametrize("zone", ["America/St_Johns", "America/Havana", "Africa/Casablanca"])

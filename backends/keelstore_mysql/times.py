@@ -26,7 +26,8 @@ class _Clock(TableClock):
 
     def look_up(self, second: str, steps: times.Steps) -> str:
         changes, values = (",".join(map(str, each)) for each in steps)
-        return f"CAST(ELT(INTERVAL({second}, {changes}) + 1, {values}) AS SIGNED)"
+        # A double is quicker to search for than an integer, which is compared as a decimal.
+        return f"CAST(ELT(INTERVAL({second} + 0e0, {changes}) + 1, {values}) AS SIGNED)"
 
     def day_of_month(self, days: str) -> str:
         return f"DAYOFMONTH({_FIRST} + INTERVAL {days} DAY)"

@@ -23,8 +23,8 @@ def _percentile(compiler: Compiler, call: plans.Call) -> str:
     measured, share = compiler.measured(call), compiler.argument(call.operands[1])
     values = f"array_agg({measured} ORDER BY {measured})"
     # NULLs come last.
-    count = f"coalesce(array_position({values}, NULL) - 1, cardinality({values}))"
-    place = f"{share} * ({count} - 1)"
+    has_nulls = call.operands[0].type.nullable or call.where != plans.TRUE
+    place = f"{share} * (count({measured if has_nulls else '*'}) - 1)"
     low, high = (f"({values})[{rounded}({place})::int + 1]" for rounded in ("floor", "ceil"))
     gap, part = f"({high} - {low})", f"({place} - floor({place}))"
     return f"({low} + {compiler.dialect.arithmetic('*', gap, part, call.column)})"

@@ -18,7 +18,7 @@ from keelstore.spi import (
     TableSpec,
     plans,
 )
-from keelstore_postgres import catalog
+from keelstore_postgres import catalog, times
 from keelstore_postgres.dialect import PostgresDialect
 from keelstore_postgres.driver import PostgresDriver, is_pooled
 from keelstore_postgres.writes import PostgresWrites
@@ -29,6 +29,7 @@ R = TypeVar("R")
 
 #: The first whose `date_trunc` takes a time zone.
 OLDEST = (12,)
+_WITHOUT_DATE_BIN = ("12", "13")
 #: The number is "keelstor" in ASCII.
 _LOCK_SCHEMA = f"SELECT pg_advisory_xact_lock({0x6B65656C73746F72})"
 _BEGIN = {
@@ -73,6 +74,8 @@ class PostgresSession(PostgresWrites):
 
     def set_up(self, config: Config) -> None:
         check_version("PostgreSQL", self.driver.setting("server_version"), OLDEST)
+        if not self.driver.setting("server_version").startswith(_WITHOUT_DATE_BIN):
+            self.dialect.functions = {**self.dialect.functions, "bucket": times.binned}
         if (encoding := self.driver.setting("server_encoding")) != "UTF8":
             raise ConfigError(
                 f"The database is in {encoding}, which cannot hold all text. Create it in UTF8."

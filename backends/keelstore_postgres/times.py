@@ -4,9 +4,11 @@ It gives the parts of a time, and multiplies an interval, as doubles. Those hold
 exactly, but microseconds only over some decades.
 """
 
-from keelstore.spi import times
+from keelstore.spi import plans, times
+from keelstore_sql import Compiler
 from keelstore_sql.times import EPOCH, MILLION, TableClock
 
+_FIRST = "timestamptz '0001-01-01 00:00+00'"
 _EPOCH = "timestamptz '1970-01-01 00:00+00'"
 
 
@@ -24,7 +26,7 @@ class _Clock(TableClock):
 
     def seconds(self, time: str) -> str:
         near = f"{time} BETWEEN {_EPOCH} AND timestamptz '2200-01-01 00:00+00'"
-        far = f"date_trunc('second', {time} - timestamptz '0001-01-01 00:00+00')"
+        far = f"date_trunc('second', {time} - {_FIRST})"
         return (
             f"CASE WHEN {near} THEN floor(date_part('epoch', {time} - {_EPOCH}))::bigint + {EPOCH} "
             f"ELSE date_part('epoch', {far})::bigint END"
@@ -47,3 +49,14 @@ class _Clock(TableClock):
 
 
 FUNCTIONS = _Clock().functions()
+
+
+def binned(compiler: Compiler, call: plans.Call) -> str:
+    """A quicker `bucket`, for a server that has `date_bin`."""
+    (width,) = call.constants
+    # A definition must suit any server, and the first bucket must not start before the year 1.
+    if compiler.defining or EPOCH * MILLION % width:
+        return FUNCTIONS["bucket"](compiler, call)
+    days, rest = divmod(width, 86_400 * MILLION)
+    stride = f"interval '{days} days {rest // MILLION}.{rest % MILLION:06} seconds'"
+    return f"date_bin({stride}, {compiler.argument(call.operands[0])}, {_FIRST})"

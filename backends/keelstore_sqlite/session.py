@@ -128,6 +128,7 @@ class SqliteSession(DriverSession, InspectingSession):
     def _define_functions(self) -> None:
         self.driver.define("keelstore_collation", catalog.collation)
         self.driver.define("keelstore_start_of", times.start_of)
+        self.driver.define("keelstore_start_for_hour", times.start_for_hour)
         self.driver.define("keelstore_unscaled", numbers.unscaled)
         self.driver.define("keelstore_percentile", numbers.percentile_in)
         self.driver.define_aggregate("keelstore_sorted", numbers.Sorted)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import lru_cache
 
 import msgspec
@@ -13,6 +13,8 @@ from keelstore_sql.times import EPOCH, MILLION, Clock
 from keelstore_sqlite.numbers import OVERFLOW
 
 _MINUTE = 60 * MILLION
+#: Nearly four years' worth.
+_HOURS_KEPT = 32_768
 
 
 def time_text(time: datetime, to_text: Callable[[datetime], str] = msgspec.to_builtins) -> str:
@@ -21,25 +23,24 @@ def time_text(time: datetime, to_text: Callable[[datetime], str] = msgspec.to_bu
 
 
 def start_of(time: str | None, unit: str, zone: str) -> str | None:
-    """None if there is no such time. Python is quicker at this than SQL."""
-    if time is None:
-        return None
-    if starts := _starts_on(time[:10], unit, zone):
-        return starts[time >= starts[1]]
+    """None if there is no such time."""
     with suppress(OverflowError, ValueError):
-        return time_text(times.start_of(datetime.fromisoformat(time), unit, zone))
+        return time and time_text(times.start_of(datetime.fromisoformat(time), unit, zone))
     return None
 
 
-@lru_cache(8192)
-def _starts_on(day: str, unit: str, zone: str) -> tuple[str, str] | None:
-    """The starts of the periods that a UTC day begins and ends in, if the clocks keep steady."""
+@lru_cache(_HOURS_KEPT)
+def start_for_hour(question: str | None) -> str | None:
+    """The same for a UTC hour, a unit and a zone, if all of that hour has one answer."""
     with suppress(OverflowError, ValueError):
-        end = datetime.fromisoformat(f"{day}T23:59:59Z")
-        begin, before = end - timedelta(seconds=86_399), end - timedelta(days=2)
-        if len({time.astimezone(times.zone(zone)).utcoffset() for time in (before, end)}) == 1:
-            first, last = (time_text(times.start_of(time, unit, zone)) for time in (begin, end))
-            return first, last
+        hour, unit, zone = (question or "").split(" ", 2)
+        ends = [datetime.fromisoformat(f"{hour}:{end}Z") for end in ("00:00", "59:59")]
+        # If the clocks go back, a day may begin and be undone between the two.
+        first, last = (
+            (times.start_of(end, unit, zone), end.astimezone(times.zone(zone)).utcoffset())
+            for end in ends
+        )
+        return time_text(first[0]) if first == last else None
     return None
 
 
@@ -70,8 +71,12 @@ class _Clock(Clock):
         return f"(substr({time}, 1, 14) || {minutes} || ':00.000000Z')"
 
     def start_of(self, time: str, unit: str, zone: str) -> str:
-        found = f"keelstore_start_of({time}, {quote_text(unit)}, {quote_text(zone)})"
-        return f"coalesce({found}, CASE WHEN {time} IS NOT NULL THEN {OVERFLOW} END)"
+        # An answer from the cache runs no Python code, and is quicker than any SQL for the rules.
+        cached = (
+            f"keelstore_start_for_hour(substr({time}, 1, 13) || {quote_text(f' {unit} {zone}')})"
+        )
+        exact = f"keelstore_start_of({time}, {quote_text(unit)}, {quote_text(zone)})"
+        return f"coalesce({cached}, {exact}, CASE WHEN {time} IS NOT NULL THEN {OVERFLOW} END)"
 
 
 FUNCTIONS = _Clock().functions()

@@ -7,7 +7,7 @@ from fractions import Fraction
 from keelstore.transfer.errors import Unreadable
 
 EXPECTED = "a duration. Write it as 90s, 01:30:00 or PT90S"
-_NAMES = {
+_NAMES: dict[int | Fraction, str] = {
     Fraction(1, 10**9): "ns nanosecond nanoseconds",
     Fraction(1, 10**6): "us μs microsecond microseconds",
     Fraction(1, 10**3): "ms millisecond milliseconds",
