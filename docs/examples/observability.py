@@ -85,25 +85,25 @@ class Screens:
         self.scores = store.repo(Score)
 
     def traces_by_tokens(
-        self, project: str, size: int, after: str | None = None
+        self, project: int, size: int, after: str | None = None
     ) -> Page[tuple[Trace, int]]:
         tokens = children(Span).aggregate(col(Span.tokens).sum())
-        traces = self.traces.where(parent(Project.name) == project)
+        traces = self.traces.where(col(Trace.project_id) == project)
         return traces.order_by(tokens.desc()).including(tokens).page(size, after)
 
-    def failed_traces(self, project: str, limit: int) -> list[Trace]:
+    def failed_traces(self, project: int, limit: int) -> list[Trace]:
         traces = self.traces.where(
-            parent(Project.name) == project, children(Span).where(failed).exists()
+            col(Trace.project_id) == project, children(Span).where(failed).exists()
         )
         return traces.order_by(col(Trace.started_at).desc()).limit(limit).all()
 
-    def spans_with_trace(self, project: str, limit: int) -> list[tuple[Span, Trace | None]]:
-        spans = self.spans.where(parent(Project.name) == project)
+    def spans_with_trace(self, project: int, limit: int) -> list[tuple[Span, Trace | None]]:
+        spans = self.spans.where(parent(Trace.project_id) == project)
         return spans.order_by(started.desc()).limit(limit).including(parent(Trace)).all()
 
-    def traces_with_last_spans(self, project: str, limit: int) -> list[tuple[Trace, list[Span]]]:
+    def traces_with_last_spans(self, project: int, limit: int) -> list[tuple[Trace, list[Span]]]:
         last_three = children(Span).order_by(started.desc()).limit(3)
-        traces = self.traces.where(parent(Project.name) == project)
+        traces = self.traces.where(col(Trace.project_id) == project)
         newest = traces.order_by(col(Trace.started_at).desc()).limit(limit)
         return newest.including(last_three).all()
 
@@ -127,8 +127,8 @@ class Screens:
         days = self.spans.where().group_by(day=started.day(zone))
         return days.aggregate(spans=count(), rate=count(where=failed) / count()).all()
 
-    def latest_scores(self, project: str) -> list[Score]:
-        scores = self.scores.where(parent(Project.name) == project)
+    def latest_scores(self, project: int) -> list[Score]:
+        scores = self.scores.where(parent(Trace.project_id) == project)
         return scores.order_by(col(Score.given_at).desc()).first_per(col(Score.trace_id)).all()
 
 
@@ -137,7 +137,7 @@ class Screens:
 BERLIN = ZoneInfo("Europe/Berlin")
 START = datetime(2031, 3, 29, tzinfo=BERLIN).astimezone(UTC)
 PERIOD = timedelta(hours=71)
-PROJECTS = [Project(1, "helpdesk"), Project(2, "shop"), Project(3, "wiki")]
+PROJECTS = HELPDESK, SHOP, WIKI = Project(1, "helpdesk"), Project(2, "shop"), Project(3, "wiki")
 PROMPTS = ["Sum up the thread", "Find the order", "Draft a reply", "Check 100% of the links"]
 GERMAN = ["Übersetze den Brief", "Bitte übersetzen", "ÜBERSICHT DER KOSTEN", "Ubers and taxis"]
 CENTS_PER_THOUSAND = {"small": 2, "medium": 10, "large": 45}
@@ -185,22 +185,22 @@ def fill(store: Store, traces: int) -> None:
 
 def show(screens: Screens) -> None:
     print("Traces by total tokens")
-    first = screens.traces_by_tokens("shop", 2)
-    second = screens.traces_by_tokens("shop", 2, after=first.next)
+    first = screens.traces_by_tokens(SHOP.id, 2)
+    second = screens.traces_by_tokens(SHOP.id, 2, after=first.next)
     for number, page in enumerate([first, second], 1):
         for trace, tokens in page.items:
             print(f"  page {number}: trace {trace.id}, {tokens:,} tokens")
 
     print("Traces with a failed span")
-    for trace in screens.failed_traces("shop", 3):
+    for trace in screens.failed_traces(SHOP.id, 3):
         print(f"  trace {trace.id}, {trace.name}")
 
     print("Spans of a project, with their trace")
-    for span, owner in screens.spans_with_trace("wiki", 3):
+    for span, owner in screens.spans_with_trace(WIKI.id, 3):
         print(f"  span {span.id} of {owner and owner.name}: {span.prompt}")
 
     print("Each trace with its last three spans")
-    for trace, spans in screens.traces_with_last_spans("wiki", 3):
+    for trace, spans in screens.traces_with_last_spans(WIKI.id, 3):
         print(f"  trace {trace.id}: {[span.id for span in spans]}")
 
     print("Cost by model")
@@ -220,7 +220,7 @@ def show(screens: Screens) -> None:
         print(f"  {day.astimezone(BERLIN)}: {rate:.1%} of {total} spans")
 
     print("The latest score of each trace")
-    for score in screens.latest_scores("helpdesk")[:3]:
+    for score in screens.latest_scores(HELPDESK.id)[:3]:
         print(f"  trace {score.trace_id}: {'*' * score.stars}")
 
 

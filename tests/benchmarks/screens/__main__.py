@@ -16,7 +16,7 @@ from math import inf, isclose
 
 import attrs
 import observability
-from observability import BERLIN, START
+from observability import BERLIN, HELPDESK, SHOP, START, WIKI
 
 import keelstore
 from benchmarks.screens import by_hand, in_django, in_sqlalchemy
@@ -29,21 +29,21 @@ ORMS = ("SQLAlchemy", "Django")
 
 
 def two_pages(screen):
-    first = screen("shop", 50)
-    return [*first.items, *screen("shop", 50, first.next).items]
+    first = screen(SHOP.id, 50)
+    return [*first.items, *screen(SHOP.id, 50, first.next).items]
 
 
 #: How each screen is called.
 SCREENS = {
     "traces_by_tokens": two_pages,
-    "failed_traces": lambda screen: screen("shop", 100),
-    "spans_with_trace": lambda screen: screen("wiki", 1_000),
-    "traces_with_last_spans": lambda screen: screen("wiki", 200),
+    "failed_traces": lambda screen: screen(SHOP.id, 100),
+    "spans_with_trace": lambda screen: screen(WIKI.id, 1_000),
+    "traces_with_last_spans": lambda screen: screen(WIKI.id, 200),
     "cost_by_model": lambda screen: screen(),
     "search": lambda screen: screen("übers", 100),
     "latency": lambda screen: screen(START, START + timedelta(days=1)),
     "error_rate": lambda screen: screen(BERLIN),
-    "latest_scores": lambda screen: screen("helpdesk"),
+    "latest_scores": lambda screen: screen(HELPDESK.id),
 }
 
 

@@ -12,7 +12,6 @@ import pymysql
 from benchmarks.screens.by_python import latencies, midnights, paged, rates
 from keelstore import Config
 
-PROJECT = "(SELECT id FROM projects WHERE name = %s)"
 SPAN = "s.id, s.trace_id, s.started_at, s.ended_at, s.tokens, s.failed, s.prompt, s.details"
 NEWEST_TRACES = "ORDER BY t.started_at DESC, t.id DESC LIMIT %s"
 NEWEST_SPANS = "ORDER BY s.started_at DESC, s.id DESC LIMIT %s"
@@ -47,29 +46,26 @@ class ByHand:
     def traces_by_tokens(self, project, size, after=None):
         total = "SELECT coalesce(sum(tokens), 0) FROM spans WHERE trace_id = t.id"
         # The limit stops an engine from merging the queries, and so summing twice.
-        totals = (
-            f"SELECT t.*, ({total}) AS total FROM traces t WHERE project_id = {PROJECT} "
-            f"LIMIT {2**62}"
-        )
+        totals = f"SELECT t.*, ({total}) AS total FROM traces t WHERE project_id = %s LIMIT {2**62}"
         return self._totals(totals, project, size, after)
 
     def traces_by_tokens_joined(self, project, size, after=None):
         totals = (
             "SELECT t.*, coalesce(sum(tokens), 0) AS total FROM traces t "
-            f"LEFT JOIN spans s ON s.trace_id = t.id WHERE project_id = {PROJECT} GROUP BY t.id"
+            "LEFT JOIN spans s ON s.trace_id = t.id WHERE project_id = %s GROUP BY t.id"
         )
         return self._totals(totals, project, size, after)
 
     def failed_traces(self, project, limit):
         return self.rows(
-            f"SELECT * FROM traces t WHERE project_id = {PROJECT} AND "
+            f"SELECT * FROM traces t WHERE project_id = %s AND "
             f"EXISTS (SELECT 1 FROM spans WHERE trace_id = t.id AND failed) {NEWEST_TRACES}",
             *(project, limit),
         )
 
     def failed_traces_one_by_one(self, project, limit):
         return self.rows(
-            f"SELECT * FROM traces t WHERE project_id = {PROJECT} AND "
+            f"SELECT * FROM traces t WHERE project_id = %s AND "
             f"(SELECT 1 FROM spans WHERE trace_id = t.id AND failed LIMIT 1) = 1 {NEWEST_TRACES}",
             *(project, limit),
         )
@@ -77,13 +73,13 @@ class ByHand:
     def spans_with_trace(self, project, limit):
         return self.rows(
             f"SELECT {SPAN}, t.* FROM spans s {self.JOIN_IN_ORDER} traces t ON t.id = s.trace_id "
-            f"WHERE t.project_id = {PROJECT} {NEWEST_SPANS}",
+            f"WHERE t.project_id = %s {NEWEST_SPANS}",
             *(project, limit),
         )
 
     def traces_with_last_spans(self, project, limit):
         traces = self.rows(
-            f"SELECT * FROM traces t WHERE project_id = {PROJECT} {NEWEST_TRACES}", project, limit
+            f"SELECT * FROM traces t WHERE project_id = %s {NEWEST_TRACES}", project, limit
         )
         spans = defaultdict(list)
         for span in self._last_three(", ".join(str(trace[0]) for trace in traces)):
@@ -128,7 +124,7 @@ class ByHand:
         return self.rows(
             "SELECT s.* FROM traces t JOIN scores s ON s.id = (SELECT id FROM scores "
             "WHERE trace_id = t.id ORDER BY given_at DESC, id DESC LIMIT 1) "
-            f"WHERE t.project_id = {PROJECT} ORDER BY s.given_at DESC, s.id DESC",
+            "WHERE t.project_id = %s ORDER BY s.given_at DESC, s.id DESC",
             project,
         )
 
@@ -136,7 +132,7 @@ class ByHand:
         return self.rows(
             "SELECT id, trace_id, given_at, stars FROM (SELECT s.*, row_number() OVER "
             "(PARTITION BY trace_id ORDER BY given_at DESC, s.id DESC) AS n "
-            f"FROM scores s JOIN traces t ON t.id = trace_id WHERE project_id = {PROJECT}) AS x "
+            "FROM scores s JOIN traces t ON t.id = trace_id WHERE project_id = %s) AS x "
             "WHERE n = 1 ORDER BY given_at DESC, id DESC",
             project,
         )
@@ -209,7 +205,7 @@ class OnPostgres(ByHand):
     def latest_scores_distinct(self, project):
         return self.rows(
             "SELECT * FROM (SELECT DISTINCT ON (trace_id) s.* FROM scores s "
-            f"JOIN traces t ON t.id = trace_id WHERE project_id = {PROJECT} "
+            "JOIN traces t ON t.id = trace_id WHERE project_id = %s "
             "ORDER BY trace_id DESC, given_at DESC, s.id DESC) x ORDER BY given_at DESC, id DESC",
             project,
         )

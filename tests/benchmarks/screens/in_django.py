@@ -61,10 +61,6 @@ NEWEST, NEWEST_SCORES = ("-started_at", "-id"), ("-given_at", "-id")
 COUNTS = {"total": Count("*"), "failures": Count("id", filter=Q(failed=True))}
 
 
-def named(project):
-    return Subquery(Project.objects.filter(name=project).values("id"))
-
-
 def in_period(start, end):
     return Span.objects.filter(started_at__gte=start, started_at__lt=end)
 
@@ -81,7 +77,7 @@ class Django:
         self.connection.close()
 
     def _totals(self, total, project, size, after):
-        traces = Trace.objects.filter(project=named(project))
+        traces = Trace.objects.filter(project=project)
         traces = traces.annotate(total=functions.Coalesce(total, 0))
         if after:
             traces = traces.filter(Q(total__lt=after[0]) | Q(total=after[0], id__lt=after[1]))
@@ -98,22 +94,22 @@ class Django:
 
     def failed_traces(self, project, limit):
         failed = Exists(Span.objects.filter(trace=OuterRef("id"), failed=True))
-        return list(Trace.objects.filter(failed, project=named(project)).order_by(*NEWEST)[:limit])
+        return list(Trace.objects.filter(failed, project=project).order_by(*NEWEST)[:limit])
 
     def spans_with_trace(self, project, limit):
-        spans = Span.objects.filter(trace__project=named(project)).select_related("trace")
+        spans = Span.objects.filter(trace__project=project).select_related("trace")
         return [(span, span.trace) for span in spans.order_by(*NEWEST)[:limit]]
 
     def spans_with_trace_by_time(self, project, limit):
         # The subquery keeps the planner from starting at the project, and sorting all its spans.
         owner = Subquery(Trace.objects.filter(id=OuterRef("trace")).values("project"))
-        spans = Span.objects.alias(owner=owner).filter(owner=named(project))
+        spans = Span.objects.alias(owner=owner).filter(owner=project)
         spans = list(spans.order_by(*NEWEST)[:limit])
         traces = Trace.objects.in_bulk({span.trace_id for span in spans})
         return [(span, traces[span.trace_id]) for span in spans]
 
     def traces_with_last_spans(self, project, limit):
-        traces = Trace.objects.filter(project=named(project)).order_by(*NEWEST)[:limit]
+        traces = Trace.objects.filter(project=project).order_by(*NEWEST)[:limit]
         # This is quicker than `Prefetch`, which makes a queryset for each trace.
         found = {trace.id: (trace, []) for trace in traces}
         place = models.Window(functions.RowNumber(), partition_by="trace", order_by=NEWEST)
@@ -154,13 +150,13 @@ class Django:
 
     def latest_scores(self, project):
         latest = Score.objects.filter(trace=OuterRef("id")).order_by(*NEWEST_SCORES)
-        traces = Trace.objects.filter(project=named(project))
+        traces = Trace.objects.filter(project=project)
         keys = traces.values(latest=Subquery(latest.values("id")[:1]))
         return list(Score.objects.filter(id__in=keys).order_by(*NEWEST_SCORES))
 
     def latest_scores_ranked(self, project):
         place = models.Window(functions.RowNumber(), partition_by="trace", order_by=NEWEST_SCORES)
-        scores = Score.objects.filter(trace__project=named(project)).annotate(n=place)
+        scores = Score.objects.filter(trace__project=project).annotate(n=place)
         return list(scores.filter(n=1).order_by(*NEWEST_SCORES))
 
 

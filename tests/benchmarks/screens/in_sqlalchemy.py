@@ -18,14 +18,9 @@ class Base(orm.DeclarativeBase):
     id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
 
 
-class Project(Base):
-    __tablename__ = "projects"
-    name: orm.Mapped[str]
-
-
 class Trace(Base):
     __tablename__ = "traces"
-    project_id: orm.Mapped[int] = orm.mapped_column(sa.ForeignKey(Project.id))
+    project_id: orm.Mapped[int]
     name: orm.Mapped[str]
     started_at: orm.Mapped[datetime] = orm.mapped_column(Time)
 
@@ -52,10 +47,6 @@ NEWEST_TRACES = Trace.started_at.desc(), Trace.id.desc()
 NEWEST_SPANS = Span.started_at.desc(), Span.id.desc()
 NEWEST_SCORES = Score.given_at.desc(), Score.id.desc()
 COUNTS = sa.func.count(), sa.func.count(sa.case((Span.failed, 1)))
-
-
-def of_project(name):
-    return Trace.project_id == sa.select(Project.id).where(Project.name == name).scalar_subquery()
 
 
 def in_period(start, end):
@@ -100,30 +91,32 @@ class Sqlalchemy:
         total = sa.select(sa.func.coalesce(sa.func.sum(Span.tokens), 0))
         total = total.where(Span.trace_id == Trace.id).label("total")
         # The limit stops an engine from merging the queries, and so summing twice.
-        totals = sa.select(Trace, total).where(of_project(project)).limit(2**31 - 1)
+        totals = sa.select(Trace, total).where(Trace.project_id == project).limit(2**31 - 1)
         return self._totals(totals, size, after)
 
     def traces_by_tokens_joined(self, project, size, after=None):
         total = sa.func.coalesce(sa.func.sum(Span.tokens), 0).label("total")
-        totals = sa.select(Trace, total).outerjoin(Span).where(of_project(project))
+        totals = sa.select(Trace, total).outerjoin(Span).where(Trace.project_id == project)
         return self._totals(totals.group_by(Trace.id), size, after)
 
     def failed_traces(self, project, limit):
         failed = sa.exists().where(Span.trace_id == Trace.id, Span.failed)
-        traces = sa.select(Trace).where(of_project(project), failed)
+        traces = sa.select(Trace).where(Trace.project_id == project, failed)
         return self.objects(traces.order_by(*NEWEST_TRACES).limit(limit))
 
     def spans_with_trace(self, project, limit):
-        pairs = sa.select(Span, Trace).join_from(Span, Trace).where(of_project(project))
+        pairs = sa.select(Span, Trace).join_from(Span, Trace).where(Trace.project_id == project)
         return self.rows(pairs.order_by(*NEWEST_SPANS).limit(limit))
 
     def spans_with_trace_by_time(self, project, limit):
         # The sum keeps the planner from starting at the project, and sorting all its spans.
         pairs = sa.select(Span, Trace).join_from(Span, Trace, Span.trace_id + 0 == Trace.id)
-        return self.rows(pairs.where(of_project(project)).order_by(*NEWEST_SPANS).limit(limit))
+        return self.rows(
+            pairs.where(Trace.project_id == project).order_by(*NEWEST_SPANS).limit(limit)
+        )
 
     def traces_with_last_spans(self, project, limit):
-        traces = sa.select(Trace).where(of_project(project))
+        traces = sa.select(Trace).where(Trace.project_id == project)
         traces = self.objects(traces.order_by(*NEWEST_TRACES).limit(limit))
         theirs = ranked(Span, NEWEST_SPANS).where(Span.trace_id.in_([t.id for t in traces]))
         theirs, spans = theirs.subquery(), defaultdict(list)
@@ -171,10 +164,12 @@ class Sqlalchemy:
         latest = sa.select(Score.id).where(Score.trace_id == Trace.id).correlate(Trace)
         latest = latest.order_by(*NEWEST_SCORES).limit(1).scalar_subquery()
         scores = sa.select(Score).join_from(Trace, Score, Score.id == latest)
-        return self.objects(scores.where(of_project(project)).order_by(*NEWEST_SCORES))
+        return self.objects(scores.where(Trace.project_id == project).order_by(*NEWEST_SCORES))
 
     def latest_scores_ranked(self, project):
-        scores = ranked(Score, NEWEST_SCORES).join(Trace).where(of_project(project)).subquery()
+        scores = (
+            ranked(Score, NEWEST_SCORES).join(Trace).where(Trace.project_id == project).subquery()
+        )
         latest = sa.select(orm.aliased(Score, scores)).where(scores.c.n == 1)
         return self.objects(latest.order_by(scores.c.given_at.desc(), scores.c.id.desc()))
 
