@@ -21,7 +21,7 @@ from keelstore.spi import (
     fits_an_index,
     plans,
 )
-from keelstore_mysql import documents, literals, numbers, text, times
+from keelstore_mysql import documents, literals, mariadb_documents, numbers, text, times
 from keelstore_sql import Compiler, Dialect, Total, create_table, indexes
 
 _TYPES = {
@@ -60,7 +60,8 @@ class MysqlDialect(Dialect):
         # A percentile takes a derived table, which cannot read the row round it.
         if isinstance(call, plans.Subquery) and numbers.percentiles(call.source):
             return False
-        return super().supports(call)
+        is_exact = not isinstance(call, plans.Call) or documents.is_exact(call)
+        return is_exact and super().supports(call)
 
     def codec(self, column: Column) -> Codec:
         return literals.CODECS[column.kind]
@@ -273,10 +274,15 @@ class MysqlDialect(Dialect):
 
 
 class MariadbDialect(MysqlDialect):
+    functions = MysqlDialect.functions | text.MARIADB_FUNCTIONS | mariadb_documents.FUNCTIONS
     collation = "utf8mb4_nopad_bin"
     # Adding any other kind of check copies the table.
     inline_type_checks = True
     invisible = "INVISIBLE"
+
+    def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:
+        is_exact = not isinstance(call, plans.Call) or mariadb_documents.is_exact(call)
+        return is_exact and super().supports(call)
 
     def bucket(self, sql: str, unit: str) -> str:
         # It allows no DATE_FORMAT in a check.

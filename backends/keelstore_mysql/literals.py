@@ -1,5 +1,6 @@
 """Values as SQL literals, which is how every one is sent, and back from a result."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from decimal import Decimal
@@ -15,6 +16,7 @@ _to_text = msgspec.to_builtins
 _SPECIAL = {0: r"\0", 10: r"\n", 13: r"\r", 26: r"\Z", 34: r"\"", 39: r"\'", 92: r"\\"}
 #: A list of all ASCII, in which `translate` finds a character faster than in a dict.
 _ESCAPES = [chr(code).translate(_SPECIAL) for code in range(128)]
+_UNESCAPED = {escape: chr(code) for code, escape in _SPECIAL.items()}
 _PIECE_CHARACTERS = 1_000_000
 # The marks in a packed row start with a NUL, which no value that keelstore writes can hold.
 _SEPARATOR = "\0,"
@@ -42,6 +44,11 @@ def pieces(parts: Sequence[str], separator: str) -> Iterator[tuple[int, str]]:
 
 def text(value: str) -> str:
     return f"'{value.translate(_ESCAPES)}'" if "'" in value or "\\" in value else f"'{value}'"
+
+
+def text_of(literal: str) -> str:
+    """The reverse of `text`."""
+    return re.sub(r"\\.", lambda escape: _UNESCAPED[escape[0]], literal[1:-1])
 
 
 def _float(value: float) -> str:

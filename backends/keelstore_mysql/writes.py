@@ -14,6 +14,7 @@ from keelstore.spi import (
     atomic,
     plans,
 )
+from keelstore_mysql import text
 from keelstore_mysql.literals import pieces
 from keelstore_sql import Dialect, Statement, batches, statements
 from keelstore_sql.servers import ServerSession
@@ -137,6 +138,8 @@ class MysqlWrites(ServerSession):
         return len(rows)
 
     def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
+        if text.is_written_from_a_value(plan.where):
+            return sum(self.update(plan, row) for row in rows)
         statement = self.statement(_update_from_rows, plan)
         names = ",".join(f"NULL AS p{n}" for n in range(len(rows[0])))
         head, joint = f"SELECT {names} FROM DUAL WHERE 0", " UNION ALL SELECT "

@@ -48,6 +48,10 @@ class PostgresDialect(Dialect):
     self_refs_follow_indexes = True
     on_update = " ON UPDATE RESTRICT"
 
+    def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:
+        is_exact = not isinstance(call, plans.Call) or documents.is_exact(call)
+        return is_exact and super().supports(call)
+
     def codec(self, column: Column) -> Codec:
         return Codec()
 

@@ -51,6 +51,12 @@ class SqliteDialect(Dialect):
     table_options = " STRICT"
     now = "strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')"
 
+    def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:
+        is_exact = not isinstance(call, plans.Call) or (
+            documents.is_exact(call) and text.is_exact(call)
+        )
+        return is_exact and super().supports(call)
+
     def codec(self, column: Column) -> Codec:
         if column.kind is Kind.DECIMAL:
             scale = column.scale

@@ -25,6 +25,7 @@ from keelstore_sql import SAVEPOINT, DriverSession, Fault, Frame, InspectingSess
 from keelstore_sqlite import alter, catalog, numbers, times
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 from keelstore_sqlite.driver import BUSY, SqliteDriver
+from keelstore_sqlite.text import fold_unless_null
 
 #: In pages of 4 KiB. A big write may hold 64 MiB of them, while a stream keeps to 6.
 _SMALL_CACHE, _LARGE_CACHE = 1_500, 16_383
@@ -132,6 +133,7 @@ class SqliteSession(DriverSession, InspectingSession):
         self.driver.define("keelstore_unscaled", numbers.unscaled)
         self.driver.define("keelstore_percentile", numbers.percentile_in)
         self.driver.define_aggregate("keelstore_sorted", numbers.Sorted)
+        self.driver.define("keelstore_fold", fold_unless_null)
         for kind, cls in HEX_KINDS.items():
             self.driver.define(f"keelstore_{kind}", cls.fromhex)
 
