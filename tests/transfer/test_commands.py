@@ -39,6 +39,9 @@ def orders(cli):
         ("--where customer^=Al --where customer!=Al", [2]),
         ("--where customer*=lm", [2]),
         ("--where placed_at=", [4]),
+        ("--where customer=AL", []),
+        ("--where customer=AL --where status=open --where items>1 -i", [1]),
+        ("--where customer!=AL --where customer^=aL --where customer*=M --ignore-case", [2]),
         ('--where "customer=\'"', [3]),
         ("--since 2d --order-by=-placed_at", [3, 2]),
         ("--since 2001-01-01 --timezone +05:30 --until 2h", [1, 2]),
@@ -53,6 +56,46 @@ def test_query_and_export_take_the_same_filters(cli, orders, filters, ids):
         "id",
         *map(str, ids),
     ]
+
+
+@pytest.mark.parametrize(
+    ("filters", "ids"),
+    [
+        (["details.n=1"], [1, 2]),
+        (["details.n > 0.5"], [1, 2, 5]),
+        (['details.n="1"'], [3]),
+        (["details.n^=1"], [3]),
+        (["details.n=true"], [4]),
+        (["details.n=9007199254740993"], [5]),
+        (["details.n=9007199254740992"], []),
+        (["details.n="], [6]),
+        (["details.to-do[1].who!="], [1]),
+        (["details.to-do[1].who=über"], []),
+        (["details.to-do[1].who=über", "-i"], [1]),
+        (['details."a.b=\\""=x=y'], [2]),
+        (["details.0=007"], [3]),
+    ],
+)
+def test_a_filter_follows_a_path(cli, filters, ids):
+    documents = [
+        {"n": 1, "to-do": [0, {"who": "ÜBER"}]},
+        {"n": 1.0, 'a.b="': "x=y"},
+        {"n": "1", "0": "007"},
+        {"n": True},
+        {"n": 2**53 + 1},
+        None,
+    ]
+    with keelstore.open() as store:
+        store.repo(Order).add_many([Order(customer="Al", details=each) for each in documents])
+    result = cli(["query", "orders", "--format", "json", "--where", *filters])
+    assert [row["id"] for row in json.loads(result.stdout)] == ids
+
+
+def test_a_count_is_not_cut_as_a_table_is(cli):
+    cli("import orders -", input="customer\nBo\n" + "Al\n" * 101)
+    options = ["", "--where customer=Al", "--where customer=Cy", "--limit 3", "--format json"]
+    counts = [cli(f"query orders --count {each}").stdout for each in options]
+    assert counts == ["102\n", "101\n", "0\n", "3\n", "102\n"]
 
 
 def test_a_table_shows_stored_text_as_text(cli, orders):
@@ -127,6 +170,12 @@ def test_a_configured_password_goes_only_to_the_configured_database(cli, orders,
         ("query orders --where items=x", "not a number"),
         ("query orders --where items<", "needs a value"),
         ("query orders --where items*=1", "text"),
+        ("query orders --where items.a=1", "not one"),
+        ("query orders --where details.a[-1]=1", "not a filter"),
+        ("query orders --where details.a=null", "cannot test for null"),
+        ("query orders --where details.a<", "needs a value"),
+        ("""query orders --where 'details.a="\\x"'""", "not valid JSON"),
+        ("query orders --where customer<a -i", "cannot ignore case"),
         ("query orders --since soon", "not a date"),
         ("query parcels --since 2d", "no time"),
         ("query orders --since 2d --time-field items", "not a number"),

@@ -82,8 +82,10 @@ filter_options = together(
         metavar="FILTER",
         multiple=True,
         help="A field, one of = != < <= > >= ^= (starts with) *= (contains), and a value. "
-        "No value means None. May be repeated.",
+        "No value means None. A path in a document is written as metrics.steps[0].name. "
+        "May be repeated.",
     ),
+    click.option("-i", "--ignore-case", is_flag=True, help="Ignore case in filters on text."),
     click.option("--since", metavar="WHEN", help="From a time, or an age: 90m, 12h, 2d."),
     click.option("--until", metavar="WHEN", help="Before a time, or an age."),
     click.option(
@@ -261,6 +263,7 @@ def export(config: Config, table: str, output: str, **filters: Any) -> None:
         last = transfer.last_deleted_key(store, table)
     if to_file:
         tell(f"Wrote {count} rows to {output}.")
+    del filters["ignore_case"]
     if last and not any(value not in (None, (), []) for value in filters.values()):
         tell(
             f"Keys up to {last} have been used, which the file does not show. If this table is "
@@ -273,12 +276,18 @@ def export(config: Config, table: str, output: str, **filters: Any) -> None:
 )
 @click.argument("table")
 @format_option("table", "json", "jsonl", "csv")
+@click.option("--count", is_flag=True, help="Show only how many rows match.")
 @filter_options
 @with_config
-def query(config: Config, table: str, format_: str, fields: list[str], **filters: Any) -> None:
+def query(
+    config: Config, table: str, format_: str, count: bool, fields: list[str], **filters: Any
+) -> None:
     """Show the rows of a table that match some filters."""
     with keelstore.open(config, read_only=True) as store:
         chosen = transfer.select(store, table, **filters)
+        if count:
+            click.echo(chosen.count())
+            return
         if format_ != "table":
             transfer.export(store, table, data_output(), chosen, format=format_, fields=fields)
             return
