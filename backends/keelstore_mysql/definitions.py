@@ -24,7 +24,7 @@ from keelstore.spi import (
     fit_name,
 )
 from keelstore_mysql import faults, literals
-from keelstore_mysql.dialect import MariadbDialect, MysqlDialect
+from keelstore_mysql.dialect import FOR_AN_INDEX, MariadbDialect, MysqlDialect
 from keelstore_sql import Catalog, Difference, ddl
 from keelstore_sql.catalog import on_delete
 from keelstore_sql.servers import ServerSession
@@ -40,8 +40,9 @@ _REFERENCE = re.compile(
     r"(?: ON DELETE (CASCADE|SET NULL|SET DEFAULT))?",
     re.M,
 )
-#: No declared name starts with an underscore.
-_GENERATED = re.compile(r"^  [`\"](_\w+)[`\"] .*? GENERATED ALWAYS AS \((.*)\) VIRTUAL", re.M)
+_GENERATED = re.compile(
+    rf"""^  [`"](_\w+)[`"] .*? GENERATED ALWAYS AS \((.*)\) VIRTUAL.* {FOR_AN_INDEX}""", re.M
+)
 
 _CATALOG = Catalog(
     tables="""

@@ -32,6 +32,8 @@ _TYPES = {
     Kind.DATE: "DATE",
     Kind.DATETIME: "DATETIME(6)",
 }
+#: Tells the generated columns that keelstore adds from anyone else's.
+FOR_AN_INDEX = "COMMENT 'keelstore index'"
 _FAIL = "(SELECT 1 UNION ALL SELECT 2)"
 
 
@@ -259,7 +261,7 @@ class MysqlDialect(Dialect):
         return f"UNHEX(SHA2({sql}, 256))"
 
     def generated_column(self, column: Column, sql: str) -> str:
-        return f"{super().generated_column(column, sql)} VIRTUAL {self.invisible}"
+        return f"{super().generated_column(column, sql)} VIRTUAL {self.invisible} {FOR_AN_INDEX}"
 
     def column_for(self, compiler: Compiler, call: plans.Call) -> Column | None:
         if compiler.defining or compiler.inserting:

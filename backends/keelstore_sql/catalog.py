@@ -101,18 +101,16 @@ class InspectingSession(SqlSession):
         dialect, wanted = self.dialect, {}
         built = [(i, held) for i in table.derived if (held := indexes.held(dialect, table, i))]
         expressions = self.live_expressions(table.name) if built else {}
+        is_same = partial(self._mean_the_same, table)
         for index, held in built:
             terms = [_term(indexes.term_sql(dialect, held, t), t.descending) for t in held.terms]
-            own = LiveIndex(tuple(terms), index.unique)
             found, ours = live.indexes.get(index.name), indexes.expressions(dialect, held)
             theirs = expressions.get(index.name, [])
-            is_same = found and _outline(found) == _outline(own) and len(ours) == len(theirs)
-            if found and is_same and all(map(partial(self._mean_the_same, table), ours, theirs)):
+            is_alike = found and _outline(found) == _outline(LiveIndex(tuple(terms), index.unique))
+            if found and is_alike and len(ours) == len(theirs) and all(map(is_same, ours, theirs)):
                 wanted[index.name] = found
             else:
-                wanted[index.name] = attrs.evolve(
-                    own, terms=(*terms, *(f"given {s}" for s in ours))
-                )
+                wanted[index.name] = _in_plain_words(index)
         return wanted
 
     def _mean_the_same(self, table: TableSpec, ours: str, theirs: str) -> bool:
@@ -138,6 +136,16 @@ def _grouped(rows: Iterable[Row]) -> dict[Any, list[Row]]:
     for row in rows:
         groups[row[0]].append(row[1:])
     return groups
+
+
+def _in_plain_words(index: IndexSpec) -> LiveIndex:
+    """A declared index in words that no engine uses, since a path's SQL fills a screen."""
+    terms = [
+        "the path " * bool(term.path) + term.column.field + " desc" * term.descending
+        for term in index.terms
+    ]
+    terms[-1] += " of the declared rows" * bool(index.where)
+    return LiveIndex(tuple(terms), index.unique)
 
 
 def _outline(index: LiveIndex) -> object:

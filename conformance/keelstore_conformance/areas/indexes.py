@@ -10,7 +10,9 @@ from annotated_types import MaxLen
 
 from keelstore import (
     ConvertField,
+    DropField,
     Index,
+    Ref,
     RenameField,
     RenameTable,
     SchemaError,
@@ -23,6 +25,7 @@ from keelstore import (
     count,
 )
 from keelstore_conformance.lab import Lab, expect, ids, matches, refused, schema_of, table_of
+from keelstore_conformance.tables import ORDERED, Sample, field, varied
 
 
 @attrs.frozen
@@ -138,6 +141,67 @@ def a_partial_unique_index_binds_only_its_rows(lab: Lab) -> None:
     with _repeating(fields=("owner",)):
         repo.update_many({4: {"state": "open"}, 0: {"state": "done"}})
     expect(ids(repo.where(_OPEN, _OWNER == "a")), [0])
+    _no_drift(lab)
+
+
+@_or_unsupported
+def a_condition_may_test_a_field_of_any_type(lab: Lab) -> None:
+    chosen = {name: values[-1] for name, values in ORDERED.items()}
+    indexes = [
+        Index("id", "number", unique=True, name=f"by_{name}", where=field(name) == value)
+        for name, value in chosen.items()
+    ]
+    repo = lab.repo(varied(Sample, indexes=indexes), Sample(0, **chosen), Sample(1))
+    for name, value in chosen.items():
+        matches(repo, field(name) == value, [0])
+    _no_drift(lab)
+
+
+@_or_unsupported
+def one_of_several_rivals_gets_into_a_partial_unique_index(lab: Lab) -> None:
+    repo = lab.repo(_tasks(_ONE_OPEN), *(Task(n, "a", "done") for n in range(4)))
+
+    def reopen(number: int) -> None:
+        with suppress(UniqueViolation):
+            repo.update(number, state="open")
+
+    lab.in_threads(4, reopen)
+    expect(repo.where(_OPEN).count(), 1)
+
+
+@_or_unsupported
+def such_indexes_outlast_cascades_and_changes_to_other_fields(lab: Lab) -> None:
+    parents, odd = table_of("parents"), "it's \\ é \U0001f600"
+
+    def children(**more: Any) -> Table:
+        fields = {"parent": int, "other": int | None, "state": str, "data": dict[str, Any]}
+        entity = table_of("children", **fields, **more).entity
+        is_chosen = (col(entity.state) == odd) & (col(entity.parent) > 0)
+        indexes = [
+            Index("parent", unique=True, where=is_chosen),
+            Index("other", where=col(entity.other) != None),
+            Index(col(entity.data).at(odd).as_(str), unique=True, name="odd"),
+        ]
+        refs = [
+            Ref("parent", parents.entity, on_delete="cascade"),
+            Ref("other", parents.entity, on_delete="set_null"),
+        ]
+        return Table(entity, "children", key="id", indexes=indexes, refs=refs)
+
+    first, second = children(gone=int), children(added=(bool, True))
+    owners, repo = lab.repos(parents, first)
+    owners.add_many(map(parents.entity, [1, 2, 3]))
+    repo.add_many(first.entity(n, n, 3 - n, odd, {odd: str(n)}, 0) for n in (1, 2))
+    store = lab.upgrade(parents, second, steps=[DropField("children", "gone")])
+    repo, child = store.repo(second.entity), second.entity
+    with refused(UniqueViolation, fields=("parent",)):
+        repo.add(child(3, 1, None, odd, {}))
+    with refused(UniqueViolation, fields=(f"data.{odd}",)):
+        repo.add(child(3, 3, None, odd, {odd: "1"}))
+    store.repo(parents.entity).delete(1)
+    repo.add(child(3, 3, 3, odd, {odd: "1"}))
+    matches(repo, col(child.other) != None, [3])
+    matches(repo, col(child.data).at(odd).as_(str) == "2", [2])
     _no_drift(lab)
 
 

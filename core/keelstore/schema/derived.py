@@ -17,7 +17,7 @@ from keelstore.spi.tables import IndexSpec, IndexTerm, Kind, Type, fit_name
 
 #: Text in a document has no limit. An engine that limits entries keeps this much, and a digest.
 _UNIQUE_PREFIX = 128
-_DIGEST = IndexTerm(Type(Kind.BYTES).column, prefix=32)
+_DIGEST = IndexTerm(attrs.evolve(Type(Kind.BYTES).column, max_len=32))
 #: What an engine with no partial indexes adds to a unique one.
 _MARK = IndexTerm(Type(Kind.BOOL).column)
 
@@ -67,9 +67,15 @@ def _refuse_calculations(node: Any) -> None:
             )
 
 
+def added_terms(index: IndexSpec) -> list[IndexTerm]:
+    """What the strictest engine must index besides, to keep it unique."""
+    digests = [_DIGEST for term in index.paths if term.column.is_long]
+    return digests + [_MARK] * bool(index.where) if index.unique else []
+
+
 def _fitted(index: IndexSpec) -> tuple[IndexTerm, ...]:
     long = [term for term in index.paths if term.column.is_long]
     terms = [attrs.evolve(t, prefix=_UNIQUE_PREFIX) if t in long else t for t in index.terms]
-    if not fits_an_index([*terms, *[_DIGEST] * len(long), *[_MARK] * bool(index.where)]):
+    if not fits_an_index(terms + added_terms(index)):
         raise UsageError("It is too wide to be unique. Lower a `MaxLen`, or hold less.")
     return tuple(terms)

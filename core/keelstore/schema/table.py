@@ -13,7 +13,7 @@ from keelstore.errors import InvalidValue, SchemaError, UsageError
 from keelstore.query.bind import Binder
 from keelstore.query.expressions import col
 from keelstore.query.nodes import Condition
-from keelstore.schema.derived import bind_index
+from keelstore.schema.derived import added_terms, bind_index
 from keelstore.schema.naming import check_name
 from keelstore.schema.parts import Index, Ref, all_of_class, as_dict, names
 from keelstore.spi.limits import MAX_INDEX_FIELDS, declared_bytes, fits_an_index
@@ -174,8 +174,8 @@ def _index_problems(table: Table) -> Iterator[str]:
 
 
 def _width_problems(table: Table) -> Iterator[str]:
-    paths = [term.column for index in table.derived.values() for term in index.paths]
-    columns = (*table.columns(table.fields), *paths)
+    generated = [t.column for i in table.derived.values() for t in (*i.paths, *added_terms(i))]
+    columns = (*table.columns(table.fields), *generated)
     # MySQL: 65,535 declared bytes a row, and 8,126 in its page, where the key stays whole.
     if sum(12 if c.is_long else declared_bytes(c) + 3 for c in columns) > 65_500:
         yield (
