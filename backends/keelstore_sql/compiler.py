@@ -10,17 +10,7 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from keelstore.spi import (
-    EXACT,
-    MAX_INT,
-    MAX_SORTED_LENGTH,
-    Codec,
-    Column,
-    Kind,
-    TableSpec,
-    Unsupported,
-    plans,
-)
+from keelstore.spi import EXACT, MAX_INT, MAX_SORTED_LENGTH, Codec, Column, Kind, TableSpec, plans
 
 #: Which of the call's parameters a placeholder takes, and a function to pass it through.
 Source = tuple[int, Callable[[Any], Any] | None]
@@ -32,6 +22,8 @@ _STANDARD = {
     *("count", "distinct", "sum", "min", "max"),
 }
 _LONGEST_CHAIN = 64
+#: A dialect's own functions repeat their arguments, so the SQL multiplies with each level.
+_DEEPEST_NESTING = 4
 _EXACT_TYPES = {Kind.INT: int, Kind.FLOAT: float, Kind.DECIMAL: Decimal}
 
 
@@ -54,8 +46,14 @@ class ValueDialect(ABC):
 
     def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:
         """Whether the engine gives the exact answer. If not, the core works it out."""
-        is_standard = not isinstance(call, plans.Call) or call.function in _STANDARD
-        return is_standard or call.function in self.functions  # type: ignore[union-attr]
+        if not isinstance(call, plans.Call) or call.function in _STANDARD:
+            return True
+        return call.function in self.functions and self._nesting(call) <= _DEEPEST_NESTING
+
+    def _nesting(self, node: object) -> int:
+        if not isinstance(node, plans.Call):
+            return 0
+        return (node.function in self.functions) + max(map(self._nesting, node.operands), default=0)
 
     # Values
 
@@ -261,13 +259,6 @@ class Compiler:
     def literal(self, value: Any, column: Column) -> str:
         sql = self.dialect.literal(value, column)
         return sql if self.defining else self.dialect.in_a_query(sql)
-
-    def refuse_in_a_definition(self, call: plans.Call, reason: str) -> None:
-        if self.defining:
-            raise Unsupported(
-                f"A check or an index of `{self.table.label}` cannot use `{call.function}` here, "
-                f"since {reason}. Store the value in a field, and use that."
-            )
 
     def measured(self, call: plans.Call) -> str:
         """What an aggregate takes of each row. It is NULL for one that it should pass over."""

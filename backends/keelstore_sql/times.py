@@ -57,7 +57,9 @@ class Clock(ABC):
             "elapsed": lambda c, call: self.between(*map(c.argument, call.operands)),
             "total_seconds": lambda c, call: f"({as_float(c, call.operands[0])} / 1e6)",
             "bucket": lambda c, call: self.bucket(c.argument(call.operands[0]), *call.constants),
-            "start_of": self._start_of,
+            "start_of": lambda c, call: self.start_of(
+                c.argument(call.operands[0]), *call.constants
+            ),
         }
 
     def _count(self, compiler: Compiler, time: plans.Value) -> str:
@@ -80,10 +82,6 @@ class Clock(ABC):
         return self.within(
             f"(({count} + {early}) {self.over} {width} * {width} - {early})", LAST // unit
         )
-
-    def _start_of(self, compiler: Compiler, call: plans.Call) -> str:
-        compiler.refuse_in_a_definition(call, "a zone's rules change")
-        return self.start_of(compiler.argument(call.operands[0]), *call.constants)
 
     @abstractmethod
     def start_of(self, time: str, unit: str, zone: str) -> str: ...

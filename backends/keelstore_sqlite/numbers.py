@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable
 
-from keelstore.spi import Kind, percentile, plans
+from keelstore.spi import Kind, Unsupported, percentile, plans
 from keelstore_sql import Compiler
 from keelstore_sql.numbers import as_float
 
@@ -32,7 +32,7 @@ def unscaled(digits: int | None, scale: int) -> float | None:
     return None if digits is None else digits / int(10**scale)
 
 
-def _as_float(compiler: Compiler, call: plans.Call, value: plans.Value) -> str:
+def _as_float(compiler: Compiler, value: plans.Value) -> str:
     if value.type.kind is not Kind.DECIMAL:
         return as_float(compiler, value)
     digits, scale = compiler.argument(value), value.type.scale
@@ -41,13 +41,17 @@ def _as_float(compiler: Compiler, call: plans.Call, value: plans.Value) -> str:
         return quick
     if isinstance(value, plans.Const) and abs(value.value or 0) < 10 ** (_EXACT_DIGITS - scale):
         return quick
-    compiler.refuse_in_a_definition(call, f"SQLite rounds a decimal of over {_EXACT_DIGITS} digits")
+    if compiler.defining:
+        raise Unsupported(
+            f"In a check, SQLite divides only a `Decimal` field of up to {_EXACT_DIGITS} digits. "
+            "Lower its `Digits`, or multiply the other side instead."
+        )
     is_exact = f"{digits} BETWEEN -1e{_EXACT_DIGITS} AND 1e{_EXACT_DIGITS}"
     return f"CASE WHEN {is_exact} THEN {quick} ELSE keelstore_unscaled({digits}, {scale}) END"
 
 
 def _divide(compiler: Compiler, call: plans.Call) -> str:
-    dividend, divisor = (_as_float(compiler, call, value) for value in call.operands)
+    dividend, divisor = (_as_float(compiler, value) for value in call.operands)
     # A zero divisor gives NULL by itself.
     sql, kinds = f"({dividend} / {divisor} + 0)", [value.type.kind for value in call.operands]
     return sql if kinds[1] is Kind.INT or Kind.FLOAT not in kinds else _finite(sql)

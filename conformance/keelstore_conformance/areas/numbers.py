@@ -20,6 +20,7 @@ from keelstore import (
     children,
     col,
     count,
+    parent,
 )
 from keelstore_conformance.lab import Lab, expect, ids, matches, refused, table_of
 from keelstore_conformance.tables import HINTS, ORDERED, Sample, field, samples, varied
@@ -171,6 +172,17 @@ def a_percentile_chooses_and_orders_groups(lab: Lab) -> None:
     ordered = routes.aggregate(median=median).order_by("median")
     expect([*map(tuple, ordered)], [(3, None), (2, 5.0), (1, 20.0)])
     expect([*map(tuple, ordered.page(5, ordered.page(2).next).items)], [(1, 20.0)])
+
+
+def percentiles_are_grouped_by_long_text_and_by_a_parents_value(lab: Lab) -> None:
+    stem = "x" * 70_000
+    with Lab(lab.target) as own:
+        repo = own.holding(*samples("text", stem + "a", stem + "a", stem + "b", None))
+        rows = repo.where().group_by(col(Sample.text)).aggregate(middle=col(Sample.id).median())
+        expect(sorted(row.middle for row in rows), [0.5, 2.0, 3.0])
+    _, trips = _routes(lab)
+    rows = trips.where().group_by(route=parent(Route.id)).aggregate(middle=col(Trip.stops).median())
+    expect([*map(tuple, rows)], [(1, 20.0), (2, 5.0), (3, None)])
 
 
 def each_row_has_the_percentile_of_its_own_children(lab: Lab) -> None:

@@ -179,12 +179,23 @@ def functions_of_time_hold_in_a_check_or_are_unsupported(lab: Lab) -> None:
         (_TIME - NOON).total_seconds() < 1,
         _TIME.bucket(_HOUR / 7) <= NOON,
         _TIME.bucket(_HOUR) <= NOON,
-        _TIME.day("Asia/Kathmandu") < NOON,
     ):
         with Lab(lab.target) as own, suppress(Unsupported):
             repo = own.repo(varied(Sample, checks={"soon": test}), *samples("time", NOON, None))
             with refused(CheckViolation, constraint="soon"):
                 repo.update(0, time=NOON + _DAY)
+
+
+def a_check_cannot_depend_on_a_zone(lab: Lab) -> None:
+    with refused(SchemaError, "time zone"):
+        lab.repo(varied(Sample, checks={"soon": _TIME.day("Asia/Kathmandu") < NOON}))
+
+
+def functions_of_time_nest_deeply(lab: Lab) -> None:
+    repo, value = lab.holding(*samples("time", NOON)), _TIME + _HOUR
+    for hours in range(2, 8):
+        value = (value + _HOUR).bucket(_HOUR / 8)
+        expect(repo.where(value > NOON).values(value), [NOON + hours * _HOUR])
 
 
 def durations_come_back_and_page_in_order(lab: Lab) -> None:

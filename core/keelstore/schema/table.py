@@ -17,7 +17,7 @@ from keelstore.schema.derived import added_terms, bind_index
 from keelstore.schema.naming import check_name
 from keelstore.schema.parts import Index, Ref, all_of_class, as_dict, names
 from keelstore.spi.limits import MAX_INDEX_FIELDS, declared_bytes, fits_an_index
-from keelstore.spi.plans import Predicate, columns_in
+from keelstore.spi.plans import Call, Predicate, columns_in, walk
 from keelstore.spi.tables import MAX_SORTED_LENGTH, Column, IndexTerm, Kind
 
 MAX_INDEXES = 60
@@ -104,6 +104,11 @@ class Table:
                 raise SchemaError(
                     f"The check `{name}` of `{self.name}` is not valid: {error}"
                 ) from None
+            if any(isinstance(n, Call) and n.function == "start_of" for n in walk(checks[name])):
+                raise SchemaError(
+                    f"The check `{name}` of `{self.name}` depends on a time zone, whose rules may "
+                    "change under stored rows. Use `bucket`, or store the value in a field."
+                )
         return checks
 
 
