@@ -46,7 +46,8 @@ def _text(item: str) -> str:
 
 def _int(item: str) -> str:
     fits = f"{_type(item)} IN ('INTEGER', 'UNSIGNED INTEGER')"
-    within = f"CAST({item} AS DECIMAL(20)) BETWEEN -{MAX_INT} AND {MAX_INT}"
+    # Cast directly, a large unsigned one would wrap round.
+    within = f"CAST(json_unquote({item}) AS DECIMAL(20)) BETWEEN -{MAX_INT} AND {MAX_INT}"
     return f"CASE WHEN {fits} THEN CASE WHEN {within} THEN CAST({item} AS SIGNED) END END"
 
 

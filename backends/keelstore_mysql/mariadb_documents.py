@@ -21,6 +21,8 @@ _PARTS = (
 )
 #: A compiled pattern holds 64 KB, and grows with each byte of a key and each item passed over.
 _LONGEST_WALK = 1_500
+#: In bytes. A search may take ten million steps, and takes only a few for each byte.
+_SURELY_SHORT = 500_000
 
 
 def _up_to(limit: str) -> str:
@@ -52,7 +54,14 @@ def _step(step: str | int) -> str:
 def _found(compiler: Compiler, call: plans.Call, value: str) -> str:
     """The text at the path if it fits a pattern, or else an empty text."""
     pattern = rf"{_PARTS}\A\s*+{''.join(map(_step, documents.steps_of(call)))}\K{value}"
-    return f"regexp_substr({compiler.argument(call.arguments[0])}, {constant(compiler, pattern)})"
+    document = compiler.argument(call.arguments[0])
+    # A search that runs out of steps only warns. So a long document is first tried with a
+    # pattern that otherwise always matches, and the statement overflows if it does not.
+    gave_up = f"({document} NOT REGEXP {constant(compiler, pattern + '|')})"
+    sure = (
+        f"IF(octet_length({document}) < {_SURELY_SHORT} OR {MAX_INT} + {gave_up}, {document}, NULL)"
+    )
+    return f"regexp_substr({sure}, {constant(compiler, pattern)})"
 
 
 def _value_at(compiler: Compiler, call: plans.Call) -> str:
@@ -93,7 +102,8 @@ def _includes(compiler: Compiler, call: plans.Call) -> str:
     # Each scalar gets a line of its own, since JSON's strings hold no line breaks.
     items = _found(compiler, call, rf"\[\K(?:{_PLAIN}|{_STRING}|(?&nested))*+")
     item = constant(compiler, rf"{_PARTS}(?&nested)|({_STRING}|[^\s,]++)")
-    lines = rf"regexp_replace({items}, {item}, '\n\\3\n')"
+    # As text, the rest of the list would be checked for UTF-8 again at each item.
+    lines = rf"regexp_replace(CAST({items} AS BINARY), {item}, '\n\\3\n')"
     tests = [rf"locate(concat('\n', {each}, '\n'), {lines}) > 0" for each in spellings]
     return f"({' OR '.join(tests)})"
 

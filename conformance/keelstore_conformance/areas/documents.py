@@ -14,7 +14,10 @@ _TOP = 2**63 - 1
 #: Each value, and what it is as a str, an int, a float and a bool.
 _VALUES: list[tuple[Any, ...]] = [
     *[(n, None, n, float(n), None) for n in (0, 1, -1, 2**53 + 1, _TOP, -_TOP, _TOP - 8)],
-    *[(n, None, None, float(n), None) for n in (_TOP + 1, -_TOP - 1, 2**64, 10**30, -(10**300))],
+    *[
+        (n, None, None, float(n), None)
+        for n in (_TOP + 1, -_TOP - 1, 2**64 - 2, 10**30, -(10**300))
+    ],
     *[(x, None, None, x + 0.0, None) for x in (1.0, -0.0, 0.1 + 0.2, 1e16, 1e22, 1e-7, 5e-324)],
     *[(t, t, None, None, None) for t in ("1", "1.0", "true", "null", "", "[1]", "a", "A", "a ")],
     *[(t, t, None, None, None) for t in ('"\\/\n\x1f', "é😀", "\uffff", "\\u0000", '":1,"a":2')],
