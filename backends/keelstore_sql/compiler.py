@@ -350,7 +350,7 @@ class Compiler:
         with self._inside(select) as source:
             values = [*map("{} AS {}".format, map(self.stored, select.columns), names)]
             if select.per:
-                values.append(f"row_number() OVER ({self._window(select)}) AS _place")
+                values.append(f"row_number() OVER ({self.window(select)}) AS _place")
                 tests.append(f"_place <= {select.limit}")
                 rows = self.where(select.where)
             else:
@@ -358,7 +358,8 @@ class Compiler:
         found = f"SELECT {', '.join(values)} FROM {source}{rows}"
         return f"SELECT {', '.join(names)} FROM ({found}) AS _found WHERE {' AND '.join(tests)}"
 
-    def _window(self, select: plans.Select) -> str:
+    def window(self, select: plans.Select) -> str:
+        """The groups and the order in which a plan with `per` numbers its rows."""
         groups = [self.dialect.partition(self.argument(v), v.column) for v in select.per]
         return f"PARTITION BY {', '.join(groups)}{cut(self._order(select), None)}"
 

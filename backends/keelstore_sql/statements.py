@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 from msgspec.structs import astuple
 
-from keelstore.spi import Column, InvalidValue, Params, TableSpec, plans
+from keelstore.spi import MAX_INT, Column, InvalidValue, Kind, Params, TableSpec, conjuncts, plans
 from keelstore_sql.compiler import Compiler, Total, cut
 from keelstore_sql.dialect import Dialect
 
@@ -40,6 +40,11 @@ class Statement:
 
 def select(dialect: Dialect, plan: plans.Select, locking: bool, packed: bool = True) -> Statement:
     compiler = Compiler(dialect, plan.table)
+    lock = dialect.skip_locked if plan.claim_by else dialect.lock if locking else ""
+    hint = dialect.use_index(plan.table, plan.claim_by) if plan.claim_by else ""
+    # No engine locks through a derived table.
+    derived = None if lock or plan.table.derived else _derived_table(compiler, plan)
+    source, where = derived or (compiler.name + hint, compiler.where(plan.where))
     values = [dialect.readable(compiler.stored(column), column) for column in plan.columns]
     places = {}
     for value in plan.values:
@@ -53,11 +58,32 @@ def select(dialect: Dialect, plan: plans.Select, locking: bool, packed: bool = T
         dialect.order(places.get(v) or compiler.value(v), descending, v.type.nullable)
         for v, descending in map(astuple, plan.order)
     ]
-    rows = compiler.where(plan.where) + cut(order, plan.limit, plan.offset)
-    hint = dialect.use_index(plan.table, plan.claim_by) if plan.claim_by else ""
-    lock = dialect.skip_locked if plan.claim_by else dialect.lock if locking else ""
-    sql = f"SELECT {listed} FROM {compiler.name}{hint}{rows}{lock}"
+    sql = f"SELECT {listed} FROM {source}{where}{cut(order, plan.limit, plan.offset)}{lock}"
     return Statement.of(compiler, sql)
+
+
+def _derived_table(compiler: Compiler, plan: plans.Select) -> tuple[str, str] | None:
+    """A FROM and a WHERE that spare the engine from doing something twice, if there is any."""
+    parts, name = conjuncts(plan.where), compiler.name
+    # A window would have to carry long values through its sort.
+    is_narrow = not any(c.is_long or c.kind is Kind.JSON for c in plan.table.columns)
+    for part in parts if is_narrow else ():
+        if isinstance(first := plans.inner_plan(part), plans.Select) and first.per:
+            place = f"row_number() OVER ({compiler.window(first)}) AS _place"
+            rows = f"SELECT {name}.*, {place} FROM {name}{compiler.where(first.where)}"
+            rest = compiler.predicate(plans.And(tuple(each for each in parts if each != part)))
+            return f"({rows}) AS {name}", f" WHERE _place <= {first.limit} AND {rest}"
+    shared = [value for value in plan.values if plans.has_subquery(value)]
+    outer = [part for part in parts if any(node in shared for node in plans.walk(part))]
+    if not outer:
+        return None
+    aliases = {value: f"_value{n}" for n, value in enumerate(shared)}
+    listed = ", ".join(f"{compiler.value(value)} AS {alias}" for value, alias in aliases.items())
+    inner = compiler.where(plans.And(tuple(part for part in parts if part not in outer)))
+    compiler.known = aliases
+    # The limit keeps the engine from merging the two queries again.
+    rows = f"SELECT {name}.*, {listed} FROM {name}{inner}{cut((), MAX_INT)}"
+    return f"({rows}) AS {name}", compiler.where(plans.And(tuple(outer)))
 
 
 def aggregate(dialect: Dialect, plan: plans.Aggregate) -> Statement:
