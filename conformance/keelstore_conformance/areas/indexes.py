@@ -208,7 +208,9 @@ def such_indexes_outlast_cascades_and_changes_to_other_fields(lab: Lab) -> None:
 @_or_unsupported
 def an_update_moves_rows_in_and_out_of_an_index_in_key_order(lab: Lab) -> None:
     table = _tasks(Index("rank", unique=True, where=_STATE == _OWNER))
-    repo = lab.repo(table, Task(1, "a", "a", 7), Task(0, "b", "a", 7))
+    repo = lab.repo(table, Task(1, "a", "a", 7))
+    # Added last, so that an engine's own order is not the key's.
+    repo.add(Task(0, "b", "a", 7))
     with _repeating(fields=("rank",)):
         repo.where().update(state="b")
     repo.update_many({1: {"owner": "b"}, 0: {"owner": "a"}})
