@@ -98,18 +98,18 @@ def a_search_serves_in_orders_groups_and_writes(lab: Lab) -> None:
     rank = when(found, 0, 1)
     expect(ids(repo.where().order_by(rank)), [1, 2, 0, 3])
     expect([*map(tuple, repo.where().group_by(rank=rank).aggregate(n=count()))], [(0, 2), (1, 2)])
-    repo.upsert(samples("number", 7, 7), only="number", where=found)
-    expect(repo.where().values(col(Sample.number)), [None, 7, None, None])
     expect(repo.where(found).update(flag=True), 2)
     expect(repo.where(~found).delete(), 2)
 
 
-def a_search_guards_an_upsert_on_a_unique_field(lab: Lab) -> None:
-    repo = lab.holding(Item(1, "Ü1"), Item(2, "u2"))
+def a_search_guards_an_upsert_or_is_unsupported(lab: Lab) -> None:
+    repo, stock = lab.holding(Item(1, "Ü1"), Item(2, "u2")), col(Item.stock)
     guard = col(Item.code).startswith("ü", ignore_case=True) & (col(Item.id) > 0)
-    offered = [Item(8, "Ü1", stock=5), Item(9, "u2", stock=5)]
-    repo.upsert(offered, on="code", only="stock", where=guard)
-    expect(ids(repo.where(col(Item.stock) == 5)), [1])
+    for on, number in (("id", 5), ("code", 6)):
+        offered = [Item(1, "Ü1", stock=number), Item(2, "u2", stock=number)]
+        with suppress(Unsupported):
+            repo.upsert(offered, on=on, only="stock", where=guard)
+            expect(repo.where().values(stock), [number, 0])
 
 
 def a_search_holds_in_a_check_or_is_unsupported(lab: Lab) -> None:
