@@ -6,6 +6,7 @@ from keelstore_conformance.scripts.expressions import ExpressionWriter
 from keelstore_conformance.scripts.layouts import (
     DOCUMENT,
     IDENTIFIER,
+    PATHS,
     REAL,
     SMALL,
     TIME,
@@ -53,6 +54,7 @@ class Writer(ExpressionWriter):
         for n in range(self.randint(0, 2)):
             terms = [self.maybe("-", 0.4) + field.name for field in self.some(table.comparable, 3)]
             indexes.append(f"Index(*{terms}, name='{entity.lower()}_{n}')")
+        indexes += self._derived_indexes(table)
         times = [field.name for field in checkable.others if field.type is TIME]
         touch = next((name for name in times if self.chance(0.5)), None)
         return [
@@ -65,6 +67,20 @@ class Writer(ExpressionWriter):
             f"    indexes=[{', '.join(indexes)}], refs=[{', '.join(refs)}],",
             f"    checks=dict({', '.join(checks)})))",
         ]
+
+    def _derived_indexes(self, table: Layout) -> list[str]:
+        """None is unique, since a backend may refuse such a one."""
+        name, indexes = table.entity.lower(), []
+        if self.chance(0.3):
+            field, symbol = self.choice(table.comparable), self.choice(["==", "==", "!=", "<"])
+            table.indexed = f"({field} {symbol} {self.choice(field.type.values)})"
+            first = self.choice(table.comparable).name
+            indexes.append(f"Index({first!r}, where={table.indexed}, name='{name}_some')")
+        for document in [field for field in table.fields if field.type is DOCUMENT][:1]:
+            path = f"{document}.at({self.choice(PATHS[1:4])})"
+            cls = self.choice(["str", "int", "float", "bool"])
+            indexes.append(f"Index({path}.as_({cls}), name='{name}_path')")
+        return indexes
 
     def _ref(self, table: Layout, number: int) -> str:
         target = self.choice(self.tables)

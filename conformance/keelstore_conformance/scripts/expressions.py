@@ -144,6 +144,8 @@ class ExpressionWriter(random.Random):
             return f"{field}.{method}({self.choice(field.type.values)})"
         if kind == 7 and self.any_function and (searches := [*self._search(table, field)]):
             return self.maybe("~", 0.3) + self.choice(searches)
+        if kind == 9 and table.indexed and self.chance(0.5):
+            return table.indexed
         if kind in (5, 8):
             left = self.expression(table, field)
             return f"({left} {self.choice(['==', '!=', '<'])} {self.value(field)})"

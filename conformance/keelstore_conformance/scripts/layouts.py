@@ -95,6 +95,8 @@ class Layout:
     uniques: list[list[Field]] = attrs.Factory(list)
     generated: bool = False
     refers_to_itself: bool = False
+    #: The condition of its partial index.
+    indexed: str = ""
     #: Each table that it refers to, and the name of a referring field.
     parents: "list[tuple[Layout, str]]" = attrs.Factory(list)
 
