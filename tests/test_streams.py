@@ -7,8 +7,8 @@ import pytest
 
 import keelstore
 import keelstore.aio
-from keelstore import Index, Schema, Table, col
-from keelstore_conformance.tables import COUNTERS, Counter, Sample
+from keelstore import Index, Schema, Table, col, parent
+from keelstore_conformance.tables import COUNTERS, RUNS, STEPS, Counter, Run, Sample, Step
 
 pytestmark = pytest.mark.backends("sqlite")
 
@@ -31,6 +31,22 @@ def test_fetching_noted_keys_is_linear_when_an_index_serves_the_filter(url):
         return len(steps)
 
     assert 12 * thousands_of_steps(8_000) > thousands_of_steps(80_000)
+
+
+def test_a_stream_that_filters_by_a_parent_is_linear(url):
+    def thousands_of_steps(rows):
+        steps, schema = [], Schema("lab", version=1, tables=[RUNS, STEPS])
+        with keelstore.open(url, schemas=[schema]) as store:
+            store.repo(Run).add_many(Run(str(n), n % 2, n) for n in range(rows))
+            store.repo(Step).add_many(Step(n, 0) for n in range(rows))
+            with store.snapshot():
+                store.connection.set_progress_handler(lambda: bool(steps.append(1)), 1_000)
+                found = store.repo(Step).where(parent(Run.items) == 1).stream()
+                assert [step.run_id for step in found] == [*range(1, rows, 2)]
+            store.drop_schemas()
+        return len(steps)
+
+    assert 12 * thousands_of_steps(6_000) > thousands_of_steps(60_000)
 
 
 def test_noted_keys_do_not_stay_in_memory(url):

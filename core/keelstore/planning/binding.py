@@ -23,11 +23,14 @@ def binder_for(model: Model, writes: bool = False) -> Binder:
     return Binder(model.fields, tables=_Tables(model, writes), writes=writes)
 
 
-def bind_where(model: Model, selection: Selection, binder: Binder) -> plans.Predicate:
+def bind_where(
+    model: Model, selection: Selection, binder: Binder, walk: bool = False
+) -> plans.Predicate:
+    """`walk` says that the rows will be read along an index, whatever the conditions."""
     where = logic.all_of(*map(binder.condition, selection.where))
     leading = {index.columns[0] for index in (model.spec.primary, *model.spec.indexes)}
     # Where an index already finds few rows, it is quicker to look up each one's parent.
-    is_narrow = not plans.has_subquery(where) or leading & pinned(where).keys()
+    is_narrow = walk or not plans.has_subquery(where) or leading & pinned(where).keys()
     return where if is_narrow else logic.through_parents(where)
 
 
@@ -37,8 +40,9 @@ def bind_select(
     columns: tuple[Column, ...],
     binder: Binder,
     ordered: bool = True,
+    walk: bool = False,
 ) -> plans.Select:
-    where = bind_where(model, selection, binder)
+    where = bind_where(model, selection, binder, walk)
     order = total_order(model, selection.order, binder, [*pinned(where)]) if ordered else ()
     columns = columns or model.spec.columns
     return plans.Select(model.spec, columns, where, order, selection.limit, selection.offset)

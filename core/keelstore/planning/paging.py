@@ -64,7 +64,7 @@ def after(
 ) -> list[Prepared[plans.Select]]:
     """The plans that read on from a position. Its values other than None are bound last."""
     binder = binder_for(model)
-    whole = bind_select(model, selection, columns, binder)
+    whole = bind_select(model, selection, columns, binder, walk=walk)
     if walk:
         whole = walks.along_the_index(whole)
     whole = attrs.evolve(whole, values=worked_out(whole.order))

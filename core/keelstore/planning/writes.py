@@ -10,7 +10,7 @@ from keelstore.planning import selects
 from keelstore.planning.binding import bind_select, bind_where, binder_for
 from keelstore.planning.model import Model, Prepared, require
 from keelstore.query.bind import NO_TABLES, Binder
-from keelstore.query.terms import CONSTANT, Apply, Related, Selection, Term
+from keelstore.query.terms import CONSTANT, Selection, Term, reads_related
 from keelstore.spi import plans
 from keelstore.spi.access import pinned
 from keelstore.spi.derived import unique_columns
@@ -117,7 +117,7 @@ def update(model: Model, changes: Changes, target: Target) -> Prepared[plans.Upd
 
 def update_by_key(model: Model, changes: Changes) -> Prepared[plans.Update] | None:
     """None if the changes need `new_values`."""
-    return None if reads_related(model, changes) else update(model, changes, "key")
+    return None if needs_new_values(model, changes) else update(model, changes, "key")
 
 
 def new_values(model: Model, changes: Changes, selection: Selection) -> selects.Valued:
@@ -135,13 +135,8 @@ def new_values(model: Model, changes: Changes, selection: Selection) -> selects.
     return selects.with_values(model, plan, bound, binder)
 
 
-def reads_related(model: Model, changes: Changes) -> bool:
-    return _reads_related(tuple(term for _, term in changes))
-
-
-def _reads_related(term: object) -> bool:
-    parts = term.operands if isinstance(term, Apply) else term if type(term) is tuple else ()
-    return isinstance(term, Related) or any(map(_reads_related, parts))
+def needs_new_values(model: Model, changes: Changes) -> bool:
+    return reads_related(tuple(term for _, term in changes))
 
 
 def delete(model: Model, target: Target) -> Prepared[plans.Delete]:

@@ -98,3 +98,9 @@ Term: TypeAlias = (
     Descriptor | Constant | Inline | Apply | Measured | Selected | FirstPer | Related | None
 )
 CONSTANT = Constant()
+
+
+def reads_related(term: Term | tuple[Term, ...]) -> bool:
+    """Whether a term, or one of several, reads a row's parent or children."""
+    parts = term.operands if isinstance(term, Apply) else term if type(term) is tuple else ()
+    return isinstance(term, Related) or any(map(reads_related, parts))

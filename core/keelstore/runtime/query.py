@@ -138,7 +138,7 @@ class StoreQuery(Rows, Generic[E]):
         """The outcome is that of changing the rows one by one, in the query's order."""
         model, selection = self.model, self.selection
         terms, constants = writing.split(model, changes)
-        if model.planned(writes.reads_related, terms):
+        if model.planned(writes.needs_new_values, terms):
             return writing.update_from_related(session, self, changes)
         update = model.planned(writes.update, terms, selection)
         params = update.bind(constants + self.constants)

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from keelstore.planning import paging, selects, walks
 from keelstore.query.expressions import Measure, col, count
-from keelstore.query.terms import FirstPer, Ordering, Selection
+from keelstore.query.terms import FirstPer, Ordering, Selection, reads_related
 from keelstore.runtime.groups import StoreGroups
 from keelstore.runtime.sending import Rows
 from keelstore.spi import plans
@@ -83,7 +83,8 @@ class Stream(Rows):
         if is_short or len(batch) < size:
             yield from self._decoded(batch)
             return
-        self.walk = bool(walks.competing_conditions(plan)) and self._is_quicker_to_walk()
+        may_stray = walks.competing_conditions(plan) or reads_related(self.selection.where)
+        self.walk = bool(may_stray) and self._is_quicker_to_walk()
         walked = walks.along_the_index(plan) if self.walk else plan
         self.ordering = paging.sort_columns(walked.order)
         key, block = plan.table.key, self.runner.joined()
