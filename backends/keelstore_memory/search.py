@@ -67,6 +67,8 @@ def _route(plan: _Plan, stored: TableSpec, *partial: str) -> _Route:
             if (
                 isinstance(part, plans.In)
                 and not part.negated
+                # Every row's firsts are far more than this row's children.
+                and not (getattr(part.source, "per", ()) and fixed)
                 and part.values == rest[: len(part.values)]
             ):
                 return _Route(index, equal, part, (), 0)

@@ -280,6 +280,7 @@ class MariadbDialect(MysqlDialect):
     collation = "utf8mb4_nopad_bin"
     # Adding any other kind of check copies the table.
     inline_type_checks = True
+    correlates_derived_tables = False
     invisible = "INVISIBLE"
 
     def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:

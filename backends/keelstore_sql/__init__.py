@@ -4,7 +4,7 @@ from keelstore_sql import statements
 from keelstore_sql.backend import SqlBackend
 from keelstore_sql.batches import SetSession
 from keelstore_sql.catalog import Catalog, InspectingSession
-from keelstore_sql.compiler import Compiler, Total
+from keelstore_sql.compiler import Compiler
 from keelstore_sql.ddl import Difference, create_table, rebuild_table
 from keelstore_sql.dialect import Dialect, quote_text
 from keelstore_sql.driver import DbApiDriver, Driver
@@ -13,6 +13,7 @@ from keelstore_sql.references import ReferenceSession
 from keelstore_sql.servers import GuardedSession
 from keelstore_sql.session import SAVEPOINT, DriverSession, Frame, SqlSession
 from keelstore_sql.statements import Statement
+from keelstore_sql.values import Total
 
 __all__ = [
     "SAVEPOINT",

@@ -3,50 +3,38 @@
 An alias starts with an underscore, as no declared name does.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from decimal import Decimal
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
-from keelstore.spi import EXACT, MAX_INT, MAX_SORTED_LENGTH, Codec, Column, Kind, TableSpec, plans
+import attrs
+
+from keelstore.spi import MAX_INT, Column, Kind, TableSpec, conjuncts, plans
+from keelstore_sql.values import STANDARD, ValueDialect
 
 #: Which of the call's parameters a placeholder takes, and a function to pass it through.
 Source = tuple[int, Callable[[Any], Any] | None]
 
 _OPERATORS = {"==": "=", "!=": "<>", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 _ARITHMETIC = ("+", "-", "*")
-_STANDARD = {
-    *(*_ARITHMETIC, "abs", "float", "coalesce", "when", "length", "prefix", "hour", "day"),
-    *("count", "distinct", "sum", "min", "max"),
-}
 _LONGEST_CHAIN = 64
 #: A dialect's own functions repeat their arguments, so the SQL multiplies with each level.
 _DEEPEST_NESTING = 4
-_EXACT_TYPES = {Kind.INT: int, Kind.FLOAT: float, Kind.DECIMAL: Decimal}
 
 
-class Total(NamedTuple):
-    """An exact sum: its SQL, the SQL that sorts it, and how to read it."""
+class CompilerDialect(ValueDialect):
+    """The differences that need the whole node, and the compiler that is at work."""
 
-    sql: str
-    order: Sequence[str]
-    decode: Callable[[Any], Any] | None = None
-
-
-class ValueDialect(ABC):
-    #: The version of the SPI that the dialect has passed conformance on. The core works out the
-    #: functions that came later, since their standard SQL may mean something else to the engine.
-    spi_version = 1
-    float_type = "DOUBLE PRECISION"
-
+    #: Whether a derived table in a subquery can read the row round that.
+    correlates_derived_tables = True
     #: How to write the functions that have no standard SQL, or whose standard SQL will not do.
     functions: Mapping[str, Callable[["Compiler", plans.Call], str]] = MappingProxyType({})
 
     def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:
         """Whether the engine gives the exact answer. If not, the core works it out."""
-        if not isinstance(call, plans.Call) or call.function in _STANDARD:
+        if not isinstance(call, plans.Call) or call.function in STANDARD:
             return True
         return call.function in self.functions and self._nesting(call) <= _DEEPEST_NESTING
 
@@ -55,98 +43,9 @@ class ValueDialect(ABC):
             return 0
         return (node.function in self.functions) + max(map(self._nesting, node.operands), default=0)
 
-    # Values
-
-    @abstractmethod
-    def codec(self, column: Column) -> Codec:
-        """How the driver takes and returns a column's values."""
-
-    @abstractmethod
-    def placeholder(self, number: int, column: Column) -> str:
-        """The driver's parameter `number`, counting from 0. It may appear several times."""
-
-    @abstractmethod
-    def literal(self, value: Any, column: Column) -> str:
-        """A constant in a table's definition. It is not None, and has been through no codec."""
-
-    def in_a_query(self, literal: str) -> str:
-        """A literal, made safe from whatever fills in the placeholders."""
-        return literal
-
-    def quote(self, name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
-
-    def null(self, column: Column) -> str:
-        return "NULL"
-
-    def typed(self, sql: str, column: Column) -> str:
-        """A parameter, where no column beside it tells the engine its type."""
-        return sql
-
-    def readable(self, sql: str, column: Column) -> str:
-        """A value in the form that the codec decodes."""
-        return sql
-
-    # Expressions
-
     @abstractmethod
     def among(self, compiler: "Compiler", values: Sequence[plans.Value], param: plans.Param) -> str:
         """Whether values are in a list of any length."""
-
-    @abstractmethod
-    def bucket(self, sql: str, unit: str) -> str:
-        """A time's UTC `hour` or `day`."""
-
-    def call(self, call: plans.Call, *arguments: str) -> str:
-        """A function, from the SQL of its arguments. Override it for those that differ."""
-        match call.function:
-            case "abs" | "coalesce":
-                return f"{call.function}({', '.join(arguments)})"
-            case "when":
-                return "CASE WHEN {} THEN {} ELSE {} END".format(*arguments)
-            case "float":
-                return f"CAST({arguments[0]} AS {self.float_type})"
-            case "length" if call.value:
-                return self.integer(self.length(arguments[0], call.value.column))
-            case "prefix":
-                return self.prefix(arguments[0], MAX_SORTED_LENGTH, call.column)
-            case "hour" | "day":
-                return self.bucket(arguments[0], call.function)
-        raise plans.unknown(call)
-
-    def not_among(self, sql: str, subquery: str) -> str:
-        """The subquery has one column, `v0`, and ends in a WHERE clause."""
-        # Not NOT IN: MySQL can find that unknown because of a NULL that was filtered out.
-        # Nor IS NOT TRUE: SQLite takes that for a column's name, if there is one.
-        return f"NOT coalesce({sql} IN ({subquery}), 1 = 0)"
-
-    def position(self, text: str, needle: str) -> str:
-        return f"position({needle} IN {text})"
-
-    def prefix(self, sql: str, length: int, column: Column) -> str:
-        return f"substr({sql}, 1, {length})"
-
-    def length(self, sql: str, column: Column) -> str:
-        return f"{'char' if column.kind is Kind.TEXT else 'octet'}_length({sql})"
-
-    def integer(self, sql: str) -> str:
-        """A function's whole number, in 64 bits, so that arithmetic on it has room."""
-        return sql
-
-    def arithmetic(self, operator: str, left: str, right: str, column: Column) -> str:
-        sql = f"({left} {operator} {right})"
-        if column.kind is Kind.DECIMAL:
-            return self.within_64_bits(sql, column.scale)
-        # Adding zero turns a negative zero, which only some engines keep, into the plain one.
-        return f"({sql} + 0)" if column.kind is Kind.FLOAT else sql
-
-    def within_64_bits(self, sql: str, scale: int) -> str:
-        """A decimal, made to fail if its digits would not fit a 64-bit integer."""
-        return f"(CAST({sql} * {10**scale} AS BIGINT) * {EXACT.scaleb(1, -scale):f})"
-
-    def no_overflow(self, sql: str, operands: Sequence[str], column: Column) -> str:
-        """A whole calculation, made to fail if any step of it overflows."""
-        return sql
 
     def column_for(self, compiler: "Compiler", call: plans.Call) -> Column | None:
         """The generated column to read in place of a path, so that its index can serve."""
@@ -156,35 +55,11 @@ class ValueDialect(ABC):
         """Predicates that the node implies, and that let the engine use an index."""
         return iter(())
 
-    def total(self, sql: str, column: Column) -> Total:
-        return Total(summed := f"coalesce(sum({sql}), 0)", [summed], _EXACT_TYPES.get(column.kind))
-
-    def sum_as_value(self, sql: str, column: Column) -> str:
-        """A sum that is calculated with, and so must fail unless it fits its type."""
-        summed = self.total(sql, column).sql
-        if column.kind is Kind.DECIMAL:
-            return self.within_64_bits(summed, column.scale)
-        return f"CAST({summed} AS BIGINT)" if column.kind is Kind.INT else summed
-
-    def partition(self, sql: str, column: Column) -> str:
-        """A value, as a window should tell its groups apart."""
-        return sql
-
-    def extreme(self, function: str, sql: str, column: Column) -> str:
-        return f"{function}({sql})"
-
-    def order(self, sql: str, descending: bool, nullable: bool) -> str:
-        """A term of an order or an index, with None first."""
-        return f"{sql} DESC" if descending else sql
-
-    def incoming(self, column: Column) -> str:
-        return f"excluded.{self.quote(column.name)}"
-
 
 class Compiler:
     """Compiles the parts of one statement, and numbers its placeholders."""
 
-    def __init__(self, dialect: ValueDialect, table: TableSpec) -> None:
+    def __init__(self, dialect: CompilerDialect, table: TableSpec) -> None:
         self.dialect = dialect
         self.table = table
         self.name = dialect.quote(table.name)
@@ -236,8 +111,8 @@ class Compiler:
                 return self.literal(constant, column)
             case plans.Subquery(source):
                 (selected,) = source.values if isinstance(source, plans.Select) else source.measures
-                with self._inside(source) as rows:
-                    return f"(SELECT {self.value(selected)} FROM {rows}{self.where(source.where)})"
+                with self._inside(source) as table:
+                    return f"(SELECT {self.value(selected)} FROM {self._related(source, table)})"
             case plans.Call() if self.table.derived and (held := dialect.column_for(self, node)):
                 return self.stored(held)
             case plans.Call(function) if function in dialect.functions:
@@ -343,6 +218,22 @@ class Compiler:
         with self.reading(select.table, alias := f"_inner{len(self._outer)}"):
             yield f"{self.dialect.quote(select.table.name)} AS {alias}"
         self._outer.pop()
+
+    def _related(self, source: plans.Select | plans.Aggregate, table: str) -> str:
+        """The FROM and WHERE of a subquery that reads the row round it."""
+        *links, last = conjuncts(source.where)
+        first = plans.inner_plan(last)
+        if not (
+            isinstance(first, plans.Select) and first.per and links == plans.links(source.where)
+        ):
+            return table + self.where(source.where)
+        is_per_row = first.per == tuple(link.left for link in plans.links(source.where))
+        if is_per_row and self.dialect.correlates_derived_tables and not source.table.derived:
+            own = attrs.evolve(first, where=plans.And((*links, first.where)))
+            return f"(SELECT * FROM {table}{self.rows(own)}) AS {self.qualifier[:-1]}"
+        # Or the engine would go through every row's firsts, for each row.
+        test = f"CASE WHEN {self.predicate(last)} THEN 1 END = 1"
+        return f"{table}{self.where(plans.And(tuple(links)))} AND {test}"
 
     def _subquery(self, select: plans.Select, test: str) -> str:
         names = [f"v{n}" for n in range(len(select.columns))]

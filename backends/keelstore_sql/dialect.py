@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
 from keelstore.spi import Column, IndexSpec, IndexTerm, Kind, RefSpec, TableSpec, plans
-from keelstore_sql.compiler import Compiler, ValueDialect
+from keelstore_sql.compiler import Compiler, CompilerDialect
 
 _ON_DELETE = {"restrict": "", "cascade": " ON DELETE CASCADE", "set_null": " ON DELETE SET NULL"}
 
@@ -14,7 +14,7 @@ def quote_text(value: str) -> str:
     return "'" + value.replace("'", "''") + "'"
 
 
-class Dialect(ValueDialect):
+class Dialect(CompilerDialect):
     """Methods take and return SQL text. A dialect holds no state about any one statement."""
 
     #: What goes before a select to get its plan, in the last column of each row.

@@ -9,8 +9,9 @@ import attrs
 from msgspec.structs import astuple
 
 from keelstore.spi import MAX_INT, Column, InvalidValue, Kind, Params, TableSpec, conjuncts, plans
-from keelstore_sql.compiler import Compiler, Total, cut
+from keelstore_sql.compiler import Compiler, cut
 from keelstore_sql.dialect import Dialect
+from keelstore_sql.values import Total
 
 
 @attrs.frozen

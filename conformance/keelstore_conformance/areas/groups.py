@@ -97,6 +97,15 @@ def a_page_of_groups_goes_on_from_where_the_last_ended_whatever_has_changed(lab:
         groups.order_by("n").page(2, first.next)
 
 
+def pages_do_not_depend_on_the_last_digits_of_a_sum_of_floats(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *(Sample(n, short=name, real=0.3) for n, name in enumerate("abcd")))
+    groups = repo.where().group_by(name=field("short")).aggregate(cost=field("real").sum())
+    first = groups.order_by("cost").page(2)
+    # As an engine that adds in another order each time would have them.
+    repo.update_many({0: {"real": 0.1 + 0.2}, 2: {"real": 0.7 - 0.4}})
+    expect(_names(first.items + groups.order_by("cost").page(9, first.next).items), [*"abcd"])
+
+
 def a_value_of_one_row_is_refused_where_an_aggregate_is_due(lab: Lab) -> None:
     groups = _groups(lab)
     with refused(UsageError, "move the condition to `where`"):

@@ -1,7 +1,9 @@
 """Any expression can be ordered by, paged, read, made distinct, and have a first row."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from keelstore import InvalidValue, Page, UsageError, coalesce, col, when
 from keelstore_conformance.lab import Lab, expect, ids, refused
@@ -56,6 +58,17 @@ def a_cursor_of_one_expression_is_refused_by_another(lab: Lab) -> None:
             query.order_by(other).page(1, cursor)
 
 
+def an_orders_constants_are_told_apart_as_values_are(lab: Lab) -> None:
+    repeated = datetime(2031, 10, 26, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))
+    query = lab.repo(SAMPLES, *samples("time", None, repeated.replace(minute=45), None)).where()
+    for fold, expected in ((1, [0, 1, 2]), (0, [1, 0, 2])):
+        expect(
+            ids(query.order_by(when(field("time") > repeated.replace(fold=fold), 0, 1))), expected
+        )
+    one_way, other_way = (query.order_by(when(_id.in_(some), 0, 1)) for some in ([1, 2], [2, 1]))
+    expect([sample.id for sample in other_way.page(9, one_way.page(1).next).items], [2, 0])
+
+
 def values_takes_fields_and_expressions_in_any_order(lab: Lab) -> None:
     repo = lab.repo(SAMPLES, Sample(1, number=4, text="ab"), Sample(2, number=-5))
     query = repo.where(_number != 0).order_by(_number * -1)
@@ -91,6 +104,15 @@ def a_condition_before_first_per_chooses_the_rows_and_one_after_it_the_firsts(la
     flagged = col(Sample.flag) == True
     expect(ids(repo.where(flagged).first_per(_number)), [1, 2])
     expect(ids(repo.where().first_per(_number).where(flagged)), [2])
+    expect(ids(repo.where().offset(1).limit(3).first_per(_number)), [1, 2])
     expect(repo.where().first_per(_number).update(number=9), 3)
     expect(repo.where().first_per(_number).delete(), 4)
     expect(ids(repo.where()), [2, 4])
+
+
+def a_stream_of_firsts_leaves_out_those_that_no_longer_match(lab: Lab) -> None:
+    repo = lab.repo(SAMPLES, *samples("number", *[1] * 1_010))
+    found = repo.where(_number == 1).first_per(_id).stream()
+    next(found)
+    repo.where(_id > 1_001).update(number=2)
+    expect([sample.id for sample in found], [*range(1, 1_002)])

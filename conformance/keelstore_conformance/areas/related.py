@@ -252,5 +252,7 @@ def a_missing_reference_or_a_misplaced_value_is_an_error_that_names_the_fix(lab:
         tasks.where(_size.sum() > 1).all()
     with refused(InvalidValue, field="size"):
         jobs.where(_total > "1").all()  # type: ignore[operator]
+    with refused(UsageError, "Add `.exists()`"):
+        jobs.where(_tasks)  # type: ignore[arg-type]
     with refused(UsageError, "cannot be read here"):
         jobs.upsert(JOBS, where=_tasks.exists())

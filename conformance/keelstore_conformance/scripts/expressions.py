@@ -173,4 +173,5 @@ class ExpressionWriter(random.Random):
         firsts = self.maybe(f".first_per({per})", 0.1 * self.any_function)
         limit = f".limit({self.randint(0, 4)})" * (cut and self.chance(0.3))
         offset = f".offset({self.randint(0, 2)})" * (cut and self.chance(0.1))
-        return f"repo({table.entity}).where({where}).order_by({order}){firsts}{limit}{offset}"
+        ends = f"{firsts}{limit}{offset}" if self.chance(0.7) else f"{limit}{offset}{firsts}"
+        return f"repo({table.entity}).where({where}).order_by({order}){ends}"

@@ -11,7 +11,7 @@ import msgspec
 from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError, suggest
 from keelstore.planning import paging
-from keelstore.planning.binding import bind_select, bind_where, binder_for
+from keelstore.planning.binding import among, bind_select, bind_where, binder_for
 from keelstore.planning.model import Model, Prepared, with_places
 from keelstore.query import logic
 from keelstore.query.bind import Binder
@@ -33,6 +33,7 @@ class Grouping(msgspec.Struct, frozen=True):
     order: tuple[str, ...] = ()
     limit: int | None = None
     offset: int = 0
+    is_paged: bool = False
     #: To read on from a position, whether each of its values is None. The others are bound last.
     after: tuple[bool, ...] | None = None
 
@@ -85,7 +86,9 @@ def summary(model: Model, selection: Selection, grouping: Grouping) -> Summary:
         named: Any = namedtuple("Row", names)  # type: ignore[misc]
     except ValueError as error:
         raise UsageError(f"Groups and aggregates need different, plain names: {error}.") from None
-    terms = _total_order(grouping, names, outputs)
+    terms = _total_order(
+        grouping, names, [*map(_steady, outputs)] if grouping.is_paged else outputs
+    )
     if engine_sorts := all(output.engine_sorts for output, _ in terms):
         order = tuple((output.position, descending) for output, descending in terms)
         plan = attrs.evolve(plan, order=order, limit=grouping.limit, offset=grouping.offset)
@@ -106,8 +109,7 @@ def summary(model: Model, selection: Selection, grouping: Grouping) -> Summary:
 def _rows_in(model: Model, selection: Selection, binder: Binder) -> plans.Predicate:
     if not selection.is_cut:
         return bind_where(model, selection, binder)
-    keys = bind_select(model, selection, model.spec.key, binder)
-    return plans.In(tuple(map(plans.Stored, keys.columns)), keys)
+    return among(bind_select(model, selection, model.spec.key, binder))
 
 
 def _total_order(
@@ -120,6 +122,19 @@ def _total_order(
         terms.append((outputs[names.index(name.removeprefix("-"))], name.startswith("-")))
     last = bool(terms) and terms[-1][1]
     return terms + [(output, last) for output in outputs[: len(grouping.groups)]]
+
+
+def _steady(output: _Output) -> _Output:
+    """A sum of floats varies in its last digits between statements, so pages go by the first."""
+    calls = filter(plans.is_aggregate, plans.walk(output.value))
+    adds_floats = any((call.function, call.type.kind) == ("sum", Kind.FLOAT) for call in calls)
+    if not (adds_floats and output.value.type.kind is Kind.FLOAT):
+        return output
+
+    def rounded(row: Row) -> float | None:
+        return (value := output.get(row)) and float(f"{value:.9e}")
+
+    return output._replace(get=rounded, engine_sorts=False)
 
 
 def _after(

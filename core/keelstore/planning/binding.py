@@ -77,9 +77,11 @@ def among_the_first(
     rows: plans.Select, per: Sequence[plans.Value], limit: int | None
 ) -> plans.Predicate:
     """Whether a row is one of the first of these, in its group."""
-    key = rows.table.key
-    ranked = attrs.evolve(rows, columns=key, limit=limit, per=tuple(per))
-    return plans.In(tuple(map(plans.Stored, key)), ranked)
+    return among(attrs.evolve(rows, columns=rows.table.key, limit=limit, per=tuple(per)))
+
+
+def among(keys: plans.Select) -> plans.Predicate:
+    return plans.In(tuple(map(plans.Stored, keys.columns)), keys)
 
 
 def bind_children(join: refs.Join, selection: Selection, binder: Binder) -> plans.Select:
@@ -106,7 +108,9 @@ class _Tables:
         if isinstance(term, Selected):
             return self._selected(term, binder)
         if isinstance(term, FirstPer):
-            rows = bind_select(self.model, term.selection, (), binder)
+            rows = bind_select(self.model, term.selection, self.model.spec.key, binder)
+            if term.selection.is_cut:
+                rows = attrs.evolve(rows, where=among(rows), offset=0)
             return among_the_first(
                 rows, [_with_constants(g, binder) for g in term.groups], 1
             ), COUNT

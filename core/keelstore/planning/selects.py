@@ -108,14 +108,19 @@ def by_unique(model: Model, names: tuple[str, ...]) -> Prepared[plans.Select]:
 def by_keys(model: Model, selection: Selection) -> Prepared[plans.Select]:
     """The rows that match and have one of the keys, which follow the bound parameters."""
     binder = binder_for(model)
-    parts = conjuncts(logic.all_of(*map(binder.condition, selection.where)))
-    # Which rows come first in their groups was settled when the keys were read.
-    parts = tuple(part for part in parts if not getattr(plans.inner_plan(part), "per", ()))
+    parts = conjuncts(_unranked(logic.all_of(*map(binder.condition, selection.where))))
     plan = plans.Select(model.spec, model.spec.columns, logic.all_of(*parts))
     # No index on the filter may draw a planner away from the keys.
     where = walks.hiding(plan, [part for part in parts if not plans.has_subquery(part)])
     where = logic.all_of(model.key_among(len(binder.slots)), where)
     return model.prepare(attrs.evolve(plan, where=where), binder)
+
+
+def _unranked(where: plans.Predicate) -> plans.Predicate:
+    """Which rows come first in their groups was settled when the keys were read."""
+    if isinstance(first := plans.inner_plan(where), plans.Select) and first.per:
+        return _unranked(first.where)
+    return logic.all_of(*map(_unranked, where.parts)) if isinstance(where, plans.And) else where
 
 
 def keys_in_order(model: Model) -> Prepared[plans.Select]:

@@ -1,6 +1,7 @@
 """Checking the plain Python values that expressions and queries are given."""
 
-from datetime import UTC, timedelta, tzinfo
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, TypeAlias
 
 import msgspec
@@ -75,7 +76,12 @@ def path_text(steps: tuple[object, ...]) -> str:
 def hashable(constant: object) -> Inline:
     """A constant of an order."""
     if type(constant) is list:
-        return Inline(list, tuple(map(hashable, constant)))
+        # A set's order differs between processes, and a cursor must not.
+        return Inline(list, tuple(sorted(map(hashable, constant), key=repr)))
+    if isinstance(constant, datetime) and constant.utcoffset() is not None:
+        # The two times in an hour that the clocks repeat are equal, until they are in UTC.
+        with suppress(OverflowError):
+            constant = constant.astimezone(UTC)
     try:
         hash(constant)
     except TypeError:

@@ -16,6 +16,7 @@ from keelstore.query.nodes import (
     Includable,
     Node,
     Subquery,
+    advice,
     apply,
     as_condition,
     holds,
@@ -324,7 +325,7 @@ def as_slot(column: object) -> Descriptor:
 def as_value(value: object) -> Expr[Any]:
     if isinstance(value, Expr):
         return value
-    hint = "Add `.as_(str)` or the like." if type(value) is Path else "Wrap the field in `col`."
+    hint = advice(value) or "Wrap the field in `col`."
     raise UsageError(
         f"Expected a field such as `col(Run.agent)`, got {type(value).__name__}. {hint}"
     )

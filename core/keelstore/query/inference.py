@@ -179,10 +179,10 @@ def _resolved(
 
     label = shared.field.label
     arguments = [
-        (operand, field_for(role, own, f"{label} {call.name} this"))
+        (operand, field_for(role, own, f"{label} {_as_written(call.name)} this"))
         for (role, operand), own in zip(_with_roles(signature, call), found, strict=True)
     ]
-    result = field_for(signature.result, None, f"{call.name}({label})") or shared.field
+    result = field_for(signature.result, None, f"{_as_written(call.name)}({label})") or shared.field
     is_fixed = shared.is_fixed or result is not shared.field
     return Resolved(signature, arguments, Typed(result, is_fixed))
 
@@ -196,9 +196,17 @@ def _derived(origin: Field, sort: Kind | Role, label: str) -> Field:
     return attrs.evolve(plain, column=attrs.evolve(plain.column, field=origin.name), label=label)
 
 
+def _as_written(function: str) -> str:
+    """The name of the method that calls a function."""
+    if function in ("icontains", "istartswith", "iendswith", "iequals"):
+        return function[1:]
+    others = {"has_path": "at", "includes_null": "includes", "start_of": "day, week or month"}
+    return "at" if function.endswith("_at") else others.get(function, function)
+
+
 def _unsuited(culprit: Typed, name: str, signatures: Iterable[Signature]) -> Exception:
     ways = ", or ".join(map(_in_words, signatures))
-    return culprit.field.invalid(f"does not suit `{name}`, which takes {ways}")
+    return culprit.field.invalid(f"does not suit `{_as_written(name)}`, which takes {ways}")
 
 
 def _in_words(signature: Signature) -> str:
@@ -206,4 +214,5 @@ def _in_words(signature: Signature) -> str:
     names |= {Kind.JSON: "a document", Role.DURATION: "timedelta"}
     kinds = [name for sort, name in names.items() if sort in signature.kinds]
     shared = "anything but a document" if signature.kinds == ORDERED else " or ".join(kinds)
-    return " with ".join(dict.fromkeys(names.get(role, shared) for role in signature.parameters))
+    words = [names.get(role, shared) for role in signature.parameters]
+    return shared if set(signature.parameters) <= {Role.SHARED, Role.OWN} else " with ".join(words)

@@ -50,12 +50,27 @@ class Condition(Node):
         return Condition(Apply(symbol, parts), self.values + other.values)
 
 
+def advice(misplaced: object) -> str:
+    """How to make a condition or a value of a part of a query that is neither, or is the other."""
+    return {
+        "Children": "Add `.exists()`, `.count()` or `.aggregate(...)`.",
+        "Parent": "Name one of its fields, as in `parent(Run.id)`.",
+        "Path": "Add `.exists()`, or `.as_(str)` or the like.",
+        "Condition": "Make a value of it with `when`.",
+        "Ordering": "Leave out the direction.",
+        **dict.fromkeys(("Col", "Expr", "Measure"), "Compare it with something, as in `== True`."),
+    }.get(type(misplaced).__name__, "")
+
+
 def as_condition(value: object) -> Condition:
     if type(value) is Condition:
         return value
     raise UsageError(
         f"Expected a condition such as `col(Run.agent) == x`, got {type(value).__name__}. "
-        "Wrap the field in `col`, and put brackets round each side of `&` and `|`."
+        + (
+            advice(value)
+            or "Wrap the field in `col`, and put brackets round each side of `&` and `|`."
+        )
     )
 
 

@@ -1,7 +1,7 @@
 """`children` and `parent`: the rows that a declared `Ref` leads to."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, NoReturn, TypeVar, overload
 
 import attrs
 from msgspec.structs import replace
@@ -9,18 +9,21 @@ from msgspec.structs import replace
 from keelstore.errors import UsageError
 from keelstore.query.arguments import whole_number
 from keelstore.query.expressions import Expr, as_order, as_slot, as_value, col, count
-from keelstore.query.nodes import Condition, Includable, as_condition
+from keelstore.query.nodes import Condition, Includable, advice, as_condition
 from keelstore.query.terms import Ordering, Related, Relation
 
 E = TypeVar("E")
 V = TypeVar("V")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Parent(Includable[E | None]):
     """The row that a row refers to, for `including`."""
 
     relation: Relation
+
+    def __eq__(self, other: NoReturn) -> NoReturn:  # type: ignore[override]
+        raise UsageError(f"A whole parent cannot be compared. {advice(self)}")
 
 
 @attrs.frozen

@@ -85,7 +85,8 @@ class StoreGroups(Rows):
     def page(self, size: int, after: str | None = None) -> Page[Any]:
         if self._grouping.limit is not None or self._grouping.offset:
             raise UsageError("`page` takes the place of `limit` and `offset`. Remove them.")
-        grouping = replace(self._grouping, limit=whole_number(size, "size", lowest=1) + 1)
+        limit = whole_number(size, "size", lowest=1) + 1
+        grouping = replace(self._grouping, limit=limit, is_paged=True)
         planned, position = self.model.planned(summary, self.selection, grouping), None
         if after is not None:
             position = planned.cursors.read(after)
@@ -124,8 +125,11 @@ def _name_of(column: object) -> str:
 
 def _sorted_after(rows: list[Row], planned: Summary, position: Position | None) -> list[Row]:
     keyed: list[Any] = [(*[get(row) for get, _ in planned.order], row) for row in rows]
-    # The sort is stable, so this comes straight after any row that is at the position.
-    keyed += [] if position is None else [(*position, None)]
+    if position is not None:
+        # The order ends with the groups. The position's own has been given, wherever it now is.
+        width = len(planned.prepared.plan.groups)
+        keyed = [each for each in keyed if each[-1 - width : -1] != position[-width:]]
+        keyed.append((*position, None))
     sort_rows(keyed, [(itemgetter(at), down) for at, (_, down) in enumerate(planned.order)])
     rows = [each[-1] for each in keyed]
     return rows if position is None else rows[rows.index(None) + 1 :]  # type: ignore[arg-type]

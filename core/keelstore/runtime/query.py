@@ -49,8 +49,7 @@ class StoreQuery(Rows, Generic[E]):
 
     def first_per(self, *values: Expr[Any]) -> "StoreQuery[E]":
         groups = as_order(_at_least_one(values, "first_per"))
-        firsts = FirstPer(Selection(self.selection.where, self.selection.order), groups)
-        return self._with(replace(self.selection, where=(firsts,)))
+        return self._with(Selection((FirstPer(self.selection, groups),), self.selection.order))
 
     def including(self, *included: Any) -> Any:
         return StoreIncluding.of(self, included)

@@ -129,7 +129,7 @@ _DIFFERENCE = [
     Signature([TIME, DURATION], TIME, function="earlier"),
     Signature([TIME, TIME], DURATION, function="elapsed"),
 ]
-_QUOTIENT = [Signature([OWN], Kind.FLOAT, NUMBERS), Signature([DURATION], Kind.FLOAT)]
+_QUOTIENT = [Signature([OWN], Kind.FLOAT, NUMBERS), Signature([DURATION] * 2, Kind.FLOAT)]
 #: A product of two decimals would have to be rounded.
 _PRODUCT = [
     Signature([T, Kind.INT], T, {Kind.DECIMAL, DURATION}),
