@@ -17,6 +17,7 @@ class ApswDriver(SqliteDriver):
     errors = (apsw.Error,)
     connection: apsw.Connection
     connection_type = apsw.Connection
+    version = apsw.sqlite_lib_version()
 
     @staticmethod
     def connect(uri: str) -> apsw.Connection:

@@ -51,6 +51,10 @@ class SqliteDialect(Dialect):
     table_options = " STRICT"
     now = "strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')"
 
+    def __init__(self, version: str = "3") -> None:
+        #: Before this, a float in a text often came out one bit off.
+        self.reads_floats_exactly = tuple(map(int, version.split("."))) >= (3, 53)
+
     def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:
         is_exact = not isinstance(call, plans.Call) or (
             documents.is_exact(call) and text.is_exact(call)

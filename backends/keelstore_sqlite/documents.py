@@ -40,6 +40,15 @@ def _float(document: str, path: str) -> str:
     )
 
 
+def _float_in_python(document: str, path: str) -> str:
+    number = f"keelstore_number({document} -> {path})"
+    return f"CASE WHEN json_type({document}, {path}) IN ('real', 'integer') THEN {number} END"
+
+
+def number(text: str) -> float:
+    return float(text) + 0.0
+
+
 def _bool(document: str, path: str) -> str:
     return f"CASE json_type({document}, {path}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
 
@@ -80,7 +89,19 @@ _READERS: dict[Kind, Reader] = {
     Kind.FLOAT: _float,
     Kind.BOOL: _bool,
 }
-_CAREFUL_READERS: dict[Kind, Reader] = _READERS | {Kind.TEXT: _unmarked_text}
+
+
+def _readers(compiler: Compiler) -> tuple[dict[Kind, Reader], dict[Kind, Reader]]:
+    """The quick ones, and the careful ones."""
+    # A definition cannot call Python, since other programs must be able to write the file.
+    is_native = compiler.defining or getattr(compiler.dialect, "reads_floats_exactly", False)
+    quick = _READERS if is_native else _READERS | {Kind.FLOAT: _float_in_python}
+    return quick, quick | {Kind.TEXT: _unmarked_text}
+
+
+def _value_at(compiler: Compiler, call: plans.Call) -> str:
+    quick, careful = (readers[call.type.kind] for readers in _readers(compiler))
+    return _read(quick, careful, compiler, call)
 
 
 def _includes(compiler: Compiler, call: plans.Call) -> str:
@@ -103,14 +124,12 @@ def _includes(compiler: Compiler, call: plans.Call) -> str:
             f"WHEN {document} IS NOT NULL THEN 0 END"
         )
 
-    return _read(partial(search, _READERS), partial(search, _CAREFUL_READERS), compiler, call)
+    quick, careful = (partial(search, readers) for readers in _readers(compiler))
+    return _read(quick, careful, compiler, call)
 
 
 FUNCTIONS: dict[str, Callable[[Compiler, plans.Call], str]] = {
-    **{
-        f"{kind.type.__name__}_at": partial(_read, read, _CAREFUL_READERS[kind])
-        for kind, read in _READERS.items()
-    },
+    **{f"{kind.type.__name__}_at": _value_at for kind in _READERS},
     "has_path": partial(_read, _has_path, _has_path),
     "includes": _includes,
     "includes_null": _includes,

@@ -12,6 +12,8 @@ BUSY = 5
 
 class SqliteDriver(DbApiDriver):
     connection_type: type
+    #: That of SQLite itself.
+    version: str
     #: None for a lent connection, which keeps its own way of waiting.
     lock_timeout: float | None = None
 

@@ -22,7 +22,7 @@ from keelstore.spi import (
     plans,
 )
 from keelstore_sql import SAVEPOINT, DriverSession, Fault, Frame, InspectingSession, rebuild_table
-from keelstore_sqlite import alter, catalog, numbers, times
+from keelstore_sqlite import alter, catalog, documents, numbers, times
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 from keelstore_sqlite.driver import BUSY, SqliteDriver
 from keelstore_sqlite.text import fold_unless_null
@@ -88,7 +88,7 @@ class SqliteSession(DriverSession, InspectingSession):
     writes_need_transaction = True
 
     def __init__(self, driver: SqliteDriver) -> None:
-        super().__init__(SqliteDialect(), driver)
+        super().__init__(SqliteDialect(driver.version), driver)
 
     def set_up(self, config: Config, synchronous: str) -> None:
         self.driver.lock_timeout = config.lock_timeout
@@ -133,6 +133,7 @@ class SqliteSession(DriverSession, InspectingSession):
         self.driver.define("keelstore_unscaled", numbers.unscaled)
         self.driver.define("keelstore_percentile", numbers.percentile_in)
         self.driver.define_aggregate("keelstore_sorted", numbers.Sorted)
+        self.driver.define("keelstore_number", documents.number)
         self.driver.define("keelstore_fold", fold_unless_null)
         for kind, cls in HEX_KINDS.items():
             self.driver.define(f"keelstore_{kind}", cls.fromhex)

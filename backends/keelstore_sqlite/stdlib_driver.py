@@ -14,6 +14,7 @@ class StdlibDriver(SqliteDriver):
     connection: sqlite3.Connection
     cursor: sqlite3.Cursor
     connection_type = sqlite3.Connection
+    version = sqlite3.sqlite_version
 
     def read_plain_rows(self) -> None:
         self.cursor.row_factory = None
