@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from keelstore import Config, children, hookimpl, parent
+from keelstore import Config, children, col, hookimpl, parent
 from keelstore_conformance.lab import Lab, Target
 from keelstore_conformance.tables import Run, Step
 
@@ -49,3 +49,10 @@ def test_a_write_between_the_statements_does_not_show(url, read):
         listing = runs.where().including(children(Step).count(), children(Step))
         ((_, counted, own),) = getattr(listing, read)()
         assert (counted, len(own), steps.where().count() > 3) == (3, 3, True)
+
+
+def test_a_whole_parent_or_a_bare_path_says_what_it_needs():
+    with pytest.raises(AttributeError, match=r"no `name`. Name one of its fields"):
+        parent(Run).name  # noqa: B018
+    with pytest.raises(AttributeError, match=r"no `contains`. Add .*as_"):
+        col(Run.id).at("a").contains("b")

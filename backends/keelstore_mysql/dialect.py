@@ -16,9 +16,9 @@ from keelstore.spi import (
     IndexTerm,
     Kind,
     TableSpec,
-    conjuncts,
     declared_length,
     fits_an_index,
+    pinned,
     plans,
 )
 from keelstore_mysql import documents, literals, mariadb_documents, numbers, text, times
@@ -49,6 +49,7 @@ class MysqlDialect(Dialect):
     #: Keeps a generated column out of other programs' `SELECT *`.
     invisible = "/*!80023 INVISIBLE */"
     reads_subqueries_first = True
+    joins_first = (plans.In, plans.Exists)
     now = "UTC_TIMESTAMP(6)"
 
     def __init__(self) -> None:
@@ -74,7 +75,10 @@ class MysqlDialect(Dialect):
     def literal(self, value: Any, column: Column) -> str:
         return str((self.codec(column).encode or str)(value))
 
-    def in_a_query(self, literal: str) -> str:
+    def in_a_query(self, literal: str, kind: Kind = Kind.TEXT) -> str:
+        if kind is Kind.DATETIME:
+            # Or it would be parsed again for each row.
+            return f"TIMESTAMP {literal}"
         return literal.replace("{", "{{").replace("}", "}}")
 
     def quote(self, name: str) -> str:
@@ -247,7 +251,8 @@ class MysqlDialect(Dialect):
         if index.unique:
             return index.terms
         # In place of a partial index, one that has the same rows side by side.
-        first = [IndexTerm(c) for c in _fixed_by(index.where) if c not in index.columns]
+        fixed = pinned(index.where or plans.TRUE)
+        first = [IndexTerm(c) for c in fixed if c not in index.columns and c.kind is not Kind.JSON]
         if fits_an_index(led := (*first, *index.terms)):
             index = attrs.evolve(index, terms=led)
         # InnoDB stores the key in each entry anyway. Naming it gives it a direction.
@@ -297,18 +302,6 @@ class MariadbDialect(MysqlDialect):
         # Its parser gives up at 32 levels, so a text with that many brackets passes unread.
         brackets = f"char_length({sql}) - char_length(replace(replace({sql}, '[', ''), '{{', ''))"
         return f"(json_valid({sql}) OR {brackets} >= 32)"
-
-
-def _fixed_by(where: plans.Predicate | None) -> list[Column]:
-    """The columns that a condition holds to one value."""
-    fixed = []
-    for part in conjuncts(where or plans.TRUE):
-        match part:
-            case plans.Compare("==", plans.Stored(column), plans.Const()):
-                fixed.append(column)
-            case plans.IsNull(plans.Stored(column), False) if column.kind is not Kind.JSON:
-                fixed.append(column)
-    return list(dict.fromkeys(fixed))
 
 
 define_for_mysql = partial(create_table, MysqlDialect())

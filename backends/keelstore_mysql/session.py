@@ -97,9 +97,9 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
         self.commands(["DO 0"])
         return self.lent is SAVEPOINT or self.driver.in_transaction()
 
-    def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
+    def selected(self, plan: plans.Select, params: Params) -> Sequence[Row]:
         if len(plan.columns) > 1 and not plan.values:
-            rows = literals.unpack(super().select(plan, params), plan.columns)
+            rows = literals.unpack(super().selected(plan, params), plan.columns)
             if rows is not None:
                 return rows
         plain = self.statement(statements.select, plan, self.locking, False)

@@ -154,8 +154,7 @@ class PostgresSession(PostgresWrites):
     def compact(self, tables: Sequence[TableSpec]) -> None:
         self.commands(f"VACUUM (ANALYZE) {self.dialect.quote(table.name)}" for table in tables)
 
-    def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
-        plan = self.fitted(plan, params) if plan.table.derived else plan
+    def selected(self, plan: plans.Select, params: Params) -> Sequence[Row]:
         statement = self.statement(statements.select, plan, self.locking)
         is_large = plan.limit and plan.limit >= _REPLAN_ROWS
         return self.run(self.driver.query_unprepared if is_large else self.query, statement, params)

@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from keelstore.spi import MAX_INT, Column, Kind, TableSpec, conjuncts, plans
+from keelstore.spi import MAX_INT, Column, Kind, TableSpec, access, conjuncts, plans
 from keelstore_sql.values import STANDARD, ValueDialect
 
 #: Which of the call's parameters a placeholder takes, and a function to pass it through.
@@ -29,6 +29,8 @@ class CompilerDialect(ValueDialect):
 
     #: Whether a derived table in a subquery can read the row round that.
     correlates_derived_tables = True
+    #: Whether finding each group's first row through an index beats numbering all the rows.
+    ranks_slowly = False
     #: How to write the functions that have no standard SQL, or whose standard SQL will not do.
     functions: Mapping[str, Callable[["Compiler", plans.Call], str]] = MappingProxyType({})
 
@@ -133,7 +135,7 @@ class Compiler:
 
     def literal(self, value: Any, column: Column) -> str:
         sql = self.dialect.literal(value, column)
-        return sql if self.defining else self.dialect.in_a_query(sql)
+        return sql if self.defining else self.dialect.in_a_query(sql, column.kind)
 
     def measured(self, call: plans.Call) -> str:
         """What an aggregate takes of each row. It is NULL for one that it should pass over."""
@@ -235,7 +237,38 @@ class Compiler:
         test = f"CASE WHEN {self.predicate(last)} THEN 1 END = 1"
         return f"{table}{self.where(plans.And(tuple(links)))} AND {test}"
 
+    def looks_up_firsts(self, select: plans.Select) -> bool:
+        """Whether a plan with `per` is best run as one lookup in an index for each group."""
+        groups = [v.column for v in select.per if isinstance(v, plans.Stored)]
+        if not self.dialect.ranks_slowly or select.limit != 1 or select.columns[1:]:
+            return False
+        if len(groups) < len(select.per) or any(column.nullable for column in groups):
+            return False
+        tied = [plans.Compare("==", plans.Stored(c), plans.Param(c, 0)) for c in groups]
+        one = attrs.evolve(select, where=plans.And((*tied, *conjuncts(select.where))))
+        index = access.serving_index(one)
+        return bool(index and select.order and set(groups) <= set(index.columns[: len(groups)]))
+
+    def _firsts(self, select: plans.Select) -> str:
+        groups = [value.column for value in select.per]
+        links: list[plans.Predicate] = [
+            plans.Compare("==", plans.Stored(c), plans.Stored(c, 1)) for c in groups
+        ]
+        # A test of the group alone has been made already.
+        rest = [p for p in conjuncts(select.where) if not {*plans.columns_in(p)} <= {*groups}]
+        if rest:
+            links.append(access.hidden(select.table, plans.And(tuple(rest))))
+        with self._inside(select) as source:
+            listed, alias = ", ".join(map(self.stored, groups)), self.qualifier[:-1]
+            found = f"SELECT DISTINCT {listed} FROM {source}{self.where(select.where)}"
+            with self._inside(select) as inner:
+                rows = self.rows(attrs.evolve(select, where=plans.And(tuple(links))))
+                first = f"SELECT {self.stored(select.columns[0])} FROM {inner}{rows}"
+        return f"SELECT ({first}) FROM ({found}) AS {alias}"
+
     def _subquery(self, select: plans.Select, test: str) -> str:
+        if select.per and self.looks_up_firsts(select):
+            return self._firsts(select)
         names = [f"v{n}" for n in range(len(select.columns))]
         tests = [f"{name} {test}" for name in names]
         with self._inside(select) as source:

@@ -40,6 +40,8 @@ class Dialect(CompilerDialect):
     inline_type_checks = False
     #: Whether a write's subqueries must be read whole before it starts.
     reads_subqueries_first = False
+    #: The kinds of predicate whose subquery the engine joins before it sorts, whatever the limit.
+    joins_first: tuple[type[plans.Predicate], ...] = ()
     #: Whether inserting NULL generates a key. If not, the column is left out.
     null_generates = True
     #: The time of an insert, as a default for other writers.

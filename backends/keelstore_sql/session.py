@@ -24,7 +24,7 @@ from keelstore.spi import (
     cancellation,
     plans,
 )
-from keelstore_sql import ddl, indexes, statements
+from keelstore_sql import ddl, indexes, limits, periods, statements
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.driver import Driver
 from keelstore_sql.faults import Fault, to_error
@@ -244,10 +244,28 @@ class SqlSession(Driver):
 
     def select(self, plan: plans.Select, params: Params) -> Sequence[Row]:
         plan = self.fitted(plan, params) if plan.table.derived else plan
+        if plan.limit and (walk := self.statement(limits.walk, plan, len(params))):
+            encode = self.dialect.codec(walk.column).encode
+            for stretch in walk.ends:
+                if (end := self.aggregate(stretch, params)[0][0]) is None:
+                    return self.selected(walk.whole, params)
+                rows = self.selected(walk.until, (*params, encode(end) if encode else end))
+                if len(rows) == plan.limit:
+                    return rows
+                if len(rows) * limits.GROWTH < plan.limit:
+                    break
+        return self.selected(plan, params)
+
+    def selected(self, plan: plans.Select, params: Params) -> Sequence[Row]:
+        """The rows of a plan, from one statement."""
         return self.run(self.query, self.statement(statements.select, plan, self.locking), params)
 
     def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
         plan = self.fitted(plan, params) if plan.table.derived else plan
+        if plan.groups and (found := self.statement(periods.periods, plan)):
+            first, last = (found.around(self.aggregate(end, params)[0][0]) for end in found.ends)
+            if first and last:
+                plan = self.statement(periods.compared, plan, found.group, first, last)
         statement = self.statement(statements.aggregate, plan)
         rows, decoders = self.run(self.query, statement, params), statement.decoders
         return [

@@ -69,7 +69,8 @@ def _derived_table(compiler: Compiler, plan: plans.Select) -> tuple[str, str] | 
     # A window would have to carry long values through its sort.
     is_narrow = not any(c.is_long or c.kind is Kind.JSON for c in plan.table.columns)
     for part in parts if is_narrow else ():
-        if isinstance(first := plans.inner_plan(part), plans.Select) and first.per:
+        first = plans.inner_plan(part)
+        if isinstance(first, plans.Select) and first.per and not compiler.looks_up_firsts(first):
             place = f"row_number() OVER ({compiler.window(first)}) AS _place"
             rows = f"SELECT {name}.*, {place} FROM {name}{compiler.where(first.where)}"
             rest = compiler.predicate(plans.And(tuple(each for each in parts if each != part)))

@@ -43,8 +43,8 @@ class ValueDialect(ABC):
     def literal(self, value: Any, column: Column) -> str:
         """A constant in a table's definition. It is not None, and has been through no codec."""
 
-    def in_a_query(self, literal: str) -> str:
-        """A literal, made safe from whatever fills in the placeholders."""
+    def in_a_query(self, literal: str, kind: Kind = Kind.TEXT) -> str:
+        """A literal as a query needs it: safe from whatever fills in the placeholders."""
         return literal
 
     def quote(self, name: str) -> str:

@@ -48,12 +48,14 @@ class SqliteDialect(Dialect):
     explain = "EXPLAIN QUERY PLAN"
     # A writer locks the whole file when it begins.
     lock = skip_locked = ""
+    joins_first = (plans.In,)
+    ranks_slowly = True
     table_options = " STRICT"
     now = "strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')"
 
-    def __init__(self, version: str = "3") -> None:
+    def __init__(self, version: tuple[int, ...] = (3,)) -> None:
         #: Before this, a float in a text often came out one bit off.
-        self.reads_floats_exactly = tuple(map(int, version.split("."))) >= (3, 53)
+        self.reads_floats_exactly = version >= (3, 53)
 
     def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:
         is_exact = not isinstance(call, plans.Call) or (

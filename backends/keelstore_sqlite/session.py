@@ -73,9 +73,13 @@ _LAST_KEY = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ? CO
 _DEFINITIONS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL"
 
 
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
 def is_safe_in_wal_mode(version: str) -> bool:
     """Whether a release has the fix for the race between a checkpoint and a reset of the WAL."""
-    number = tuple(map(int, version.split(".")))
+    number = _numbers(version)
     backports = ((3, 44, 6), (3, 50, 7))
     return number >= (3, 51, 3) or any(number[:2] == b[:2] and number >= b for b in backports)
 
@@ -88,7 +92,7 @@ class SqliteSession(DriverSession, InspectingSession):
     writes_need_transaction = True
 
     def __init__(self, driver: SqliteDriver) -> None:
-        super().__init__(SqliteDialect(driver.version), driver)
+        super().__init__(SqliteDialect(_numbers(driver.version)), driver)
 
     def set_up(self, config: Config, synchronous: str) -> None:
         self.driver.lock_timeout = config.lock_timeout

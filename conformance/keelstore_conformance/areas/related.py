@@ -8,6 +8,7 @@ from annotated_types import MaxLen
 
 from keelstore import (
     Digits,
+    Index,
     InvalidValue,
     Ref,
     Repository,
@@ -75,6 +76,9 @@ _TABLES = (
     Table(Job, "jobs", key="id", refs=[Ref("team_id", Team), Ref("after_id", Job)]),
     Table(Task, "tasks", key="id", refs=[Ref("job_id", Job, on_delete="cascade")]),
 )
+_BY_SIZE = Table(
+    Task, "tasks", key="id", refs=[Ref("job_id", Job)], indexes=[Index("job_id", "size")]
+)
 _MOVES = (
     Table(Move, "moves", key=("source", "target"), refs=[Ref("source", Team), Ref("target", Team)]),
     Table(Note, "notes", key="id", refs=[Ref(("source", "target"), Move)]),
@@ -101,6 +105,41 @@ def children_filter_by_whether_there_are_any_and_by_aggregates(lab: Lab) -> None
     matches(jobs, _tasks.aggregate(_size.min()) < 6, [1, 2])
     matches(teams, children(Job).where(_total > 9).exists(), [1])
     matches(jobs, _tasks.where(_size > parent(Job.id) * 3).exists(), [1])
+
+
+def a_limit_takes_the_first_matches_however_far_apart_they_lie(lab: Lab) -> None:
+    teams, jobs, tasks = lab.repos(*_TABLES[:2], _BY_SIZE)
+    teams.add_many(TEAMS)
+    jobs.add_many(Job(n, 1 + n % 2, total=n) for n in range(400))
+    every = [Task(n, n * 7 % 400, n // 3) for n in range(1_200)]
+    tasks.add_many(every)
+    for most, limit, offset in ((200, 9, 0), (9, 9, 0), (9, 4, 3), (1, 2, 0), (1, 9, 0), (0, 1, 0)):
+        some = jobs.where(col(Job.total) < most).select(col(Job.id))
+        for condition in (parent(Job.total) < most, col(Task.job_id).in_(some)):
+            found = tasks.where(condition).order_by(col(Task.id).desc()).limit(limit)
+            expected = [task.id for task in reversed(every) if task.job_id < most]
+            expect(ids(found.offset(offset)), expected[offset:][:limit])
+        with_small = jobs.where(_tasks.where(_size < most).exists())
+        expected = sorted({task.job_id for task in every if task.id // 3 < most})
+        expect(ids(with_small.limit(limit).offset(offset)), expected[offset:][:limit])
+        first = with_small.page(limit)
+        later = with_small.page(limit, first.next).items if first.next else []
+        expect([job.id for job in [*first.items, *later]], expected[: 2 * limit])
+
+
+def first_per_gives_the_same_rows_through_an_index(lab: Lab) -> None:
+    teams, jobs, tasks = lab.repos(*_TABLES[:2], _BY_SIZE)
+    teams.add_many(TEAMS)
+    jobs.add_many(JOBS)
+    tasks.add_many([*TASKS, Task(6, 4, 9)])
+    for conditions, largest in (
+        ((), [6, 2, 4]),
+        ((_size != 7,), [6, 1, 4]),
+        ((parent(Job.team_id) == 1, col(Task.price) == None), [4, 3]),
+    ):
+        firsts = tasks.where(*conditions).order_by(_size.desc()).first_per(col(Task.job_id))
+        expect((ids(firsts), firsts.count()), (largest, len(largest)))
+        matches(tasks, col(Task.id).in_(firsts.select(col(Task.id))), sorted(largest))
 
 
 def each_aggregate_of_children_stands_alone_and_has_a_value_for_none(lab: Lab) -> None:

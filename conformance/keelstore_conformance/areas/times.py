@@ -1,5 +1,6 @@
 """Times and durations are exact to the microsecond, and zones follow Python's rules."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
@@ -170,6 +171,22 @@ def a_period_starts_at_its_first_instant_whatever_the_clocks_did(lab: Lab) -> No
         starts = {n: read(case[3]) for n, case in enumerate(_STARTS) if case[:2] == (zone, unit)}
         found = repo.where(col(Sample.id).in_(starts)).values(getattr(_TIME, unit)(zone))
         expect(found, [*starts.values()])
+
+
+def periods_group_alike_where_an_index_tells_which_there_are(lab: Lab) -> None:
+    read, time = datetime.fromisoformat, _TIME
+    table = Table(Sample, "samples", key="id", indexes=[Index("time")])
+    given = [read(time) for _, _, time, _ in _STARTS]
+    given += [each + days * _DAY for each in given if each.year == 2018 for days in (-40, -1, 2)]
+    repo = lab.repo(table, *samples("time", *given, None))
+    for zone, unit, year in dict.fromkeys((*case[:2], read(case[2]).year) for case in _STARTS):
+        start = getattr(time, unit)(zone)
+        rows = repo.where(time.between(_FIRST.replace(year=year), _LAST.replace(year=year)))
+        expected = sorted(Counter(rows.values(start)).items())
+        expect([*map(tuple, rows.group_by(start=start).aggregate(n=count()))], expected)
+    repo.where((time < read("2018-01-01T00:00Z")) | (time > read("2019-01-01T00:00Z"))).delete()
+    start = time.day("America/Sao_Paulo")
+    expect(repo.where().distinct(start), [None, *sorted({*repo.where().values(start)} - {None})])
 
 
 def functions_of_time_hold_in_a_check_or_are_unsupported(lab: Lab) -> None:

@@ -15,7 +15,7 @@ from keelstore.query.bind import Binder
 from keelstore.query.inference import COUNT
 from keelstore.query.terms import FirstPer, Ordering, Related, Selected, Selection, Term
 from keelstore.spi import plans
-from keelstore.spi.access import pinned
+from keelstore.spi.access import leading_columns, pinned
 from keelstore.spi.tables import Column, Type
 
 
@@ -28,7 +28,7 @@ def bind_where(
 ) -> plans.Predicate:
     """`walk` says that the rows will be read along an index, whatever the conditions."""
     where = logic.all_of(*map(binder.condition, selection.where))
-    leading = {index.columns[0] for index in (model.spec.primary, *model.spec.indexes)}
+    leading = leading_columns(model.spec)
     # Where an index already finds few rows, it is quicker to look up each one's parent.
     is_narrow = walk or not plans.has_subquery(where) or leading & pinned(where).keys()
     return where if is_narrow else logic.through_parents(where)

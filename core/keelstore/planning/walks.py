@@ -9,7 +9,7 @@ from collections.abc import Collection
 import attrs
 
 from keelstore.query import logic
-from keelstore.spi import plans
+from keelstore.spi import access, plans
 from keelstore.spi.access import conjuncts, pinned, serving_index, walk_direction
 from keelstore.spi.tables import Column
 
@@ -19,8 +19,7 @@ def competing_conditions(plan: plans.Select) -> list[plans.Predicate]:
     if not plan.order or not (serving := serving_index(plan)):
         return []
     on_the_way = {plan.order[0].value.column, *(pinned(plan.where).keys() & serving.columns)}
-    leading = {index.columns[0] for index in (plan.table.primary, *plan.table.indexes)}
-    others = leading - on_the_way
+    others = access.leading_columns(plan.table) - on_the_way
     return [
         part
         for part in conjuncts(plan.where)
@@ -38,13 +37,8 @@ def hiding(plan: plans.Select, hidden: Collection[plans.Predicate]) -> plans.Pre
     """The plan's `where`, with some of its parts in a form that no index can answer."""
     if not hidden:
         return plan.where
-    key = plan.table.key[0]
-    # No planner looks inside a `when`, and each takes "is not None" to hold for most rows.
-    if_matched = plans.call(
-        "when", [logic.all_of(*hidden), plans.Stored(key), plans.Const(key, None)], key.type
-    )
     rest = [part for part in conjuncts(plan.where) if part not in hidden]
-    return logic.all_of(*rest, plans.IsNull(if_matched, negated=True))
+    return logic.all_of(*rest, access.hidden(plan.table, logic.all_of(*hidden)))
 
 
 def _index_order(plan: plans.Select, fixed: Collection[Column]) -> tuple[plans.Order, ...]:

@@ -21,6 +21,7 @@ from keelstore.query.nodes import (
     as_condition,
     holds,
     inline,
+    no_such_member,
 )
 from keelstore.query.terms import Apply, Measured, Ordering
 
@@ -281,6 +282,9 @@ class Path:
         raise UsageError('Say what type a path should hold, as in `.at("model").as_(str) == x`.')
 
     __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__  # type: ignore[assignment]
+
+    if not TYPE_CHECKING:
+        __getattr__ = no_such_member
 
     def at(self, *path: str | int) -> "Path":
         return Path(self._document, self._steps + path)

@@ -4,6 +4,7 @@ An expression is a term and the constants that fill it, in order. Building one c
 nothing: a term is checked and planned once, when it first meets a table.
 """
 
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -62,6 +63,10 @@ def advice(misplaced: object) -> str:
     }.get(type(misplaced).__name__, "")
 
 
+def no_such_member(part: object, name: str) -> NoReturn:
+    raise AttributeError(f"A {type(part).__name__.lower()} has no `{name}`. {advice(part)}")
+
+
 def as_condition(value: object) -> Condition:
     if type(value) is Condition:
         return value
@@ -72,6 +77,16 @@ def as_condition(value: object) -> Condition:
             or "Wrap the field in `col`, and put brackets round each side of `&` and `|`."
         )
     )
+
+
+def gathered(
+    terms: tuple[Term, ...], values: tuple[Any, ...], conditions: Iterable[Condition]
+) -> tuple[tuple[Term, ...], tuple[Any, ...]]:
+    """Some terms and their constants, followed by those of more conditions."""
+    for condition in map(as_condition, conditions):
+        terms += (condition.term,)
+        values += condition.values
+    return terms, values
 
 
 class Subquery(Node, Generic[V]):

@@ -1,7 +1,7 @@
 """`children` and `parent`: the rows that a declared `Ref` leads to."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 import attrs
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from keelstore.errors import UsageError
 from keelstore.query.arguments import whole_number
 from keelstore.query.expressions import Expr, as_order, as_slot, as_value, col, count
-from keelstore.query.nodes import Condition, Includable, advice, as_condition
+from keelstore.query.nodes import Condition, Includable, advice, gathered, no_such_member
 from keelstore.query.terms import Ordering, Related, Relation
 
 E = TypeVar("E")
@@ -25,6 +25,9 @@ class Parent(Includable[E | None]):
     def __eq__(self, other: NoReturn) -> NoReturn:  # type: ignore[override]
         raise UsageError(f"A whole parent cannot be compared. {advice(self)}")
 
+    if not TYPE_CHECKING:
+        __getattr__ = no_such_member
+
 
 @attrs.frozen
 class Children(Includable[list[E]]):
@@ -35,10 +38,7 @@ class Children(Includable[list[E]]):
 
     def where(self, *conditions: Condition) -> "Children[E]":
         """Keep the children that also satisfy all of these."""
-        where, values = self.relation.selection.where, self.values
-        for condition in map(as_condition, conditions):
-            where += (condition.term,)
-            values += condition.values
+        where, values = gathered(self.relation.selection.where, self.values, conditions)
         return Children(self._with(where=where).relation, values)
 
     def order_by(self, *terms: Expr[Any] | Ordering) -> "Children[E]":

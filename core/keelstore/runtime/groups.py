@@ -13,7 +13,7 @@ from keelstore.planning.aggregates import Grouping, Summary, summary
 from keelstore.planning.paging import Position
 from keelstore.query.arguments import whole_number
 from keelstore.query.expressions import Col, Expr
-from keelstore.query.nodes import Condition, as_condition
+from keelstore.query.nodes import Condition, gathered
 from keelstore.runtime.protocols import Page
 from keelstore.runtime.sending import Rows, out_of_range, send
 from keelstore.spi.backend import Row, Session
@@ -55,10 +55,7 @@ class StoreGroups(Rows):
         return self._adding("measures", [*named.items()])
 
     def having(self, *conditions: Condition) -> Self:
-        terms, constants = self._grouping.having, self._having_constants
-        for condition in map(as_condition, conditions):
-            terms += (condition.term,)
-            constants += condition.values
+        terms, constants = gathered(self._grouping.having, self._having_constants, conditions)
         return attrs.evolve(self._with(having=terms), having_constants=constants)
 
     def order_by(self, *names: str) -> Self:

@@ -11,7 +11,7 @@ from keelstore.planning import cascades, paging, selects, writes
 from keelstore.planning.model import Prepared, zipped
 from keelstore.query.arguments import whole_number
 from keelstore.query.expressions import Col, Expr, as_order, as_slot, as_value, count
-from keelstore.query.nodes import Condition, Subquery, as_condition
+from keelstore.query.nodes import Condition, Subquery, gathered
 from keelstore.query.terms import FirstPer, Ordering, Selected, Selection
 from keelstore.runtime import writing
 from keelstore.runtime.groups import StoreGroups
@@ -38,10 +38,7 @@ class StoreQuery(Rows, Generic[E]):
         raise UsageError("A query is not a bool. Ask `exists()`.")
 
     def where(self, *conditions: Condition) -> "StoreQuery[E]":
-        where, values = self.selection.where, self.constants
-        for condition in map(as_condition, conditions):
-            where += (condition.term,)
-            values += condition.values
+        where, values = gathered(self.selection.where, self.constants, conditions)
         return StoreQuery(self.model, self.runner, replace(self.selection, where=where), values)
 
     def order_by(self, *terms: Expr[Any] | Ordering) -> "StoreQuery[E]":

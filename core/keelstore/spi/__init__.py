@@ -18,7 +18,7 @@ from keelstore.errors import (
     Unsupported,
     UsageError,
 )
-from keelstore.spi import derived, plans, times
+from keelstore.spi import access, derived, plans, times
 from keelstore.spi.access import conjuncts, pinned, walk_direction
 from keelstore.spi.attempts import VIOLATIONS, atomic, in_order
 from keelstore.spi.backend import Backend, Codec, Mode, Params, Row, Session
@@ -109,6 +109,7 @@ __all__ = [
     "Unsupported",
     "Url",
     "UsageError",
+    "access",
     "atomic",
     "cancellation",
     "conjuncts",

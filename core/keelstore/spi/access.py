@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from keelstore.spi import plans
-from keelstore.spi.tables import Column, IndexSpec, IndexTerm
+from keelstore.spi.tables import Column, IndexSpec, IndexTerm, TableSpec
 
 
 def conjuncts(where: plans.Predicate) -> tuple[plans.Predicate, ...]:
@@ -16,11 +16,34 @@ def pinned(where: plans.Predicate) -> dict[Column, plans.Value]:
     values: dict[Column, plans.Value] = {}
     for part in conjuncts(where):
         match part:
-            case plans.Compare("==", plans.Stored(column, 0), plans.Param() as param):
-                values[column] = param
+            case plans.Compare("==", plans.Stored(column, 0), plans.Param() | plans.Const() as v):
+                values[column] = v
             case plans.IsNull(plans.Stored(column, 0), False):
                 values[column] = plans.Const(column, None)
     return values
+
+
+def bounded_column(part: plans.Predicate) -> Column | None:
+    """The column that a predicate holds to one range of an index, if it does."""
+    match part:
+        case plans.Compare(operator, plans.Stored(column, 0), plans.Param()) if operator != "!=":
+            return column
+        case plans.IsNull(plans.Stored(column, 0), False):
+            return column
+    return None
+
+
+def leading_columns(table: TableSpec) -> set[Column]:
+    """Those that an index starts with."""
+    return {index.columns[0] for index in (table.primary, *table.indexes)}
+
+
+def hidden(table: TableSpec, where: plans.Predicate) -> plans.Predicate:
+    """The same test, in a form that no index or join can answer."""
+    key = table.key[0]
+    # No planner looks inside a `when`, and each takes "is not None" to hold for most rows.
+    if_matched = plans.call("when", [where, plans.Stored(key), plans.Const(key, None)], key.type)
+    return plans.IsNull(if_matched, negated=True)
 
 
 def walk_direction(

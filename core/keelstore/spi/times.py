@@ -1,7 +1,7 @@
 """The meaning of the functions of time. A duration is a whole number of microseconds."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 from itertools import pairwise
@@ -16,6 +16,7 @@ CYCLE = timedelta(days=146_097)
 #: From here on, so does every zone. A cycle before it, none had yet changed its clocks.
 SETTLED = datetime(2100, 1, 1, tzinfo=UTC)
 
+_NONE, _DAY = timedelta(0), timedelta(days=1)
 _DAYS_IN: dict[str, Callable[[date], int]] = {
     "day": lambda _: 0,
     "week": date.weekday,
@@ -72,6 +73,23 @@ def start_of(moment: datetime, unit: str, name: str) -> datetime:
     return other + bisect_left(seconds, True, key=has_begun) * SECOND
 
 
+def starts(first: datetime, last: datetime, unit: str, name: str) -> Iterator[datetime]:
+    """The periods from `first` to the one after `last`, while each time has the latest before it.
+
+    That fails if the clocks go back over the midnight that begins one.
+    """
+    local, start = zone(name), first
+    while True:
+        now, later = (t.astimezone(local).utcoffset() or _NONE for t in (start, start + _DAY))
+        if start_of(start + max(now - later - MICROSECOND, _NONE), unit, name) != start:
+            return
+        yield start
+        following = start_of(start + (_LONGEST_DAYS[unit] + 0.5) * _DAY, unit, name)
+        if start > last or start_of(following - MICROSECOND, unit, name) != start:
+            return
+        start = following
+
+
 def _midnight(moment: datetime, unit: str, local: tzinfo) -> datetime:
     day = moment.astimezone(local).date()
     return datetime.combine(day - timedelta(_DAYS_IN[unit](day)), time(), local)
@@ -86,7 +104,7 @@ def offsets(name: str) -> Steps:
     local, end = zone(name), CYCLE // SECOND
 
     def offset(second: int) -> int:
-        return ((SETTLED + second * SECOND).astimezone(local).utcoffset() or 0 * SECOND) // SECOND
+        return ((SETTLED + second * SECOND).astimezone(local).utcoffset() or _NONE) // SECOND
 
     def change(start: int, before: int) -> int:
         return start + bisect_left(
