@@ -108,7 +108,7 @@ class Writer(ExpressionWriter):
     def changes(self, table: Layout, any_table: bool = False) -> str:
         def change(field: Field) -> str:
             if self.chance(0.4) and field.type is not DOCUMENT:
-                return self.expression(table, field, may_overflow=True)
+                return self.expression(table, field, is_stored=True)
             return self.value(field)
 
         self.any_table = any_table

@@ -47,13 +47,13 @@ class ExpressionWriter(random.Random):
     def _like(self, table: Layout, field: Field) -> Field:
         return self.choice([other for other in table.fields if other.type is field.type])
 
-    def expression(self, table: Layout, field: Field, may_overflow: bool = False) -> str:
+    def expression(self, table: Layout, field: Field, is_stored: bool = False) -> str:
         """Something of a field's type."""
         type_, other = field.type, self._like(table, field)
         options = [str(other), f"coalesce({other}, {self.choice(type_.values)})"]
         if self.chance(0.3):
             options = [f"when({self.comparison(table)}, {other}, {self.value(field)})"]
-        elif type_.steps and (may_overflow or not type_.wild):
+        elif type_.steps and (is_stored or not type_.wild):
             step = self.choice([*type_.steps, str(self._like(table, field))])
             factor = "2" if "Decimal" in type_.hint or not type_.wild else step
             options += [f"({other} + {step})", f"({step} - {other})", f"({other} * {factor})"]
@@ -64,16 +64,21 @@ class ExpressionWriter(random.Random):
             if source.type.is_of(*takes) and type_.is_of(*[gives] if gives else takes)
         ]
         if self.any_function and self.chance(0.5):
-            options = [*self._calculated(table, type_), *self._related(table, type_)] or options
+            calculated = self._calculated(table, type_, is_stored)
+            options = [*calculated, *self._related(table, type_)] or options
         return self.choice(options)
 
-    def _calculated(self, table: Layout, type_: Type) -> Iterator[str]:
+    def _calculated(self, table: Layout, type_: Type, is_stored: bool) -> Iterator[str]:
         """Values of a type, from fields of other types. None can overflow."""
         moment, span, document = (self._one(table, each) for each in (MOMENT, SPAN, DOCUMENT))
         numbers = [
             f for f in table.fields if f.type.steps and not f.type.wild and f.type is not SPAN
         ]
         zone = self.choice(["'Europe/Berlin'", "'America/Havana'", "'Asia/Kathmandu'", "'UTC'"])
+        if type_ is REAL and is_stored:
+            # These get summed, and only sums that never round are the same in any order.
+            yield from (f"({number} / 4)" for number in numbers if number.type in (SMALL, REAL))
+            return
         if document and (cls := _IN_DOCUMENTS.get(type_)):
             yield f"{document}.at({self.choice(PATHS)}).as_({cls})"
         if type_ is REAL and numbers:
