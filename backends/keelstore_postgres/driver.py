@@ -49,6 +49,10 @@ class PostgresDriver(ServerDriver):
         """Feed a COPY in binary format."""
 
     @abstractmethod
+    def notifications(self, seconds: float) -> list[str]:
+        """The payloads of those that have come, after waiting for the first."""
+
+    @abstractmethod
     def diagnose(self, error: Any) -> tuple[Fault, str]: ...
 
 

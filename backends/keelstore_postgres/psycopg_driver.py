@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import Any, Self
 
 from keelstore.spi import Config, ConfigError, Params, Row, Unavailable, needs_extra
 from keelstore_postgres.driver import PostgresDriver, fault_of, is_pooled
 from keelstore_postgres.session import PostgresSession
-from keelstore_sql import Fault
+from keelstore_postgres.wakeups import ListeningBackend
+from keelstore_sql import Fault, SqlBackend
 from keelstore_sql.servers import open_server
 
 with needs_extra("postgres"):
@@ -97,6 +97,9 @@ class PsycopgDriver(PostgresDriver):
             cursor.adapters.register_loader(name, TextLoader)
         return cursor
 
+    def notifications(self, seconds: float) -> list[str]:
+        return [each.payload for each in self.connection.notifies(timeout=seconds, stop_after=1)]
+
     def diagnose(self, error: psycopg.Error) -> tuple[Fault, str]:
         if self.connection.closed:
             return Fault.LOST, ""
@@ -108,7 +111,10 @@ class PsycopgDriver(PostgresDriver):
             self.connection.cancel_safe(timeout=self.config.connect_timeout)
 
 
-open_backend = partial(open_server, PostgresSession, PsycopgDriver)
+def open_backend(config: Config) -> SqlBackend:
+    # A pooler lends no connection for long enough to listen on.
+    backend = SqlBackend if is_pooled(config) else ListeningBackend
+    return open_server(PostgresSession, PsycopgDriver, config, backend)
 
 
 class _UtcLoader(Loader):

@@ -1,6 +1,6 @@
 """A session on a PostgreSQL server."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from keelstore.spi import (
     TableSpec,
     plans,
 )
-from keelstore_postgres import catalog, times
+from keelstore_postgres import catalog, times, wakeups
 from keelstore_postgres.dialect import PostgresDialect
 from keelstore_postgres.driver import PostgresDriver, is_pooled
 from keelstore_postgres.writes import PostgresWrites
@@ -133,6 +133,9 @@ class PostgresSession(PostgresWrites):
     def current_time(self) -> datetime:
         time: datetime = self.fetch("SELECT clock_timestamp()")[0][0]
         return time.astimezone(UTC)
+
+    def notify(self, channels: Collection[str]) -> None:
+        self.fetch(wakeups.NOTIFY, list(channels))
 
     def last_key(self, table: str) -> int:
         # Read from the sequence itself: its view shows NULL to a role that may not see it.

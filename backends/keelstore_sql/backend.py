@@ -33,7 +33,7 @@ class SqlBackend:
         self._statement: Any = lru_cache(_CACHED_STATEMENTS)(
             lambda compile, *arguments: compile(self.dialect, *arguments)
         )
-        self.pool = Pool(self._open, config, self.exhausted)
+        self.pool = Pool(self.connect, config, self.exhausted)
         self.session = self.pool.acquire
         # Connecting now reports a bad URL at once, and a server may decide the dialect.
         first = self.session()
@@ -42,7 +42,8 @@ class SqlBackend:
         self.spi_version, self.supports = self.dialect.spi_version, self.dialect.supports
         first.release()
 
-    def _open(self) -> SqlSession:
+    def connect(self) -> SqlSession:
+        """A new session, which is not the pool's."""
         session = self._connect()
         session.statement = self._statement
         return session

@@ -130,7 +130,12 @@ class ServerSession(SetSession, GuardedSession, InspectingSession, DriverSession
             self._selector.close()
 
 
-def open_server(make: Callable[[D], ServerSession], library: type[D], config: Config) -> SqlBackend:
+def open_server(
+    make: Callable[[D], ServerSession],
+    library: type[D],
+    config: Config,
+    backend: type[SqlBackend] = SqlBackend,
+) -> SqlBackend:
     def connect() -> SqlSession:
         session = make(library.connect(config))
         with session.starting():
@@ -144,7 +149,7 @@ def open_server(make: Callable[[D], ServerSession], library: type[D], config: Co
         session.lent = Frame(["BEGIN"]) if session.driver.is_idle() else SAVEPOINT
         return session
 
-    return SqlBackend(config, connect, adopt)
+    return backend(config, connect, adopt)
 
 
 def check_version(engine: str, version: str, oldest: tuple[int, ...]) -> None:

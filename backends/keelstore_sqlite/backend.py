@@ -1,6 +1,9 @@
 """Opening a SQLite file, or a database in memory."""
 
+import time
+from collections.abc import Collection, Generator
 from pathlib import Path
+from typing import cast
 
 import attrs
 
@@ -11,6 +14,8 @@ from keelstore_sqlite.files import FileUse
 from keelstore_sqlite.session import SqliteSession
 
 _MEMORY = ":memory:"
+#: The seconds between looks for another process's commit.
+_POLL = 0.004
 
 
 class SqliteBackend(SqlBackend):
@@ -80,6 +85,17 @@ class SqliteBackend(SqlBackend):
         if self._use:
             self._use.lent.add(session)
         return session
+
+    def listen(self) -> Generator[Collection[str] | None, None, None]:
+        while True:
+            # From the pool, since no connection may stay open while the file is drained.
+            session = cast(SqliteSession, self.session())
+            try:
+                has_changed = session.sees_a_change()
+            finally:
+                session.release()
+            yield None if has_changed else ()
+            time.sleep(_POLL)
 
     def exhausted(self) -> StoreError:
         return super().exhausted() if self.file else LockTimeout()

@@ -21,7 +21,15 @@ from keelstore.spi import (
     atomic,
     plans,
 )
-from keelstore_sql import SAVEPOINT, DriverSession, Fault, Frame, InspectingSession, rebuild_table
+from keelstore_sql import (
+    SAVEPOINT,
+    DriverSession,
+    Fault,
+    Frame,
+    InspectingSession,
+    Statement,
+    rebuild_table,
+)
 from keelstore_sqlite import alter, catalog, documents, numbers, times
 from keelstore_sqlite.dialect import HEX_KINDS, SqliteDialect
 from keelstore_sqlite.driver import BUSY, SqliteDriver
@@ -69,6 +77,7 @@ _LENT_STATE = """
     FROM temp.pragma_database_list, temp.pragma_foreign_keys WHERE name = 'main'
 """
 _JOURNAL = "SELECT sqlite_version(), journal_mode FROM temp.pragma_journal_mode"
+_DATA_VERSION = Statement("PRAGMA data_version")
 _LAST_KEY = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ? COLLATE NOCASE"
 _DEFINITIONS = "SELECT name, sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL"
 
@@ -90,6 +99,7 @@ class SqliteSession(DriverSession, InspectingSession):
     stop_undoes_transaction = True
     # Only beginning and committing know how to wait.
     writes_need_transaction = True
+    _data_version: object = None
 
     def __init__(self, driver: SqliteDriver) -> None:
         super().__init__(SqliteDialect(_numbers(driver.version)), driver)
@@ -161,6 +171,11 @@ class SqliteSession(DriverSession, InspectingSession):
 
     def transaction(self, mode: Mode) -> Frame:
         return _TRANSACTIONS[mode]
+
+    def sees_a_change(self) -> bool:
+        """Whether another connection has committed since this was last asked."""
+        seen, self._data_version = self._data_version, self.run(self.query, _DATA_VERSION)
+        return seen != self._data_version
 
     def last_key(self, table: str) -> int:
         if not self.has_table("sqlite_sequence"):

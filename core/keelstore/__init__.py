@@ -29,6 +29,7 @@ from keelstore.query.expressions import Col, Expr, coalesce, col, count, incomin
 from keelstore.query.nodes import Condition
 from keelstore.query.related import Children, children, parent
 from keelstore.runtime.protocols import Groups, Listing, Page, Query, Repository
+from keelstore.runtime.wakeups import Listener
 from keelstore.schema.parts import Index, Ref
 from keelstore.schema.schema import Schema
 from keelstore.schema.steps import (
@@ -65,6 +66,7 @@ __all__ = [
     "Index",
     "InvalidValue",
     "Json",
+    "Listener",
     "Listing",
     "LiveTable",
     "LockTimeout",

@@ -21,6 +21,7 @@ from keelstore.runtime.blocks import Block
 from keelstore.runtime.protocols import Repository
 from keelstore.runtime.repository import StoreRepository
 from keelstore.runtime.runner import INSPECT, Runner, StoreContext
+from keelstore.runtime.wakeups import Listener, Wakeups
 from keelstore.schema.layout import Placed
 from keelstore.schema.schema import Schema, lay_out
 from keelstore.spi.backend import Backend, Mode, Session
@@ -68,7 +69,7 @@ def open(
     now = partial(datetime.now, UTC) if clock is None else partial(_read_clock, clock)
     backend = loaded.backend(config)
     try:
-        context = StoreContext(backend.session, config)
+        context = StoreContext(backend.session, config, Wakeups(backend, config.prefix))
         context.attach(loaded.manager)
         ledger = Ledger(backend, context, config, now)
         shared = _Shared(config, loaded, backend, context, ledger, has_clock=clock is not None)
@@ -224,6 +225,20 @@ class Store:
         """Call `function(tx)` serializably against other `run` calls, again if it conflicts."""
         self._refuse_in_a_block("run")
         return self._runner.repeat(Mode.SERIAL, lambda block: function(self._bound_to(block)))
+
+    def wake(self, channel: str) -> None:
+        """End the waits on a channel, in every process, once the open block has committed.
+
+        It is only a hint. Several may arrive as one, and one may be lost.
+        """
+        self._runner.wake(self._shared.context.wakeups.full_name(channel))
+
+    @contextmanager
+    def listen(self, channel: str) -> Iterator[Listener]:
+        """Begin listening before you look for work, and look again after each wait."""
+        wakeups = self._shared.context.wakeups
+        with wakeups.listening(channel, (listener := Listener(wakeups.longest)).wake):
+            yield listener
 
     def with_schemas(self, *schemas: Schema | str, migrate: bool | None = None) -> "Store":
         """Open other schemas, or other versions, on this store's connections.

@@ -75,7 +75,7 @@ class Ledger:
     ) -> None:
         self.now = now
         self.lock_timeout = config.lock_timeout
-        self.runner = Runner(StoreContext(lambda: context.session(), config))
+        self.runner = Runner(StoreContext(lambda: context.session(), config, context.wakeups))
         self.backend = backend
         (self.spec,) = lay_out([_SCHEMA], config.prefix).values()
         model = Model(_RECORDS, self.spec, backend, now)

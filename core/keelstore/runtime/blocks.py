@@ -54,6 +54,8 @@ class Block:
         self.open = True
         self.committed = False
         self.written: set[str] = set()
+        #: The channels to wake after the commit.
+        self.woken: set[str] = set()
         #: The fences that have let this block through. A savepoint can take their locks with it.
         self.admitted: list[Fence | None] = [*parent.admitted] if parent else [None]
         self.token: Token[Block | None] | None = None
@@ -142,6 +144,7 @@ class Block:
             self.parent._child_ended.notify_all()
         if self.committed:
             self.parent.written |= self.written
+            self.parent.woken |= self.woken
         elif self.root.failure is None:
             try:
                 session.rollback()

@@ -21,6 +21,7 @@ from keelstore.errors import (
 from keelstore.hooks import Operation
 from keelstore.runtime.blocks import Block, Ended, Fence, Work
 from keelstore.runtime.retries import Retries
+from keelstore.runtime.wakeups import Wakeups, notify
 from keelstore.spi.backend import Mode, Session
 from keelstore.spi.plugins import hookimpl
 from keelstore.spi.waiting import pause
@@ -34,8 +35,9 @@ _log = logging.getLogger("keelstore")
 class StoreContext:
     """What all the runners of one store share."""
 
-    def __init__(self, session: Callable[[], Session], config: Config) -> None:
+    def __init__(self, session: Callable[[], Session], config: Config, wakeups: Wakeups) -> None:
         self.session = session
+        self.wakeups = wakeups
         self.config = config
         self.current: ContextVar[Block | None] = ContextVar("keelstore_block", default=None)
         self.wrap: Callable[..., Any] | None = None
@@ -81,6 +83,7 @@ class StoreContext:
 
     def close(self) -> None:
         self.session = _closed
+        self.wakeups.close()
 
 
 def _closed() -> NoReturn:
@@ -210,6 +213,18 @@ class Runner:
             block.end(error)
             if error is None and block.written and block.parent is None and not block.lent:
                 self._context.announce(frozenset(block.written))
+            if block.woken and block.committed and block.parent is None:
+                self._context.wakeups.send(block.woken)
+
+    def wake(self, channel: str) -> None:
+        """Send a hint, once the open block has committed. It takes a channel's full name."""
+        if not (block := self.joined()):
+            self._context.wakeups.send([channel])
+            return
+        # Only the engine knows when a host commits.
+        if block.root.lent and channel not in block.woken:
+            self.ask(lambda session: notify(session, [channel]))
+        block.woken.add(channel)
 
     @contextmanager
     def detached(self, mode: Mode) -> Iterator[Block]:

@@ -1,6 +1,6 @@
 """What only some backends and sessions can do. The core asks with `isinstance`."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cache
@@ -57,6 +57,25 @@ class Fences(Protocol):
 
         After `seconds` it raises `LockTimeout`, and the open transaction can still go on.
         """
+
+
+@runtime_checkable
+class Listens(Protocol):
+    """A backend that hears of other processes' commits. On any other, listeners poll."""
+
+    def listen(self) -> Generator[Collection[str] | None, None, None]:
+        """Yield the channels that have had a hint, or None if any may have, as at the start.
+
+        It must yield every `WAIT_STEP`, if only an empty list. It runs in a thread of its own.
+        """
+
+
+@runtime_checkable
+class Notifies(Protocol):
+    """Needed where a listener hears only what it is told."""
+
+    def notify(self, channels: Collection[str]) -> None:
+        """Send hints to every process. In a transaction, they go when it commits."""
 
 
 @runtime_checkable
