@@ -1,6 +1,5 @@
 """Opening a SQLite file, or a database in memory."""
 
-import time
 from collections.abc import Collection, Generator
 from pathlib import Path
 from typing import cast
@@ -9,13 +8,12 @@ import attrs
 
 from keelstore.spi import Config, ConfigError, LockTimeout, StoreError, Unavailable
 from keelstore_sql import SqlBackend
+from keelstore_sqlite import wakeups
 from keelstore_sqlite.driver import SqliteDriver
 from keelstore_sqlite.files import FileUse
 from keelstore_sqlite.session import SqliteSession
 
 _MEMORY = ":memory:"
-#: The seconds between looks for another process's commit.
-_POLL = 0.004
 
 
 class SqliteBackend(SqlBackend):
@@ -87,15 +85,16 @@ class SqliteBackend(SqlBackend):
         return session
 
     def listen(self) -> Generator[Collection[str] | None, None, None]:
-        while True:
-            # From the pool, since no connection may stay open while the file is drained.
-            session = cast(SqliteSession, self.session())
-            try:
-                has_changed = session.sees_a_change()
-            finally:
-                session.release()
-            yield None if has_changed else ()
-            time.sleep(_POLL)
+        assert self.file
+        return wakeups.listen(self.file, self._sees_a_change)
+
+    def _sees_a_change(self) -> bool:
+        # From the pool, since no connection may stay open while the file is drained.
+        session = cast(SqliteSession, self.session())
+        try:
+            return session.sees_a_change()
+        finally:
+            session.release()
 
     def exhausted(self) -> StoreError:
         return super().exhausted() if self.file else LockTimeout()
