@@ -59,7 +59,8 @@ PAGES = [
 def test_the_python_on_each_page_runs(page, tmp_path):
     """A page's `python` blocks are one program. Fragments are marked `py`."""
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "docs/examples")}
+    path = [str(ROOT / "docs/examples"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path)}
     result = subprocess.run(
         [sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )

@@ -1,13 +1,17 @@
 """Type checkers must reject exactly the lines marked `wrong`."""
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import assert_type
+from typing import Any, assert_type
+from uuid import UUID
 
 from lab import Run, Status, Step
 
 from keelstore import Expr, Query, Repository, Store, children, coalesce, col, count, parent, when
-from keelstore.aio import AsyncRepository, AsyncStore
+from keelstore.aio import AsyncQuery, AsyncRepository, AsyncStore
+from keelstore.domains import AnyStore, Domain, awaitable, repository, telemetry
+from keelstore.domains.telemetry import Telemetry
 
 
 def use(store: Store, now: datetime) -> None:
@@ -82,3 +86,65 @@ async def use_async(store: AsyncStore) -> None:
     assert_type(await runs.where().including(children(Step)).all(), list[tuple[Run, list[Step]]])
     await runs.add("a run")  # wrong
     await store.call(store.sync.repo(Run).add, "a run")  # wrong
+
+
+class Lab(Domain[AnyStore]):
+    runs = repository(Run)
+
+    def __init__(self, store: AnyStore, *, agent: str = "seo") -> None:
+        super().__init__(store)
+        self.agent = agent
+
+    @awaitable
+    def busy(self, *, least: int = 1) -> Query[Run]:
+        assert_type(self.store, Store)
+        return self.runs.where(col(Run.agent) == self.agent, col(Run.items) >= least)
+
+    @awaitable
+    def each(self) -> Iterator[Run]:
+        return self.busy().stream()
+
+    @awaitable
+    def totals(self) -> Any:
+        return self.busy().aggregate(runs=count())
+
+
+class Counted(Telemetry):
+    @awaitable
+    def get(self, run: UUID | str) -> telemetry.Run | None:
+        return super().get(run)
+
+
+def use_domains(store: Store, bare: Telemetry) -> None:
+    assert_type(bare.get("a"), telemetry.Run | None)
+    assert_type(Telemetry(store).list_runs(limit=1), list[telemetry.Run])
+    with Telemetry(store).track("seo", "crawl") as run:
+        assert_type(run.event("fetched"), telemetry.RunEvent)
+    lab = Lab(store, agent="seo")
+    assert_type(lab.runs, Repository[Run])
+    assert_type(lab.busy(least=2), Query[Run])
+    assert_type(next(lab.each()), Run)
+    lab.busy(2)  # wrong
+    Telemetry(store).get(1)  # wrong
+    Telemetry("a store")  # wrong
+
+
+async def await_domains(store: AsyncStore, sync: Store) -> None:
+    recorded, lab = Telemetry(store), Lab(store, agent="seo")
+    assert_type(await recorded.list_runs(limit=1), list[telemetry.Run])
+    assert_type(await recorded.purge(timedelta(1), dry_run=True), int)
+    assert_type(await store.call(Telemetry(store.sync).get, "a"), telemetry.Run | None)
+    async with recorded.track("seo", "crawl") as run:
+        assert_type(await run.event("fetched"), telemetry.RunEvent)
+        run.status = telemetry.Status.PARTIAL
+    assert_type(lab.store, AsyncStore)
+    assert_type(lab.runs, AsyncRepository[Run])
+    assert_type(await lab.busy(least=2), AsyncQuery[Run])
+    assert_type([run async for run in lab.each()], list[Run])
+    assert_type(await lab.totals(), Any)
+    await recorded.get(1)  # wrong
+    await recorded.list_runs(limt=1)  # wrong
+    await recorded.purge(dry_run="yes")  # wrong
+    await Telemetry(sync).get("a")  # wrong
+    recorded.list_runs()[0]  # wrong
+    Lab(store, agent=1)  # wrong

@@ -9,18 +9,19 @@ import asyncio
 import os
 import weakref
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from keelstore.aio.threads import Threads
 from keelstore.config.settings import Config
-from keelstore.errors import LockTimeout, TransactionAborted, Unavailable, UsageError
+from keelstore.errors import LockTimeout, StoreError, TransactionAborted, Unavailable, UsageError
 from keelstore.runtime.blocks import Block
 from keelstore.runtime.runner import Runner
 from keelstore.spi.backend import Mode
 from keelstore.spi.waiting import Cancellation
 
+B = TypeVar("B", bound=Block | None)
 R = TypeVar("R")
 
 
@@ -56,14 +57,26 @@ class Scheduler:
                 block.fail(TransactionAborted())
             raise
 
+    def block(self, runner: Runner, mode: Mode) -> AbstractAsyncContextManager[Block]:
+        return self.hold(runner, partial(runner.begin, mode), runner.end)
+
     @asynccontextmanager
-    async def block(self, runner: Runner, mode: Mode) -> AsyncIterator[Block]:
+    async def hold(
+        self, runner: Runner, begin: Callable[[], B], end: Callable[[B, BaseException | None], None]
+    ) -> AsyncIterator[B]:
+        """Call `begin`, and after it `end` come what may. A block that it opens keeps the turn."""
+        turn: asyncio.Semaphore | None
         outer, turn = await self._take_turn(runner)
         call = Cancellation(is_nested=bool(outer))
-        begun = self._threads.run(partial(runner.begin, mode), None, call)
+        begun = self._threads.run(begin, None, call)
         error = None
         try:
             block = await asyncio.shield(begun)
+            if block is None:
+                turn.release()
+                turn = None
+                yield block
+                return
             runner.enter(block)
             try:
                 yield block
@@ -76,36 +89,41 @@ class Scheduler:
             if not begun.done():
                 self._threads.cancel(call)
             # In a task of its own, which no cancellation reaches.
-            ending = asyncio.create_task(self._end(runner, begun, error, turn))
+            ending = asyncio.create_task(self._end(runner, begun, end, error, turn))
             self._endings.add(ending)
             ending.add_done_callback(self._endings.discard)
             # A cancelled task does not wait for a call that may itself be waiting for a lock.
-            busy = not begun.done() or (
-                not begun.exception() and self._turn_in(begun.result()).locked()
+            opened: Block | None = (
+                begun.result() if begun.done() and not begun.exception() else None
             )
+            busy = not begun.done() or (opened and self._turn_in(opened).locked())
             if not (busy and isinstance(error, asyncio.CancelledError)):
                 await asyncio.shield(ending)
 
     async def _end(
         self,
         runner: Runner,
-        begun: "asyncio.Future[Block]",
+        begun: "asyncio.Future[B]",
+        end: Callable[[B, BaseException | None], None],
         error: BaseException | None,
-        turn: asyncio.Semaphore,
+        turn: asyncio.Semaphore | None,
     ) -> None:
-        try:
+        with ExitStack() as stack:
+            if turn is None:
+                with suppress(StoreError):
+                    _, turn = await self._take_turn(runner)
+            if turn:
+                stack.callback(turn.release)
             if not begun.done():
                 await asyncio.wait([begun])
             if begun.exception() is None:
-                own = self._turn_in(block := begun.result())
-                with ExitStack() as stack:
+                block: Block | None = begun.result()
+                if block:
                     # A nested block that will not end is undone with this one.
                     with suppress(TimeoutError):
-                        await _acquire(own, self._config.lock_timeout)
+                        await _acquire(own := self._turn_in(block), self._config.lock_timeout)
                         stack.callback(own.release)
-                    await self._threads.run(partial(runner.end, block, error))
-        finally:
-            turn.release()
+                await self._threads.run(partial(end, begun.result(), error))
 
     def _turn_in(self, block: Block) -> asyncio.Semaphore:
         return self._turns.get(block) or self._turns.setdefault(block, asyncio.Semaphore())

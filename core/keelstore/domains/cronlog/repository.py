@@ -13,7 +13,8 @@ from uuid import UUID, uuid4
 
 import attrs
 
-from keelstore import AUTO, InvalidValue, Store, col, count
+from keelstore import AUTO, InvalidValue, col, count
+from keelstore.domains import AnyStore, Domain, awaitable, repository
 from keelstore.domains.common.errors import TRANSIENT
 from keelstore.domains.common.filters import matching, within
 from keelstore.domains.common.retention import Purging, ago, delete_in_batches
@@ -64,13 +65,12 @@ class DayFigures:
     memory_peak_mb: Decimal
 
 
-class CronLog:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.rows = store.repo(CronRun)
+class CronLog(Domain[AnyStore]):
+    rows = repository(CronRun)
 
     # Writing
 
+    @awaitable
     @contextmanager
     def run(
         self,
@@ -103,6 +103,7 @@ class CronLog:
             _log.warning("The metadata of %s was left out: %s", row.cron_code, error)
             self.finish(row, attrs.evolve(tally, metadata=None, errors=[*tally.errors, str(error)]))
 
+    @awaitable
     def start(
         self,
         origin: Origin,
@@ -133,6 +134,7 @@ class CronLog:
             started_at=self.store.now(),
         )
 
+    @awaitable
     def finish(self, row: CronRun, tally: Tally, status: Status | None = None) -> CronRun:
         """Record the outcome, over any earlier one. A row that is not stored is added."""
         now = self.store.now()
@@ -158,6 +160,7 @@ class CronLog:
             finished if self.rows.update(changes.pop("id"), **changes) else self.rows.add(finished)
         )
 
+    @awaitable
     def purge(self, older_than: timedelta, **options: Unpack[Purging]) -> int:
         """Delete the rows that started before an age."""
         old = self.rows.where(_started < ago(self.store, older_than)).order_by(_started)
@@ -165,9 +168,11 @@ class CronLog:
 
     # Reading
 
+    @awaitable
     def invocation(self, run_uuid: UUID) -> list[CronRun]:
         return self.rows.where(col(CronRun.run_uuid) == run_uuid).all()
 
+    @awaitable
     def recent(
         self,
         *,
@@ -181,6 +186,7 @@ class CronLog:
         )
         return found.order_by(_started.desc()).limit(limit).all()
 
+    @awaitable
     def overview(self, period: timedelta = timedelta(hours=24)) -> Overview:
         """The last row of each origin, among those that started within the period."""
         lately = self.rows.where(
@@ -192,6 +198,7 @@ class CronLog:
         rows = self.rows.where(col(CronRun.id).in_(group.id for group in last))
         return Overview(rows.order_by(col(CronRun.finished_at).desc(), _started.desc()).all())
 
+    @awaitable
     def daily_figures(self, start: datetime, end: datetime | None = None) -> list[DayFigures]:
         """By UTC day and then by origin, for the rows that started from `start` to `end`."""
         days = self.rows.where(*within(_started, start, end)).group_by(
@@ -208,6 +215,7 @@ class CronLog:
         )
         return [DayFigures(*row) for row in figures]
 
+    @awaitable
     def long_running(self, unchanged_for: timedelta = timedelta(hours=1)) -> list[CronRun]:
         """Rows that still run and have not changed for longer than this, as a crash leaves them."""
         quiet = col(CronRun.date_modified) < ago(self.store, unchanged_for)
@@ -215,6 +223,7 @@ class CronLog:
             self.rows.where(col(CronRun.status) == Status.RUNNING, quiet).order_by(_started).all()
         )
 
+    @awaitable
     def ran_within(self, cron_code: str, period: timedelta, *, besides: UUID | None = None) -> bool:
         """Whether a run that was not skipped started within the period, `besides` an invocation.
 

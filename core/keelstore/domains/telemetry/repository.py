@@ -5,7 +5,7 @@ import socket
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, Unpack
 from uuid import UUID, uuid4
@@ -16,18 +16,19 @@ from keelstore import (
     Expr,
     InvalidValue,
     Query,
-    Store,
     StoreError,
     UniqueViolation,
     UsageError,
     col,
     count,
 )
+from keelstore.domains import AnyStore, Domain, awaitable, repository
 from keelstore.domains.common.errors import NotFound, describe, storable
 from keelstore.domains.common.filters import bounded, matching, strictly_within, within
 from keelstore.domains.common.retention import Purging, ago, delete_in_batches
 from keelstore.domains.telemetry import git, ids
 from keelstore.domains.telemetry.entities import Commit, CommitSource, Run, RunEvent, Status
+from keelstore.domains.telemetry.reports import Audit, BatchReport, Metadata, Metrics, Statistics
 from keelstore.transfer.batches import batched, write_or_halve
 
 _PATCHABLE = frozenset(
@@ -42,53 +43,10 @@ _BATCH_RUNS = 5_000
 
 
 @attrs.define
-class BatchReport:
-    inserted: int = 0
-    duplicates: int = 0
-    #: Why each refused run was refused, by its position in the batch.
-    refused: dict[int, StoreError] = attrs.Factory(dict)
-    #: The new id of each run whose `run_id` was taken, by its `event_id`.
-    renamed: dict[UUID, str] = attrs.Factory(dict)
-
-    @property
-    def total(self) -> int:
-        return self.inserted + self.duplicates + len(self.refused)
-
-
-@attrs.frozen
-class Metadata:
-    agent_names: list[str]
-    job_types: list[str]
-
-
-@attrs.frozen
-class Metrics:
-    total_runs: int
-    runs_per_agent: dict[str, int]
-    last_24_hours: int
-
-
-@attrs.frozen
-class Statistics:
-    total_runs: int
-    runs_per_status: dict[Status, int]
-    pending_exports: int
-
-
-@attrs.frozen
-class Audit:
-    rows_per_table: dict[str, int]
-    runs_per_agent: dict[str, int]
-    runs_per_status: dict[Status, int]
-    runs_per_day: dict[date, int]
-    events_per_type: dict[str, int]
-
-
-@attrs.define
-class TrackedRun:
+class TrackedRun(Domain[AnyStore]):
     """What `track` gives its block. Each method writes at once, so a crash loses nothing."""
 
-    _telemetry: "Telemetry"
+    _telemetry: "Telemetry[AnyStore]"
     #: The run as it was at the start.
     run: Run
     #: How the run ends if the block raises nothing.
@@ -98,28 +56,30 @@ class TrackedRun:
     def run_id(self) -> str:
         return self.run.run_id
 
+    @awaitable
     def event(self, event_type: str, payload: dict[str, Any] | None = None) -> RunEvent:
         return self._telemetry.log_event(self.run_id, event_type, payload)
 
+    @awaitable
     def count(self, **amounts: int) -> None:
         """Add to the items that were `discovered`, `succeeded`, `failed` or `skipped`."""
         self._telemetry.count_items(self.run_id, **amounts)
 
+    @awaitable
     def update(self, **changes: Any) -> None:
         self._telemetry.update(self.run_id, **changes)
 
 
-class Telemetry:
+class Telemetry(Domain[AnyStore]):
     """A `run` argument is either of a run's two ids: its `event_id` or its `run_id`."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.runs = store.repo(Run)
-        self.events = store.repo(RunEvent)
-        self.commits = store.repo(Commit)
+    runs = repository(Run)
+    events = repository(RunEvent)
+    commits = repository(Commit)
 
     # Recording
 
+    @awaitable
     def record(self, run: Run) -> tuple[Run, bool]:
         """The stored run, and whether it is new. A known `event_id` changes nothing."""
         run = _without_empty_documents(run)
@@ -129,6 +89,7 @@ class Telemetry:
         except UniqueViolation:
             return self.runs.get_or_add(ids.as_duplicate(run), on="event_id")
 
+    @awaitable
     def record_batch(self, runs: Iterable[Run]) -> BatchReport:
         """Record runs in one transaction. One that is refused does not stop the rest."""
         report = BatchReport()
@@ -146,6 +107,7 @@ class Telemetry:
                     report.refused[report.total] = error
         return report
 
+    @awaitable
     def start(
         self, agent_name: str, job_type: str, *, run_id: str | None = None, **fields: Any
     ) -> Run:
@@ -165,6 +127,7 @@ class Telemetry:
     def _surroundings(self) -> dict[str, Any]:
         return {"host": socket.gethostname(), "trigger_type": "cli", **git.detect()}
 
+    @awaitable
     def end(self, run: Run, status: Status | str = Status.SUCCESS, **changes: Any) -> None:
         """Record the end. A status that means nothing is a failure, not a run left running."""
         try:
@@ -175,10 +138,14 @@ class Telemetry:
         elapsed = max(0, (now - run.start_time) // timedelta(milliseconds=1))
         self.update(run.event_id, status=status, end_time=now, duration_ms=elapsed, **changes)
 
+    @awaitable
     @contextmanager
-    def track(self, agent_name: str, job_type: str, **fields: Any) -> Iterator[TrackedRun]:
+    def track(
+        self, agent_name: str, job_type: str, **fields: object
+    ) -> Iterator[TrackedRun[AnyStore]]:
         """Record a block as a run. An exception makes it a failure, and is raised again."""
-        tracked = TrackedRun(self, self.start(agent_name, job_type, **fields))
+        given: dict[str, Any] = fields
+        tracked = TrackedRun(self, self.start(agent_name, job_type, **given))
         try:
             yield tracked
         except BaseException as error:
@@ -190,6 +157,7 @@ class Telemetry:
             raise
         self.end(tracked.run, tracked.status)
 
+    @awaitable
     def log_event(
         self, run_id: str, event_type: str, payload: dict[str, Any] | None = None
     ) -> RunEvent:
@@ -198,16 +166,19 @@ class Telemetry:
             RunEvent(run_id=run_id, event_type=event_type, timestamp=now, payload_json=payload)
         )
 
+    @awaitable
     def record_events(self, events: Iterable[RunEvent]) -> int:
         """Store the events whose `event_key` is new, and return how many."""
         return self.events.add_missing(events, on="event_key")
 
     # Changing
 
+    @awaitable
     def update(self, run: UUID | str, /, **changes: Any) -> None:
         """Change any fields, and `updated_at`."""
         self._change(run, {"updated_at": self.store.now(), **changes})
 
+    @awaitable
     def patch(self, run: UUID | str, /, **changes: Any) -> list[str]:
         """Change the outcome, ignoring None and other fields. Returns the names changed."""
         kept = {k: v for k, v in changes.items() if k in _PATCHABLE and v is not None}
@@ -216,6 +187,7 @@ class Telemetry:
         self._change(run, kept)
         return list(kept)
 
+    @awaitable
     def count_items(
         self,
         run: UUID | str,
@@ -233,6 +205,7 @@ class Telemetry:
             items_skipped=col(Run.items_skipped) + skipped,
         )
 
+    @awaitable
     def associate_commit(
         self,
         run: UUID | str,
@@ -264,13 +237,16 @@ class Telemetry:
             )
             self.commits.upsert([commit], only=["run_id", "agent_name"])
 
+    @awaitable
     def record_commit(self, commit: Commit) -> None:
         """Store a commit's details, over any that it had."""
         self.commits.upsert([commit])
 
+    @awaitable
     def mark_posted(self, run: UUID | str) -> None:
         self.update(run, api_posted=True, api_posted_at=self.store.now())
 
+    @awaitable
     def count_retry(self, run: UUID | str) -> None:
         self.update(run, api_retry_count=col(Run.api_retry_count) + 1)
 
@@ -285,9 +261,11 @@ class Telemetry:
 
     # Reading
 
+    @awaitable
     def get(self, run: UUID | str) -> Run | None:
         return self._one(run).first()
 
+    @awaitable
     def list_runs(
         self,
         *,
@@ -311,31 +289,38 @@ class Telemetry:
         newest = found.order_by(col(Run.created_at).desc())
         return newest.limit(bounded("limit", limit, 1000)).offset(offset).all()
 
+    @awaitable
     def events_of(self, run_id: str) -> list[RunEvent]:
         found = self.events.where(col(RunEvent.run_id) == run_id)
         return found.order_by(col(RunEvent.timestamp)).all()
 
+    @awaitable
     def commits_of(self, run_id: str) -> list[Commit]:
         found = self.commits.where(col(Commit.run_id) == run_id)
         return found.order_by(col(Commit.created_at)).all()
 
+    @awaitable
     def pending_exports(self, limit: int = 100) -> list[Run]:
         """Finished runs that have not been posted, latest start first."""
         return self.runs.where(_UNPOSTED).order_by(col(Run.start_time).desc()).limit(limit).all()
 
+    @awaitable
     def metadata(self) -> Metadata:
         runs = self.runs.where()
         return Metadata(runs.distinct(col(Run.agent_name)), runs.distinct(col(Run.job_type)))
 
+    @awaitable
     def metrics(self) -> Metrics:
         per_agent = _tally(self.runs.where(), col(Run.agent_name))
         recent = self.runs.where(col(Run.created_at) >= ago(self.store, timedelta(hours=24)))
         return Metrics(sum(per_agent.values()), per_agent, recent.count())
 
+    @awaitable
     def statistics(self) -> Statistics:
         per_status = _tally(self.runs.where(), col(Run.status))
         return Statistics(sum(per_status.values()), per_status, self.runs.where(_UNPOSTED).count())
 
+    @awaitable
     def audit(self) -> Audit:
         runs, events, commits = self.runs.where(), self.events.where(), self.commits.where()
         return Audit(
@@ -348,6 +333,7 @@ class Telemetry:
 
     # Clean-up
 
+    @awaitable
     def close_stale(
         self,
         agent_name: str,
@@ -373,6 +359,7 @@ class Telemetry:
             output_summary=CLEANED_UP,
         )
 
+    @awaitable
     def purge(self, older_than: timedelta = timedelta(days=30), **options: Unpack[Purging]) -> int:
         """Delete the runs, of any status, created before an age of one day or more."""
         created = col(Run.created_at)

@@ -6,7 +6,8 @@ from typing import Unpack
 
 import attrs
 
-from keelstore import Condition, Query, Store, StoreError, children, coalesce, col
+from keelstore import Condition, Query, StoreError, children, coalesce, col
+from keelstore.domains import AnyStore, Domain, awaitable, repository
 from keelstore.domains.common.filters import strictly_within
 from keelstore.domains.common.retention import Purging, delete_in_batches
 from keelstore.domains.timetrack.entities import (
@@ -42,42 +43,47 @@ class StreamTimes:
     last_event_at: datetime | None = None
 
 
-class TimeTrack:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.events = store.repo(Event)
-        self.streams = store.repo(Stream)
-        self.tags = store.repo(StreamTag)
-        self.sessions = store.repo(AgentSession)
+class TimeTrack(Domain[AnyStore]):
+    events = repository(Event)
+    streams = repository(Stream)
+    tags = repository(StreamTag)
+    sessions = repository(AgentSession)
 
     # Events. Each list is oldest first.
 
+    @awaitable
     def insert_event(self, event: Event) -> bool:
         """Returns whether it is new. A stored event is kept as it is."""
         return self.insert_events([event]) == 1
 
+    @awaitable
     def insert_events(self, events: Iterable[Event]) -> int:
         return self.events.add_missing(events)
 
+    @awaitable
     def get_events(
         self, after: datetime | None = None, before: datetime | None = None
     ) -> list[Event]:
         """Both bounds are exclusive."""
         return self._events(*strictly_within(col(Event.timestamp), after, before))
 
+    @awaitable
     def get_events_in_range(self, start: datetime, end: datetime) -> list[Event]:
         """Both bounds are inclusive."""
         return self._events(col(Event.timestamp).between(start, end))
 
+    @awaitable
     def get_events_by_stream(self, stream_id: str) -> list[Event]:
         return self._events(col(Event.stream_id) == stream_id)
 
+    @awaitable
     def get_events_without_stream(self) -> list[Event]:
         return self._events(col(Event.stream_id) == None)
 
     def _events(self, *conditions: Condition) -> list[Event]:
         return self.events.where(*conditions).order_by(col(Event.timestamp)).all()
 
+    @awaitable
     def get_last_event_per_source(self) -> list[tuple[str, datetime]]:
         """Each source and its latest time, most recent first."""
         source, time = col(Event.source), col(Event.timestamp)
@@ -91,12 +97,15 @@ class TimeTrack:
 
     # Streams
 
+    @awaitable
     def insert_stream(self, stream: Stream) -> Stream:
         return self.streams.add(stream)
 
+    @awaitable
     def get_stream(self, stream_id: str) -> Stream | None:
         return self.streams.get(stream_id)
 
+    @awaitable
     def get_streams(self, limit: int | None = None) -> list[Stream]:
         """Latest `updated_at` first."""
         return self._latest_streams(limit).all()
@@ -105,11 +114,13 @@ class TimeTrack:
         latest = self.streams.where().order_by(col(Stream.updated_at).desc())
         return latest if limit is None else latest.limit(limit)
 
+    @awaitable
     def streams_in_range(self, start: datetime, end: datetime) -> list[Stream]:
         """Those whose events overlap the range, by their first event."""
         first, last = col(Stream.first_event_at), col(Stream.last_event_at)
         return self.streams.where(first <= end, last >= start).order_by(first).all()
 
+    @awaitable
     def resolve_stream(self, text: str) -> Stream | None:
         """The stream with this id, or else this name, or else an id that starts so."""
         tests = [col(Stream.id) == text, col(Stream.name) == text]
@@ -121,12 +132,14 @@ class TimeTrack:
                 return matches[0]
         return None
 
+    @awaitable
     def assign_event_to_stream(
         self, event_id: str, stream_id: str, source: AssignmentSource
     ) -> bool:
         """Overrides any assignment. Returns whether the event exists."""
         return self.assign_events_to_stream([(event_id, stream_id)], source) == 1
 
+    @awaitable
     def assign_events_to_stream(
         self, pairs: Iterable[tuple[str, str]], source: AssignmentSource
     ) -> int:
@@ -135,17 +148,20 @@ class TimeTrack:
             {event: {"stream_id": stream, "assignment_source": source} for event, stream in pairs}
         )
 
+    @awaitable
     def clear_inferred_assignments(self) -> int:
         """Returns how many events are marked as inferred, counting those that had no stream."""
         inferred = col(Event.assignment_source) == AssignmentSource.INFERRED
         return self.events.where(inferred).update(stream_id=None)
 
+    @awaitable
     def delete_orphaned_streams(self, **options: Unpack[Purging]) -> int:
         """Delete the streams that no event points to, and their tags."""
         orphans = self.streams.where(~children(Event).exists())
         # On Postgres, only a serializable delete notices an event that commits while it waits.
         return delete_in_batches(self.store, orphans, serial=True, **options)
 
+    @awaitable
     def update_stream_times(self, times: Iterable[StreamTimes]) -> int:
         """Store recomputed times, and clear each stream's flag. Returns how many streams exist."""
         now = self.store.now()
@@ -162,37 +178,46 @@ class TimeTrack:
         }
         return self.streams.update_many(changes)
 
+    @awaitable
     def mark_streams_for_recompute(self, stream_ids: Iterable[str]) -> int:
         return self.streams.where(col(Stream.id).in_(stream_ids)).update(needs_recompute=True)
 
+    @awaitable
     def get_streams_needing_recompute(self) -> list[Stream]:
         return self.streams.where(col(Stream.needs_recompute) == True).all()
 
     # Tags. Each list of them ascends.
 
+    @awaitable
     def add_tag(self, stream_id: str, tag: str) -> None:
         self.tags.add_missing([StreamTag(stream_id, tag)])
 
+    @awaitable
     def get_tags(self, stream_id: str) -> list[str]:
         return self.tags.where(col(StreamTag.stream_id) == stream_id).values(col(StreamTag.tag))
 
+    @awaitable
     def delete_tag(self, stream_id: str, tag: str) -> None:
         self.tags.delete((stream_id, tag))
 
+    @awaitable
     def get_all_tags(self) -> list[str]:
         """Each tag once."""
         return self.tags.where().distinct(col(StreamTag.tag))
 
+    @awaitable
     def get_streams_with_tags(self, limit: int | None = None) -> list[tuple[Stream, list[str]]]:
         tagged = self._latest_streams(limit).including(children(StreamTag)).all()
         return [(stream, [each.tag for each in tags]) for stream, tags in tagged]
 
     # Agent sessions
 
+    @awaitable
     def upsert_agent_session(self, session: AgentSession) -> None:
         """Overwrites every field of a stored session, even with None."""
         self.sessions.upsert([session])
 
+    @awaitable
     def agent_sessions_in_range(self, start: datetime, end: datetime) -> list[AgentSession]:
         """Those that overlap the range, by their start. An open one overlaps every later range."""
         began = col(AgentSession.start_time)
