@@ -74,6 +74,15 @@ def a_claim_in_an_open_block_leaves_the_next_row_to_a_rival(lab: Lab) -> None:
     expect([job.id for job in (mine, *rival.outcome())], [0, 1])
 
 
+def a_claim_with_no_changes_holds_its_rows_for_the_block(lab: Lab) -> None:
+    repo = lab.repo(_JOBS, *map(_Job, range(3)))
+    with lab.store.transaction():
+        expect(_waiting(repo).limit(1).claim(), [_Job(0)])
+        rival = lab.start(lambda: _waiting(repo).limit(1).claim(state="taken")).settle()
+        repo.update(0, state="taken")
+    expect([job.id for job in rival.outcome()], [1])
+
+
 def _drain(store: Store, number: int) -> list[int]:
     repo, taken = store.with_schemas(schema_of(_JOBS)).repo(_Job), []
     while jobs := _waiting(repo).limit(1 + number % 3).claim(state="taken"):

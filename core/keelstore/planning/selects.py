@@ -129,10 +129,15 @@ def keys_in_order(model: Model) -> Prepared[plans.Select]:
     return model.prepare(plan, Binder(model.fields))
 
 
-def keys_to_claim(model: Model, selection: Selection) -> Prepared[plans.Select]:
+def to_claim(model: Model, selection: Selection, whole: bool = False) -> Prepared[plans.Select]:
+    """The keys of the rows that no one else is taking, or the whole rows."""
     if selection.limit is None or selection.offset:
         raise UsageError("`claim` needs a `limit`, and takes no `offset`.")
-    prepared = keys_to_change(model, selection)
+    binder, columns = (
+        binder_for(model, writes=True),
+        model.spec.columns if whole else model.spec.key,
+    )
+    prepared = model.prepare(bind_select(model, selection, columns, binder), binder)
     plan = prepared.plan
     require(model.backend, (plan.where, plan.order), "a claim")
     # An empty `in_` leaves no conditions to choose an index by, and no row to take.

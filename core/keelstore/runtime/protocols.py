@@ -145,7 +145,7 @@ class Query(Listing[E], Protocol[E]):
     def claim(self, /, **changes: Any) -> list[E]:
         """Take rows that no one else is taking, change them, and return them in order.
 
-        It needs a limit, and an index that serves the order.
+        It needs a limit, and an index that serves the order. With no changes it only locks them.
         """
 
 

@@ -167,8 +167,11 @@ class StoreQuery(Rows, Generic[E]):
         def work(session: Session) -> list[E]:
             if (block := self.runner.joined()) and block.mode is Mode.SERIAL:
                 raise UsageError("`claim` cannot be serializable. Call it outside `store.run`.")
+            if not changes:
+                rows = model.planned(selects.to_claim, self.selection, True)
+                return model.decode(send(session, "select", rows, rows.bind(self.constants)))
             terms, constants = writing.split(model, changes)
-            keys = self._keys(session, model.planned(selects.keys_to_claim, self.selection))
+            keys = self._keys(session, model.planned(selects.to_claim, self.selection))
             if not writing.update_keys(session, model, terms, constants, keys):
                 return []
             fetch = model.planned(selects.by_keys, Selection())
