@@ -12,6 +12,7 @@ import attrs
 
 from keelstore.spi import (
     CommitUnknown,
+    InvalidValue,
     Mode,
     Params,
     Row,
@@ -247,7 +248,9 @@ class SqlSession(Driver):
         if plan.limit and (walk := self.statement(limits.walk, plan, len(params))):
             encode = self.dialect.codec(walk.column).encode
             for stretch in walk.ends:
-                if (end := self.aggregate(stretch, params)[0][0]) is None:
+                if not (ends := self._peek(stretch, params)):
+                    break
+                if (end := ends[0]) is None:
                     return self.selected(walk.whole, params)
                 rows = self.selected(walk.until, (*params, encode(end) if encode else end))
                 if len(rows) == plan.limit:
@@ -256,6 +259,14 @@ class SqlSession(Driver):
                     break
         return self.selected(plan, params)
 
+    def _peek(self, plan: plans.Aggregate, params: Params) -> Row | None:
+        """A shortcut's look at an index. None if it meets a value that this program cannot read."""
+        try:
+            return self.aggregate(plan, params)[0]
+        except InvalidValue:
+            # The query may not want that row.
+            return None
+
     def selected(self, plan: plans.Select, params: Params) -> Sequence[Row]:
         """The rows of a plan, from one statement."""
         return self.run(self.query, self.statement(statements.select, plan, self.locking), params)
@@ -263,8 +274,10 @@ class SqlSession(Driver):
     def aggregate(self, plan: plans.Aggregate, params: Params) -> Sequence[Row]:
         plan = self.fitted(plan, params) if plan.table.derived else plan
         if plan.groups and (found := self.statement(periods.periods, plan)):
-            first, last = (found.around(self.aggregate(end, params)[0][0]) for end in found.ends)
-            if first and last:
+            ends = (self._peek(end, params) for end in found.ends)
+            first, last = (found.around(end[0]) if end else None for end in ends)
+            # A write between the two reads can put them out of order.
+            if first and last and first <= last:
                 plan = self.statement(periods.compared, plan, found.group, first, last)
         statement = self.statement(statements.aggregate, plan)
         rows, decoders = self.run(self.query, statement, params), statement.decoders
