@@ -49,8 +49,8 @@ class PostgresDriver(ServerDriver):
         """Feed a COPY in binary format."""
 
     @abstractmethod
-    def notifications(self, seconds: float) -> list[str]:
-        """The payloads of those that have come, after waiting for the first."""
+    def notifications(self) -> list[str]:
+        """The payloads of those that have come."""
 
     @abstractmethod
     def diagnose(self, error: Any) -> tuple[Fault, str]: ...

@@ -97,8 +97,8 @@ class PsycopgDriver(PostgresDriver):
             cursor.adapters.register_loader(name, TextLoader)
         return cursor
 
-    def notifications(self, seconds: float) -> list[str]:
-        return [each.payload for each in self.connection.notifies(timeout=seconds, stop_after=1)]
+    def notifications(self) -> list[str]:
+        return [each.payload for each in self.connection.notifies(timeout=0)]
 
     def diagnose(self, error: psycopg.Error) -> tuple[Fault, str]:
         if self.connection.closed:

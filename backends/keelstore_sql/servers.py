@@ -122,7 +122,11 @@ class ServerSession(SetSession, GuardedSession, InspectingSession, DriverSession
 
     def hung_up(self) -> bool:
         # A server speaks unasked only to say goodbye.
-        return bool(self._selector and self._selector.select(0))
+        return self.is_spoken_to(0)
+
+    def is_spoken_to(self, seconds: float) -> bool:
+        """Whether the server has sent something, or does within this long."""
+        return bool(self._selector and self._selector.select(seconds))
 
     def close(self) -> None:
         super().close()
