@@ -127,6 +127,12 @@ def a_limit_takes_the_first_matches_however_far_apart_they_lie(lab: Lab) -> None
         expect([job.id for job in [*first.items, *later]], expected[: 2 * limit])
 
 
+def a_write_to_one_row_may_ask_about_others_in_its_table(lab: Lab) -> None:
+    _, jobs, _ = _repos(lab)
+    followed = children(Job).count() == 1
+    expect([jobs.where(col(Job.id) == n, followed).update(total=1) for n in (2, 3)], [1, 0])
+
+
 def first_per_gives_the_same_rows_through_an_index(lab: Lab) -> None:
     teams, jobs, tasks = lab.repos(*_TABLES[:2], _BY_SIZE)
     teams.add_many(TEAMS)

@@ -139,10 +139,10 @@ class StoreQuery(Rows, Generic[E]):
         update = model.planned(writes.update, terms, selection)
         params = update.bind(constants + self.constants)
         keys = model.planned(selects.keys_to_change, selection)
-        if not selection.is_cut:
+        if not (selection.is_cut or plans.has_subquery(keys.plan.where)):
             if writes.matches_one_row_at_most(update.plan):
                 return int(send(session, "update", update, params))
-            if not (writes.depends_on_order(update.plan) or plans.has_subquery(keys.plan.where)):
+            if not writes.depends_on_order(update.plan):
                 with suppress(*VIOLATIONS), atomic(session):
                     return int(send(session, "update", update, params))
         with atomic(session):
