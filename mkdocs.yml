@@ -7,6 +7,7 @@ nav:
       - queries.md
       - expressions.md
       - related.md
+      - feed.md
       - transactions.md
       - configuration.md
       - migrations.md

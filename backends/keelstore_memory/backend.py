@@ -133,6 +133,7 @@ class MemorySession(KeyValueSession):
 class MemoryBackend:
     durable = False
     shared = False
+    has_one_writer = True
     spi_version = SPI_VERSION
 
     def __init__(self, config: Config) -> None:

@@ -91,6 +91,12 @@ class MysqlDriver(ServerDriver):
     def execute(self, sql: str, params: Sequence[Any]) -> int:
         return self.cursor.execute(self.filled(sql, params))  # type: ignore[no-any-return]
 
+    def execute_compound(self, sql: str, params: Sequence[Any]) -> int:
+        """The number that a compound statement selects, once all the rest of it has run."""
+        ((number,),) = self.query(sql, params)
+        self.cursor.nextset()
+        return int(number)
+
     def command(self, sql: str, params: Sequence[Any]) -> object:
         return self.cursor.execute(sql)
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import attrs
 
 from keelstore.spi import (
+    VIOLATIONS,
     Column,
     ForeignKeyViolation,
     IndexSpec,
@@ -15,23 +16,29 @@ from keelstore.spi import (
     plans,
 )
 from keelstore_mysql import text
+from keelstore_mysql.dialect import MariadbDialect
+from keelstore_mysql.driver import MysqlDriver
 from keelstore_mysql.literals import pieces
-from keelstore_sql import Dialect, Statement, batches, statements
+from keelstore_sql import Dialect, Frame, Statement, batches, statements
 from keelstore_sql.servers import ServerSession
 
 R = TypeVar("R")
 
 _SAMPLE_ROWS = 200
+_COMPOUND = "BEGIN NOT ATOMIC"
 
 
 class MysqlWrites(ServerSession):
+    driver: MysqlDriver
+
     def run(self, send: Callable[[str, Any], R], statement: Statement, params: Any = ()) -> R:
         try:
             return super().run(send, statement, params)
         except ForeignKeyViolation:
             # InnoDB may meet a broken reference before a repeated value, which others report
             # first. A rehearsal without references, always undone, shows whether there is one.
-            if statement.table and len(statement.table.all_uniques) > 1 and not self.lent:
+            can_rehearse = not (self.lent or statement.sql.startswith(_COMPOUND))
+            if statement.table and len(statement.table.all_uniques) > 1 and can_rehearse:
                 with atomic(self):
                     # Until the checks are surely back on, the pool must not lend this connection.
                     self.broken = True
@@ -52,6 +59,47 @@ class MysqlWrites(ServerSession):
         if guard := self.guard_to_test:
             return (f"IF({guard}, {row[0] or 'NULL'}, NULL)", *row[1:])
         return row
+
+    def write_pair(
+        self,
+        plan: plans.Insert | plans.Update | plans.Delete,
+        params: Params,
+        then: plans.Insert,
+        row: Params,
+    ) -> int | None:
+        # MySQL has compound statements only in stored programs.
+        if not isinstance(self.dialect, MariadbDialect):
+            return None
+        first, generates = self.one_write(plan), getattr(plan, "generate", False)
+        arranged = first.arrange(
+            self._guarded(params) if isinstance(plan, plans.Insert) else params
+        )
+        values = ",".join(["NULL", *row[1:-1], "LAST_INSERT_ID()" if generates else row[-1]])
+        pair = self.statement(_pair, first.sql, len(arranged), plan, then)
+        send = self.driver.execute_compound if generates else self.execute
+        # Recorded, so that it is rolled back if it stops half-way.
+        self.frames.append(Frame([]))
+        try:
+            result = self._commit(send, pair, (*arranged, values))
+        except VIOLATIONS:
+            self.rollback()
+            raise
+        self.frames.pop()
+        return result if generates else min(result, 1)
+
+    def insert_for_keys(self, plan: plans.Insert, rows: Sequence[Params]) -> list[int] | None:
+        """InnoDB takes all the keys for a list of values at once. A count confirms it."""
+        insert, keys = self.statement(_insert_new, plan, plan.on), list[int]()
+        table, key = self.dialect.quote(plan.table.name), self.dialect.names(plan.table.key)
+        for size, values in pieces(_joined(rows), "),("):
+            first = self.run(self.execute_for_key, insert, [values])
+            ((step,),) = self.fetch("SELECT @@auto_increment_increment")
+            own = range(first, first + size * step, step)
+            between = f"{key} BETWEEN {first} AND {own[-1]} AND ({key} - {first}) % {step} = 0"
+            if self.fetch(f"SELECT count(*) FROM {table} WHERE {between}")[0][0] < size:
+                break
+            keys += own
+        return keys
 
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         if plan.on is None or _is_native_upsert(plan):
@@ -175,6 +223,17 @@ def _literals(dialect: Dialect, column: Column, values: list[Any]) -> list[str]:
 
 def _insert(dialect: Dialect, plan: plans.Insert) -> Statement:
     return statements.insert(dialect, plan, lambda compiler: f"VALUES ({{{compiler.number(0)}}})")
+
+
+def _pair(dialect: Dialect, sql: str, used: int, plan: Any, then: plans.Insert) -> Statement:
+    """A write that has `used` placeholders, and an insert if it has matched a row."""
+    insert = f"INSERT INTO {dialect.quote(then.table.name)} VALUES ({{{used}}})"
+    if getattr(plan, "generate", False):
+        insert += f" RETURNING {dialect.names(then.table.columns[-1:])}"
+    return Statement(
+        f"{_COMPOUND} START TRANSACTION; {sql}; IF ROW_COUNT() THEN {insert}; END IF; COMMIT; END",
+        plan.table,
+    )
 
 
 def _insert_new(dialect: Dialect, plan: plans.Insert, on: IndexSpec | None) -> Statement:

@@ -44,6 +44,7 @@ class PostgresDialect(Dialect):
     # Weaker than FOR UPDATE only in that others may still add rows that refer to these.
     lock = " FOR NO KEY UPDATE"
     skip_locked = f"{lock} SKIP LOCKED"
+    lock_to_delete = " FOR UPDATE"
     null_generates = False
     self_refs_follow_indexes = True
     on_update = " ON UPDATE RESTRICT"

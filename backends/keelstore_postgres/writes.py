@@ -24,6 +24,8 @@ from keelstore_postgres.driver import PostgresDriver
 from keelstore_sql import Compiler, Dialect, Statement, batches, statements
 from keelstore_sql.servers import ServerSession
 
+Write = plans.Insert | plans.Update | plans.Delete
+
 
 class PostgresWrites(ServerSession):
     driver: PostgresDriver
@@ -36,6 +38,24 @@ class PostgresWrites(ServerSession):
             return self.write(self.execute_for_key, self.statement(_insert_for_key, plan), params)
         self._keep_sequence_ahead(plan, [params])
         return super().insert(plan, params)
+
+    def write_pair(
+        self, plan: Write, params: Params, then: plans.Insert, row: Params
+    ) -> int | None:
+        is_insert = isinstance(plan, plans.Insert)
+        if isinstance(plan, plans.Insert):
+            self._keep_sequence_ahead(plan, [params])
+        first = self.one_write(plan)
+        arranged, generates = first.arrange(params), getattr(plan, "generate", False)
+        guard = self.guard_to_test * is_insert
+        pair = self.statement(_pair, first.sql, len(arranged), plan, then, guard)
+        values = (*arranged, *row[1 : len(row) - generates])
+        return self.write(self.execute_for_key if generates else self.execute, pair, values)
+
+    def insert_for_keys(self, plan: plans.Insert, rows: Sequence[Params]) -> list[int] | None:
+        if not (keys := sequences.draw(self, plan.table, len(rows))):
+            return None
+        return keys[: super().insert_many(*self._given(keys, plan, rows), ())]
 
     def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         self._keep_sequence_ahead(plan, rows)
@@ -69,6 +89,11 @@ class PostgresWrites(ServerSession):
             return plan, rows
         if not (keys := sequences.draw(self, plan.table, len(rows))):
             return plan, rows
+        return self._given(keys, plan, rows)
+
+    def _given(
+        self, keys: list[int], plan: plans.Insert, rows: Sequence[Params]
+    ) -> tuple[plans.Insert, Sequence[Params]]:
         at = plan.table.key[0].position
         keyed = [(*row[:at], key, *row[at + 1 :]) for row, key in zip(rows, keys, strict=True)]
         return self.statement(_with_given_keys, plan), keyed
@@ -163,6 +188,23 @@ def _with_given_keys(dialect: Dialect, plan: plans.Insert) -> plans.Insert:
 def _insert_for_key(dialect: Dialect, plan: plans.Insert) -> Statement:
     statement = statements.insert(dialect, plan)
     return attrs.evolve(statement, sql=f"{statement.sql} RETURNING {dialect.names(plan.table.key)}")
+
+
+def _pair(
+    dialect: Dialect, sql: str, used: int, plan: Write, then: plans.Insert, guard: str
+) -> Statement:
+    """A write that has `used` placeholders, and an insert for the row that it returns."""
+    columns, key = statements.inserted(dialect, then), dialect.names(plan.table.key[:1])
+    values = [dialect.placeholder(used + n, column) for n, column in enumerate(columns)]
+    returning = ""
+    if getattr(plan, "generate", False):
+        values[-1], returning = "key::text", f" RETURNING {dialect.names(columns[-1:])}"
+    return Statement(
+        f"WITH _written AS ({sql} RETURNING {key} AS key) "
+        f"INSERT INTO {dialect.quote(then.table.name)} ({dialect.names(columns)}) "
+        f"SELECT {', '.join(values)} FROM _written WHERE {guard or 'true'}{returning}",
+        plan.table,
+    )
 
 
 def _insert_from(dialect: Dialect, plan: plans.Insert, staging: str) -> Statement:

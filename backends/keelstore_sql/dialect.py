@@ -22,6 +22,8 @@ class Dialect(CompilerDialect):
     #: What follows a select that locks its rows, and one that passes over locked rows.
     lock = " FOR UPDATE"
     skip_locked = " FOR UPDATE SKIP LOCKED"
+    #: A stronger one, if `lock` still lets others add rows that refer to the locked ones.
+    lock_to_delete = ""
     #: What follows the closing bracket of CREATE TABLE.
     table_options = ""
     #: Whether the engine has ON DELETE. If not, references only restrict, and the core cascades.

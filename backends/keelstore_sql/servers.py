@@ -88,13 +88,18 @@ class GuardedSession(SqlSession):
         self._guard = ""
         super().release()
 
+    def one_write(self, plan: plans.Insert | plans.Update | plans.Delete) -> Statement:
+        """The statement for a plan. An insert still needs its guard."""
+        if isinstance(plan, plans.Insert):
+            return self.statement(statements.insert, plan)
+        compile = statements.update if isinstance(plan, plans.Update) else statements.delete
+        return self.statement(_guarded, compile, plan, self.guard_to_test)
+
     def update(self, plan: plans.Update, params: Params) -> int:
-        statement = self.statement(_guarded, statements.update, plan, self.guard_to_test)
-        return self.write(self.execute, statement, params)
+        return self.write(self.execute, self.one_write(plan), params)
 
     def delete(self, plan: plans.Delete, params: Params) -> int:
-        statement = self.statement(_guarded, statements.delete, plan, self.guard_to_test)
-        return self.write(self.execute, statement, params)
+        return self.write(self.execute, self.one_write(plan), params)
 
 
 class ServerSession(SetSession, GuardedSession, InspectingSession, DriverSession):

@@ -42,6 +42,7 @@ class Statement:
 def select(dialect: Dialect, plan: plans.Select, locking: bool, packed: bool = True) -> Statement:
     compiler = Compiler(dialect, plan.table)
     lock = dialect.skip_locked if plan.claim_by else dialect.lock if locking else ""
+    lock = lock and ((plan.to_delete and dialect.lock_to_delete) or lock)
     hint = dialect.use_index(plan.table, plan.claim_by) if plan.claim_by else ""
     # No engine locks through a derived table.
     derived = None if lock or plan.table.derived else _derived_table(compiler, plan)

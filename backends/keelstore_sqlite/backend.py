@@ -17,6 +17,8 @@ _MEMORY = ":memory:"
 
 
 class SqliteBackend(SqlBackend):
+    has_one_writer = True
+
     def __init__(self, config: Config, driver: type[SqliteDriver]) -> None:
         url = config.url
         if url.host or url.user or url.port or not url.path:

@@ -34,6 +34,7 @@ AREAS = (
     "transactions",
     "concurrency",
     "claims",
+    "feeds",
     "errors",
     "schemas",
     "names",

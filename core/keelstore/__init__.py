@@ -8,6 +8,7 @@ from keelstore.errors import (
     CheckViolation,
     CommitUnknown,
     ConfigError,
+    FeedTrimmed,
     ForeignKeyViolation,
     InvalidValue,
     LockTimeout,
@@ -28,7 +29,7 @@ from keelstore.plugins import Plugins
 from keelstore.query.expressions import Col, Expr, coalesce, col, count, incoming, when
 from keelstore.query.nodes import Condition
 from keelstore.query.related import Children, children, parent
-from keelstore.runtime.protocols import Groups, Listing, Page, Query, Repository
+from keelstore.runtime.protocols import Change, Feed, Groups, Listing, Page, Query, Repository
 from keelstore.runtime.wakeups import Listener
 from keelstore.schema.parts import Index, Ref
 from keelstore.schema.schema import Schema
@@ -48,6 +49,7 @@ from keelstore.store import Store, open
 __all__ = [
     "AUTO",
     "AddField",
+    "Change",
     "CheckViolation",
     "Children",
     "Col",
@@ -61,6 +63,8 @@ __all__ = [
     "DropField",
     "DropTable",
     "Expr",
+    "Feed",
+    "FeedTrimmed",
     "ForeignKeyViolation",
     "Groups",
     "Index",

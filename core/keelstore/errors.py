@@ -109,6 +109,19 @@ class CommitUnknown(StoreError):
         )
 
 
+class FeedTrimmed(StoreError):
+    """The changes that follow a position are gone. The oldest left are those after `position`."""
+
+    def __init__(self, table: str, position: int) -> None:
+        super().__init__(
+            f"The feed of `{table}` has been trimmed up to {position}, so some changes that you "
+            "have not had are gone. Read the table for what you missed, and go on after that "
+            "position. Move a consumer with `seek`."
+        )
+        self.table = table
+        self.position = position
+
+
 class UsageError(StoreError):
     """A call makes no sense as written, whatever is stored."""
 

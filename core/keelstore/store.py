@@ -105,6 +105,8 @@ class _Shared:
     has_clock: bool
     schemas: tuple[Schema, ...] = ()
     models: dict[type, Model] = attrs.Factory(dict)
+    #: The class of repository for each entity whose writes a feed must hear of.
+    recorded: dict[type, type[StoreRepository[Any]]] = attrs.Factory(dict)
 
     def open(self, schemas: tuple[Schema, ...], tables: Mapping[Placed, TableSpec]) -> "Store":
         config, ledger = self.config, self.ledger
@@ -115,11 +117,16 @@ class _Shared:
             versions = Installer(ledger, schemas, tables)
             versions.apply(config.migrate)
         models = make_models(versions.tables, self.backend, ledger.now)
+        recorded = {}
+        if any(placed.table.feed for placed in tables):
+            from keelstore.feed.repository import attach_feeds
+
+            recorded = attach_feeds(models)
         runner = Runner(self.context, VersionFence(ledger, schemas) if schemas else None)
         if versions.found_notice:
             # This clears the notice of an upgrade that died, which a lent connection cannot do.
             runner.repeat(Mode.WRITE, lambda _: None)
-        return Store(attrs.evolve(self, schemas=schemas, models=models), runner)
+        return Store(attrs.evolve(self, schemas=schemas, models=models, recorded=recorded), runner)
 
 
 class Store:
@@ -183,7 +190,8 @@ class Store:
                 )
             if not model.table.managed:
                 raise UsageError(f"keelstore does not manage `{name}`. It can only refer to it.")
-            self._repositories[entity] = StoreRepository(model, self._runner)
+            repository = self._shared.recorded.get(entity, StoreRepository)
+            self._repositories[entity] = repository(model, self._runner)
         return self._repositories[entity]
 
     def transaction(self) -> AbstractContextManager["Store"]:
@@ -233,12 +241,10 @@ class Store:
         """
         self._runner.wake(self._shared.context.wakeups.full_name(channel))
 
-    @contextmanager
-    def listen(self, channel: str) -> Iterator[Listener]:
+    def listen(self, channel: str) -> AbstractContextManager[Listener]:
         """Begin listening before you look for work, and look again after each wait."""
         wakeups = self._shared.context.wakeups
-        with wakeups.listening(channel, (listener := Listener(wakeups.longest)).wake):
-            yield listener
+        return wakeups.listen(wakeups.full_name(channel))
 
     def with_schemas(self, *schemas: Schema | str, migrate: bool | None = None) -> "Store":
         """Open other schemas, or other versions, on this store's connections.

@@ -14,13 +14,14 @@ from annotated_types import MaxLen
 from hypothesis import stateful, strategies
 
 import keelstore
-from keelstore import Condition, Config, Query, Repository, Store, StoreError
-from keelstore_conformance.lab import Lab, Mismatch, Target, expect
+from keelstore import Condition, Config, Query, Repository, Store, StoreError, Table
+from keelstore_conformance.lab import Lab, Mismatch, Target, expect, schema_of
 from keelstore_conformance.scripts.calls import Writer
 from keelstore_conformance.tables import Level, at
 
 _STEPS = 30
 _CALLS_PER_STEP = 4
+_CHANGES = "changes()"
 _SEEDS = strategies.randoms(use_true_random=True).map(lambda chance: chance.getrandbits(64))
 
 
@@ -54,7 +55,11 @@ class _Side:
     def __init__(self, store: Store, names: dict[str, Any]) -> None:
         self._store = store
         own = {"repo": store.repo, "begin": self._begin, "end": self._end, "undone": self._undone}
-        self._names = names | own
+        self._names = names | own | {"changes": self._changes}
+        #: For each table that has a feed, the position and the rows that it has been followed to.
+        self._followed: dict[Table, tuple[int, dict[Any, Any]]] = {
+            table: (0, {}) for table in store.schemas[0].feeds
+        }
         self.blocks: list[AbstractContextManager[Store]] = []
 
     def _begin(self) -> None:
@@ -70,6 +75,21 @@ class _Side:
             return call()
         finally:
             self._end(keep=False)
+
+    def _changes(self) -> list[Any]:
+        """What is new in each feed. Applied to the rows as they were, it must give those now."""
+        news = []
+        for table, (position, rows) in self._followed.items():
+            repo = self._store.repo(table.entity)
+            for change in repo.feed().read(position, limit=100_000):
+                expect(change.key not in rows, change.kind == "added")
+                position, rows[change.key] = change.position, change.entity
+                if change.kind == "deleted":
+                    del rows[change.key]
+                news.append((change.kind, change.key))
+            expect(sorted(map(repr, rows.values())), sorted(map(repr, repo.where().all())))
+            self._followed[table] = position, rows
+        return news
 
     def unwind(self) -> None:
         while self.blocks:
@@ -96,9 +116,12 @@ class _Machine(stateful.RuleBasedStateMachine):
         self._script, names = [self._writer.schema()], dict(_NAMES)
         exec(self._script[0], names)
         self._sides = []
-        for target in (Target(Config(url="memory://")), self._target):
+        reference, schema = Target(Config(url="memory://")), schema_of(*names["tables"])
+        sides = [(reference, schema), (self._target, schema)]
+        # A feed must change no other answer.
+        for target, each in sides + [(reference, schema.unrecorded())] * bool(schema.feeds):
             lab = self._cleanup.enter_context(Lab(target))
-            side = _Side(lab.open(*names["tables"], clock=lambda: at(len(self._script))), names)
+            side = _Side(lab.open(*each.tables, clock=lambda: at(len(self._script))), names)
             self._cleanup.callback(side.unwind)
             self._sides.append(side)
         for table in self._writer.tables:
@@ -111,8 +134,9 @@ class _Machine(stateful.RuleBasedStateMachine):
     def _send(self, call: str) -> None:
         self._script.append(call)
         self._made[0] += 1
-        expected, got = (side.answer(call) for side in self._sides)
-        if got != expected:
+        sides = self._sides[:2] if call == _CHANGES else self._sides
+        expected, *others = (side.answer(call) for side in sides)
+        for got in (other for other in others if other != expected):
             mismatch = Mismatch(f"{expected} from {call}", got)
             mismatch.add_note("\n".join(self._script))
             raise mismatch
@@ -127,6 +151,7 @@ class _Machine(stateful.RuleBasedStateMachine):
             self._send(self._writer.write(table))
         entities = ", ".join(table.entity for table in self._writer.tables)
         self._send(f"[repo(entity).where().all() for entity in ({entities})]")
+        self._send(_CHANGES)
 
     @stateful.rule(seed=_SEEDS)
     def read(self, seed: int) -> None:

@@ -63,7 +63,7 @@ class Writer(ExpressionWriter):
             *(f"    {f.name}: {f.type.hint}{' | None' * f.optional}" for f in table.others),
             *(f"    {f.name}: {f.type.hint}{' = AUTO' * table.generated}" for f in table.key),
             f"tables.append(Table({entity}, '{entity.lower()}', key={_names(table.key)}, "
-            f"touch={touch!r},",
+            f"touch={touch!r}, feed={self.chance(0.3)},",
             f"    indexes=[{', '.join(indexes)}], refs=[{', '.join(refs)}],",
             f"    checks=dict({', '.join(checks)})))",
         ]

@@ -19,7 +19,7 @@ class _Paused:
     """Code that stops part-way. It goes on in the context that it left, on any thread."""
 
     def __init__(self, store: AsyncStore) -> None:
-        self._current = store._runner._context.current
+        self._current = store._runner.context.current
         self._context: Context = copy_context()
         self._outer: Block | None = None
         # A step whose caller was cancelled may still be running.

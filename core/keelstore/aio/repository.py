@@ -3,8 +3,9 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import wraps
 from itertools import islice
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
+from keelstore.aio.feed import AsyncFeed
 from keelstore.query.expressions import Col, Expr
 from keelstore.query.nodes import Condition, Includable, Subquery
 from keelstore.query.terms import Ordering
@@ -164,6 +165,13 @@ class AsyncQuery(AsyncListing[E, Query[E]]):
 
 class AsyncRepository(_Awaiting[Repository[E]]):
     """A `Repository`, awaited."""
+
+    def __init__(self, sync: Repository[E], call: Call, transaction: Callable[[], Any]) -> None:
+        super().__init__(sync, call)
+        self._transaction = transaction
+
+    def feed(self) -> AsyncFeed[E]:
+        return AsyncFeed(cast(Any, self._sync.feed()), self._call, self._transaction)
 
     def where(self, *conditions: Condition) -> AsyncQuery[E]:
         return AsyncQuery(self._sync.where(*conditions), self._call)

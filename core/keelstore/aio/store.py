@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 from datetime import datetime
 from functools import partial
 from typing import ParamSpec, Self, TypeVar, Unpack
 
 from keelstore import store as sync
+from keelstore.aio.feed import AsyncListener, listen
 from keelstore.aio.repository import AsyncRepository, Call
 from keelstore.aio.scheduler import Scheduler
 from keelstore.config.settings import Config, Settings
@@ -58,7 +59,7 @@ class AsyncStore:
         return f"<AsyncStore {self.sync.config.url}>"
 
     def repo(self, entity: type[E]) -> AsyncRepository[E]:
-        return AsyncRepository(self.sync.repo(entity), self._call)
+        return AsyncRepository(self.sync.repo(entity), self._call, self.transaction)
 
     async def call(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Call a function that uses `sync`, such as a domain's method. It joins the open block."""
@@ -86,6 +87,14 @@ class AsyncStore:
                     retries.may_replay = True
                     return await function(tx)
             await asyncio.sleep(retries.seconds)
+
+    async def wake(self, channel: str) -> None:
+        await self._call(self.sync.wake, channel)
+
+    def listen(self, channel: str) -> AbstractContextManager[AsyncListener]:
+        """As `Store.listen`, in a plain `with`. Its listener's `wait` is awaited."""
+        wakeups = self._runner.context.wakeups
+        return listen(wakeups, wakeups.full_name(channel))
 
     async def close(self) -> None:
         """Wait for what is under way, then close every connection and end every thread."""

@@ -64,16 +64,19 @@ class _Source:
 
 
 def make_encoder(
-    fields: Fields, table: TableSpec, codecs: Sequence[Codec]
-) -> Callable[[Iterable[Any], datetime | None], list[Params]]:
-    """`encode(entities, now)` validates and encodes entities until it has a full batch."""
+    fields: Fields, table: TableSpec, codecs: Sequence[Codec], keeps_neutral: bool = False
+) -> Callable[..., list[Params]]:
+    """`encode(entities, now)` validates and encodes entities until it has a full batch.
+
+    If it `keeps_neutral`, a third argument is a list that gets each row as it was before any codec.
+    """
     entity = fields.entity
 
     def refusal(value: object) -> UsageError:
         return UsageError(f"This table takes `{entity.__name__}`, got `{type(value).__name__}`.")
 
     source = _Source(entity.__name__, list(fields.values()), Entity=entity)
-    source.add(0, "def encode(entities, now):")
+    source.add(0, f"def encode(entities, now{', neutral' * keeps_neutral}):")
     source.add(1, "rows, held = [], 0", "for entity in entities:")
     source.add(2, f"if type(entity) is not Entity: raise {source.name('refusal', refusal)}(entity)")
     for field in fields.values():
@@ -89,7 +92,7 @@ def make_encoder(
         test = _inline(source, check.condition)
         test = test or f"{source.name('holds', Evaluator().predicate(check.condition))}({whole})"
         source.add(2, f"if not {test}: raise CheckViolation({table.label!r}, {check.label!r})")
-    source.add(2, "rows.append((")
+    source.add(2, *[f"neutral.append({whole})"] * keeps_neutral, "rows.append((")
     for field, codec in zip(fields.values(), codecs, strict=True):
         source.add(3, source.convert(f"v{field.column.position}", field, codec.encode) + ",")
     source.add(2, "))", f"if held > {BATCH_CHARACTERS} or len(rows) == {BATCH_ROWS}: break")

@@ -17,7 +17,7 @@ from keelstore.migrate.ledger import COMPATIBLE, UNFINISHED, Record, applied
 from keelstore.migrate.lineage import Lineage, Tracer
 from keelstore.migrate.obstacles import refuse_obstacles
 from keelstore.migrate.perform import perform
-from keelstore.migrate.plan import Plan, is_compatible
+from keelstore.migrate.plan import Plan, is_compatible, would_go_unrecorded
 from keelstore.migrate.trial import needs_trial, try_on_rows
 from keelstore.migrate.uninstall import discard, refuse_broken_refs, refuse_outside_refs
 from keelstore.migrate.versions import Versions
@@ -185,7 +185,8 @@ class Installer(Versions):
                 tracer = Tracer(self.schemas[name], record.version, tables, self.ledger.now())
                 kept, gone = tracer.trace(record.tables)
                 stay, dropped = stay + kept, dropped + gone
-                if gone or not all(map(is_compatible, kept)):
+                misses = would_go_unrecorded(self.schemas[name], kept)
+                if gone or misses or not all(map(is_compatible, kept)):
                     incompatible.add(name)
         declared = {spec.name: spec for name in names for spec in self.tables_of(name).values()}
         upgraded = {lineage.new.name for lineage in stay}

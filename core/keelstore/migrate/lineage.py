@@ -12,6 +12,7 @@ import msgspec
 from keelstore.entities.documents import dump
 from keelstore.entities.fields import Field
 from keelstore.errors import InvalidValue, SchemaError, suggest
+from keelstore.schema.feeds import SUFFIXES
 from keelstore.schema.schema import Schema
 from keelstore.schema.steps import (
     AddField,
@@ -141,7 +142,8 @@ class Tracer:
             later = steps[number + 1 :]
             problems += self._dead_ends(step, later)
             if _has_subject(step, lineages):
-                problems += _follow(step, lineages)
+                for each in _with_feeds(step, lineages):
+                    problems += _follow(each, lineages)
             elif number < len(upgrades.get(self.found + 1, ())) or _comes_too_early(step, later):
                 problems.append(
                     f"{_named(step)}, which is not there at that point. "
@@ -156,6 +158,9 @@ class Tracer:
         for name, lineage in lineages.items():
             if name in self.tables:
                 problems += self._finish(lineage, *self.tables[name])
+            elif owner := _feed_owner(name, lineages):
+                if owner in self.tables and name == owner + SUFFIXES[0]:
+                    problems.append(f'The feed of `{owner}` is gone: list `DropTable("{name}")`.')
             else:
                 problems.append(
                     f'The table `{name}` is gone: list `DropTable("{name}")`, '
@@ -262,6 +267,23 @@ def _comes_too_early(step: Step, later: Sequence[Step]) -> bool:
         if isinstance(other, RenameTable) and other.to == step.table:
             return True
     return False
+
+
+def _feed_owner(name: str, lineages: Mapping[str, Lineage]) -> str | None:
+    """The table whose feed this one holds a part of."""
+    owner = name.rpartition(SUFFIXES[0])[0]
+    parts = [owner + suffix for suffix in SUFFIXES]
+    return owner if name in parts and lineages.keys() >= {*parts} else None
+
+
+def _with_feeds(step: Step, lineages: Mapping[str, Lineage]) -> list[Step]:
+    """A feed's tables go together, and wherever their table goes."""
+    if isinstance(step, DropTable) and (owner := _feed_owner(step.table, lineages)):
+        return [DropTable(owner + suffix) for suffix in SUFFIXES]
+    suffixes = ("", *SUFFIXES) if _feed_owner(step.table + SUFFIXES[0], lineages) else ("",)
+    if isinstance(step, RenameTable):
+        return [RenameTable(step.table + suffix, step.to + suffix) for suffix in suffixes]
+    return [DropTable(step.table + s) for s in suffixes] if isinstance(step, DropTable) else [step]
 
 
 def _follow(step: Step, lineages: dict[str, Lineage]) -> Iterator[str]:

@@ -1,11 +1,13 @@
 """What an upgrade will do: in words, and whether older programs can go on after it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
 from keelstore.migrate.actions import Action, Create, Drop, meaning_of
 from keelstore.migrate.lineage import Lineage
+from keelstore.schema.feeds import SUFFIXES
+from keelstore.schema.schema import Schema
 from keelstore.spi.shapes import to_shape
 from keelstore.spi.tables import Column, TableSpec, names_of
 
@@ -81,6 +83,21 @@ def is_compatible(lineage: Lineage) -> bool:
         and unchanged.issuperset(old.columns)
         and all(c in kept or c.nullable or c.auto or c.default is not None for c in new.columns)
         and _relied_on(old) <= _relied_on(new)
+    )
+
+
+def would_go_unrecorded(schema: Schema, kept: Sequence[Lineage]) -> bool:
+    """Whether an older program could make a change that a feed must have, and not record it."""
+    lineages = {lineage.new.label: lineage for lineage in kept}
+
+    def is_as_it_was(name: str) -> bool:
+        each = lineages.get(name)
+        return bool(each and {*map(meaning_of, each.new.refs)} <= {*map(meaning_of, each.old.refs)})
+
+    return any(
+        any(t.name in lineages for t in tables)
+        and not all(map(is_as_it_was, [table.name + SUFFIXES[0], *(t.name for t in tables)]))
+        for table, tables in schema.feeds.items()
     )
 
 

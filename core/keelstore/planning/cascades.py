@@ -8,7 +8,7 @@ from keelstore.spi import plans
 from keelstore.spi.tables import RefSpec
 
 
-def _reached(root: Model) -> list[Model]:
+def reached(root: Model) -> list[Model]:
     """The tables that lose rows when the root does, parents first."""
     parents: dict[Model, list[Model]] = {root: []}
     queue = [root]
@@ -28,10 +28,10 @@ def needs_steps(root: Model) -> bool:
     """
     if not _engine_cascades(root):
         return any(ref.on_delete != "restrict" or child is root for child, ref in root.referrers)
-    reached = _reached(root)
+    losing = reached(root)
     return any(
-        ref.on_delete != "cascade" and (child in reached or _is_touched(child, ref))
-        for model in reached
+        ref.on_delete != "cascade" and (child in losing or _is_touched(child, ref))
+        for model in losing
         for child, ref in model.referrers
     )
 
@@ -50,8 +50,8 @@ def steps(root: Model) -> tuple[list[plans.Update], list[plans.Delete]]:
     clears = []
     if not root.planned(needs_steps):
         return [], [plans.Delete(root.spec, doomed[root])]
-    reached = _reached(root)
-    for model in reached:
+    losing = reached(root)
+    for model in losing:
         for child, ref in model.referrers:
             targets = plans.Select(model.spec, ref.target_columns, doomed[model])
             referring = plans.In(tuple(map(plans.Stored, ref.columns)), targets)
@@ -65,4 +65,4 @@ def steps(root: Model) -> tuple[list[plans.Update], list[plans.Delete]]:
             elif child is model or (ref.on_delete == "set_null" and not _engine_cascades(root)):
                 where = doomed[model] if ref.on_delete == "restrict" else referring
                 clears.append(plans.Update(child.spec, cleared, where))
-    return clears, [plans.Delete(model.spec, doomed[model]) for model in reversed(reached)]
+    return clears, [plans.Delete(model.spec, doomed[model]) for model in reversed(losing)]

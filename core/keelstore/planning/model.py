@@ -73,6 +73,8 @@ class Model:
         self.referrers: list[tuple[Model, RefSpec]] = []
         #: Those that this one refers to.
         self.targets: list[tuple[Model, RefSpec]] = []
+        #: The log of its changes, if it has a feed.
+        self.feed: Any = None
         self.operations = {
             name: Operation(name, table.name, writes=names is _WRITES)
             for names in (_READS, _WRITES)

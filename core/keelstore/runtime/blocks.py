@@ -34,6 +34,11 @@ class Fence(Protocol):
         """Wait for the upgrade that has held off a call, if one has. Hold no session meanwhile."""
 
 
+class Deferred(Protocol):
+    def write(self, session: Session) -> None:
+        """Write what has been put off."""
+
+
 class Ended(Exception):
     """The block ended while a call waited for its turn."""
 
@@ -54,6 +59,8 @@ class Block:
         self.open = True
         self.committed = False
         self.written: set[str] = set()
+        #: Written before a commit, and before a nested block, whose rollback must not undo it.
+        self.deferred: Deferred | None = None
         #: The channels to wake after the commit.
         self.woken: set[str] = set()
         #: The fences that have let this block through. A savepoint can take their locks with it.
@@ -98,6 +105,8 @@ class Block:
                     "A snapshot and a transaction cannot nest. End one before the other."
                 )
             try:
+                if self.deferred:
+                    self.deferred.write(self.session)
                 self.session.begin(mode)
                 self.child = Block(self.session, mode, self, self._lock_timeout)
             except BaseException as error:
@@ -125,6 +134,8 @@ class Block:
 
     def _commit(self) -> None:
         try:
+            if self.deferred:
+                self.deferred.write(self.session)
             self.session.commit()
         except BaseException as error:
             self.root.fail(error)

@@ -1,9 +1,11 @@
 """What a program can do with a table: `Repository`, `Query`, `Listing` and `Groups`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Protocol, Self, TypeVar, overload
+from contextlib import AbstractContextManager
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar, overload
 
 import attrs
+import msgspec
 
 from keelstore.query.expressions import Col, Expr
 from keelstore.query.nodes import Condition, Includable, Subquery
@@ -149,6 +151,45 @@ class Query(Listing[E], Protocol[E]):
         """
 
 
+class Change(msgspec.Struct, Generic[E], frozen=True):
+    position: int
+    kind: Literal["added", "changed", "deleted"]
+    #: A composite key is a tuple.
+    key: Any
+    #: The row as it is when the change is read, or None if there is none.
+    entity: E | None
+
+
+class Feed(Protocol[E]):
+    """A table's committed changes, in one order for all readers. Use it outside any block."""
+
+    def read(self, after: int = 0, limit: int = 1000, wait: float = 0) -> list[Change[E]]:
+        """The changes after a position, or from the start. It waits that long for the first."""
+
+    def follow(self, after: int = 0) -> Iterator[Change[E]]:
+        """The same without end. It waits for more, and for a database that is away."""
+
+    def consume(
+        self, name: str, limit: int = 1000, wait: float = 0
+    ) -> AbstractContextManager[list[Change[E]]]:
+        """A transaction that yields a consumer's next changes, and saves how far it has got."""
+
+    def position(self) -> int:
+        """The end of the feed. Every change that is committed later comes after it."""
+
+    def consumers(self) -> dict[str, int]:
+        """Each consumer's saved position."""
+
+    def seek(self, name: str, position: int) -> None:
+        """Make a consumer, new or not, go on after a position."""
+
+    def forget(self, name: str) -> bool:
+        """Remove a consumer. Returns whether there was one."""
+
+    def trim(self, position: int | None = None) -> None:
+        """Delete the changes up to a position, or else those that all the consumers have had."""
+
+
 class Repository(Protocol[E]):
     """The entities of one table. Each call is atomic, and a batch acts as its rows in order."""
 
@@ -195,3 +236,6 @@ class Repository(Protocol[E]):
 
     def where(self, *conditions: Condition) -> Query[E]:
         """The rows that satisfy all the conditions, or with none, the whole table."""
+
+    def feed(self) -> Feed[E]:
+        """The changes to a table that is declared with `feed=True`."""

@@ -39,7 +39,7 @@ class StoreQuery(Rows, Generic[E]):
 
     def where(self, *conditions: Condition) -> "StoreQuery[E]":
         where, values = gathered(self.selection.where, self.constants, conditions)
-        return StoreQuery(self.model, self.runner, replace(self.selection, where=where), values)
+        return type(self)(self.model, self.runner, replace(self.selection, where=where), values)
 
     def order_by(self, *terms: Expr[Any] | Ordering) -> "StoreQuery[E]":
         return self._with(replace(self.selection, order=as_order(terms)))
@@ -58,7 +58,7 @@ class StoreQuery(Rows, Generic[E]):
         return self._with(replace(self.selection, offset=whole_number(count, "offset")))
 
     def _with(self, selection: Selection) -> "StoreQuery[E]":
-        return StoreQuery(self.model, self.runner, selection, self.constants)
+        return type(self)(self.model, self.runner, selection, self.constants)
 
     def _at_most_one(self) -> Selection:
         return replace(self.selection, limit=0 if self.selection.limit == 0 else 1)
@@ -135,7 +135,10 @@ class StoreQuery(Rows, Generic[E]):
         model, selection = self.model, self.selection
         terms, constants = writing.split(model, changes)
         if model.planned(writes.needs_new_values, terms):
-            return writing.update_from_related(session, self, changes)
+            with atomic(session):
+                return writing.update_each(
+                    session, model, writing.new_values(session, self, changes)
+                )
         update = model.planned(writes.update, terms, selection)
         params = update.bind(constants + self.constants)
         keys = model.planned(selects.keys_to_change, selection)
@@ -164,21 +167,23 @@ class StoreQuery(Rows, Generic[E]):
             return writing.delete_keys(session, model, found) if found else 0
 
     def claim(self, /, **changes: Any) -> list[E]:
-        def work(session: Session) -> list[E]:
-            if (block := self.runner.joined()) and block.mode is Mode.SERIAL:
-                raise UsageError("`claim` cannot be serializable. Call it outside `store.run`.")
-            if not changes:
-                rows = model.planned(selects.to_claim, self.selection, True)
-                return model.decode(send(session, "select", rows, rows.bind(self.constants)))
-            terms, constants = writing.split(model, changes)
-            keys = self._keys(session, model.planned(selects.to_claim, self.selection))
-            if not writing.update_keys(session, model, terms, constants, keys):
-                return []
-            fetch = model.planned(selects.by_keys, Selection())
-            return model.arranged(keys, send(session, "select", fetch, (model.encode_keys(keys),)))
+        return self.runner.run_together(
+            self.model.operations["claim"], lambda session: self._claim(session, changes)
+        )
 
+    def _claim(self, session: Session, changes: dict[str, Any]) -> list[E]:
+        if (block := self.runner.joined()) and block.mode is Mode.SERIAL:
+            raise UsageError("`claim` cannot be serializable. Call it outside `store.run`.")
         model = self.model
-        return self.runner.run_together(model.operations["claim"], work)
+        if not changes:
+            rows = model.planned(selects.to_claim, self.selection, True)
+            return model.decode(send(session, "select", rows, rows.bind(self.constants)))
+        terms, constants = writing.split(model, changes)
+        keys = self._keys(session, model.planned(selects.to_claim, self.selection))
+        if not writing.update_keys(session, model, terms, constants, keys):
+            return []
+        fetch = model.planned(selects.by_keys, Selection())
+        return model.arranged(keys, send(session, "select", fetch, (model.encode_keys(keys),)))
 
     def _keys(self, session: Session, keys: Prepared[plans.Select]) -> list[Any]:
         rows = send(session, "select", keys, keys.bind(self.constants))

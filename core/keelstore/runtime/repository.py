@@ -1,6 +1,6 @@
 """The one implementation of `Repository`."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -13,16 +13,17 @@ from keelstore.query.nodes import Condition, as_condition
 from keelstore.query.terms import Selection
 from keelstore.runtime.blocks import Work
 from keelstore.runtime.keys import under_passed_keys
+from keelstore.runtime.protocols import Feed
 from keelstore.runtime.query import StoreQuery
 from keelstore.runtime.runner import Runner
 from keelstore.runtime.sending import send
 from keelstore.runtime.writing import (
+    can_replay,
     delete_keys,
     insert_all,
     is_in_hand,
     split,
     update_each,
-    update_from_related,
 )
 from keelstore.schema.parts import names
 from keelstore.spi import plans
@@ -35,17 +36,25 @@ E = TypeVar("E")
 class StoreRepository(Generic[E]):
     """A write does all its work inside the runner, so that any error dooms its block."""
 
+    _query: type[StoreQuery[Any]] = StoreQuery
+
     def __init__(self, model: Model, runner: Runner) -> None:
         self._model = model
         self._runner = runner
         self._operations = model.operations
-        self._everything: StoreQuery[E] = StoreQuery(model, runner, Selection(), ())
+        self._everything: StoreQuery[E] = self._query(model, runner, Selection(), ())
 
     def __repr__(self) -> str:
         return f"<Repository of {self._model.table.name}>"
 
     def where(self, *conditions: Condition) -> StoreQuery[E]:
         return self._everything.where(*conditions)
+
+    def feed(self) -> Feed[E]:
+        raise UsageError(
+            f"`{self._model.table.name}` has no feed. Give its `Table` `feed=True`, "
+            "and raise the schema's version."
+        )
 
     @cached_property
     def _by_key(self) -> Prepared[plans.Select]:
@@ -79,11 +88,11 @@ class StoreRepository(Generic[E]):
         return model.fill(entity, key, now) if auto else entity
 
     def add_many(self, entities: Iterable[E]) -> int:
-        return self._batch("add_many", entities, lambda s: insert_all(s, self._model, entities))
+        return self._batch("add_many", entities, lambda s: self._insert_all(s, entities))
 
     def add_missing(self, entities: Iterable[E], on: str | Sequence[str] | None = None) -> int:
         return self._batch(
-            "add_missing", entities, lambda s: insert_all(s, self._model, entities, self._match(on))
+            "add_missing", entities, lambda s: self._insert_all(s, entities, self._match(on))
         )
 
     def upsert(
@@ -97,9 +106,12 @@ class StoreRepository(Generic[E]):
         def work(session: Session) -> int:
             term, values = (None, ()) if where is None else (as_condition(where).term, where.values)
             overwrite = Overwrite(None if only is None else names(only), names(increment), term)
-            return insert_all(session, self._model, entities, self._match(on), overwrite, values)
+            return self._insert_all(session, entities, self._match(on), overwrite, values)
 
         self._batch("upsert", entities, work)
+
+    def _insert_all(self, session: Session, entities: Iterable[E], *how: Any) -> int:
+        return insert_all(session, self._model, None, entities, *how)
 
     def _match(self, on: str | Sequence[str] | None) -> tuple[str, ...]:
         return self._model.table.key if on is None else names(on)
@@ -107,8 +119,7 @@ class StoreRepository(Generic[E]):
     def _batch(self, name: str, items: object, work: Work[int]) -> int:
         if is_in_hand(items):
             return self._runner.run(self._operations[name], work)
-        replayable = isinstance(items, Collection) and not isinstance(items, Iterator)
-        return self._runner.run_together(self._operations[name], work, replayable)
+        return self._runner.run_together(self._operations[name], work, can_replay(items))
 
     def get_or_add(self, entity: E, on: str | Sequence[str] | None = None) -> tuple[E, bool]:
         def work(session: Session) -> tuple[E, bool]:
@@ -123,7 +134,7 @@ class StoreRepository(Generic[E]):
             params, added = find.bind(values), 0
             # A rival's row may come, and go again, between the two steps.
             while not (rows := send(session, "select", find, params)):
-                added = insert_all(session, model, [entity], match)
+                added = self._insert_all(session, [entity], match)
             return model.decode(rows)[0], bool(added)
 
         return self._runner.run_together(self._operations["get_or_add"], work)
@@ -132,7 +143,7 @@ class StoreRepository(Generic[E]):
         def work(session: Session) -> Any:
             terms, constants = split(model, changes)
             if (update := model.planned(writes.update_by_key, terms)) is None:
-                return update_from_related(session, self._with_key(key), changes)
+                return self._with_key(key)._update(session, changes)
             return send(session, "update", update, update.bind(constants + model.key_parts(key)))
 
         model = self._model
@@ -144,7 +155,10 @@ class StoreRepository(Generic[E]):
         return self.where(*[col(getattr(entity, name)) == part for name, part in parts])
 
     def update_many(self, changes: Mapping[Any, Mapping[str, Any]]) -> int:
-        return self._batch("update_many", changes, lambda s: update_each(s, self._model, changes))
+        return self._batch("update_many", changes, lambda s: self._update_each(s, changes))
+
+    def _update_each(self, session: Session, changes: Mapping[Any, Mapping[str, Any]]) -> int:
+        return update_each(session, self._model, changes)
 
     def delete(self, key: Any) -> bool:
         def work(session: Session) -> int:

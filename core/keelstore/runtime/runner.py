@@ -93,12 +93,12 @@ def _closed() -> NoReturn:
 class Runner:
     """Runs calls for a store or, with a `bound` block, for that block's `tx`."""
 
-    __slots__ = ("_bound", "_context", "_fence", "run", "run_together")
+    __slots__ = ("_bound", "_fence", "context", "run", "run_together")
 
     def __init__(
         self, context: StoreContext, fence: Fence | None = None, bound: Block | None = None
     ) -> None:
-        self._context = context
+        self.context = context
         self._fence = fence
         self._bound = bound
         self.run = self._run
@@ -107,11 +107,17 @@ class Runner:
             self.run, self.run_together = map(context.guarded, (self.run, self.run_together))
 
     def bound_to(self, block: Block) -> "Runner":
-        return Runner(self._context, self._fence, block)
+        return Runner(self.context, self._fence, block)
+
+    def unobserved(self) -> "Runner":
+        """The same, for keelstore's own tables, whose calls no plugin wraps."""
+        runner = Runner(self.context, self._fence, self._bound)
+        runner.run, runner.run_together = runner._run, runner._run_together
+        return runner
 
     def ask(self, question: Work[R]) -> R:
         """Run work that is about the database itself, which neither plugins nor a fence see."""
-        return Runner(self._context, None, self._bound)._run(INSPECT, question)
+        return Runner(self.context, None, self._bound)._run(INSPECT, question)
 
     def admit(self, block: Block) -> None:
         """Raise unless this store may work in a block."""
@@ -119,7 +125,7 @@ class Runner:
 
     def joined(self) -> Block | None:
         """The block that a call made here joins."""
-        current, bound = self._context.current, self._bound
+        current, bound = self.context.current, self._bound
         block = current.get()
         while block and not block.open and _leave(current, block):
             block = current.get()
@@ -137,7 +143,7 @@ class Runner:
 
     def _run(self, operation: Operation, work: Work[R]) -> R:
         """Run work that is atomic by itself."""
-        context, fence, retries = self._context, self._fence, None
+        context, fence, retries = self.context, self._fence, None
         while True:
             if (self._bound or context.current.get()) and (block := self.joined()):
                 try:
@@ -196,7 +202,7 @@ class Runner:
 
     def enter(self, block: Block) -> None:
         """Make calls in this context join a block."""
-        current = self._context.current
+        current = self.context.current
         outer = current.get()
         try:
             block.token = current.set(block)
@@ -206,20 +212,20 @@ class Runner:
             raise
 
     def leave(self, block: Block) -> None:
-        _leave(self._context.current, block)
+        _leave(self.context.current, block)
 
     def end(self, block: Block, error: BaseException | None) -> None:
         if block.process == os.getpid():
             block.end(error)
             if error is None and block.written and block.parent is None and not block.lent:
-                self._context.announce(frozenset(block.written))
+                self.context.announce(frozenset(block.written))
             if block.woken and block.committed and block.parent is None:
-                self._context.wakeups.send(block.woken)
+                self.context.wakeups.send(block.woken)
 
     def wake(self, channel: str) -> None:
         """Send a hint, once the open block has committed. It takes a channel's full name."""
         if not (block := self.joined()):
-            self._context.wakeups.send([channel])
+            self.context.wakeups.send([channel])
             return
         # Only the engine knows when a host commits.
         if block.root.lent and channel not in block.woken:
@@ -236,17 +242,17 @@ class Runner:
             block.end(GeneratorExit())
 
     def begin(self, mode: Mode, lent: Session | None = None) -> Block:
-        if mode is not Mode.SNAPSHOT and self._context.config.read_only:
-            self._context.refuse_writes()
+        if mode is not Mode.SNAPSHOT and self.context.config.read_only:
+            self.context.refuse_writes()
         while parent := self.joined():
             with suppress(Ended):
                 return parent.nest(mode)
         retries = None
         while True:
-            session = lent or self._context.session()
+            session = lent or self.context.session()
             try:
                 session.begin(mode)
-                block = Block(session, mode, None, self._context.config.lock_timeout)
+                block = Block(session, mode, None, self.context.config.lock_timeout)
                 block.lent = bool(lent)
                 # A store of the newer version may join the block, so only each call is refused.
                 with suppress(SchemaVersionMismatch):

@@ -81,10 +81,15 @@ class Wakeups:
                 self._start(self._send_to_others, daemon=False)
 
     @contextmanager
+    def listen(self, channel: str) -> Iterator[Listener]:
+        with self.listening(channel, (listener := Listener(self.longest)).wake):
+            yield listener
+
+    @contextmanager
     def listening(self, channel: str, wake: Callable[[], None]) -> Iterator[None]:
         try:
             with self._lock:
-                self._listeners = self._listeners | {wake: self.full_name(channel)}
+                self._listeners = self._listeners | {wake: channel}
                 if self._hears_others:
                     self._start(self._hear_others, daemon=True)
             yield

@@ -1,9 +1,10 @@
 """Writes of several statements, with the outcome of writing the rows one by one."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from datetime import datetime
 from itertools import groupby
-from typing import Any, TypeGuard
+from typing import Any, Protocol, TypeGuard
 
 from keelstore.entities.codegen import BATCH_ROWS
 from keelstore.entities.fields import Field
@@ -12,11 +13,11 @@ from keelstore.planning import cascades, selects, writes
 from keelstore.planning.model import Model, Prepared, zipped
 from keelstore.planning.writes import Changes, Overwrite
 from keelstore.query.nodes import Node
-from keelstore.query.terms import CONSTANT, Term
+from keelstore.query.terms import CONSTANT, Term, reads_related
 from keelstore.runtime.sending import Rows, send
 from keelstore.spi import plans
 from keelstore.spi.attempts import atomic, in_order
-from keelstore.spi.backend import Session
+from keelstore.spi.backend import Params, Session
 from keelstore.spi.derived import unique_columns
 
 
@@ -25,9 +26,24 @@ def is_in_hand(entities: object) -> TypeGuard[Sequence[Any]]:
     return type(entities) in (list, tuple)
 
 
+def can_replay(items: object) -> bool:
+    return isinstance(items, Collection) and not isinstance(items, Iterator)
+
+
+class Batches(Protocol):
+    """Another way to encode each batch of an insert, and then to send it."""
+
+    def encode(self, entities: Iterable[Any], now: datetime | None) -> list[Params]: ...
+
+    def insert(
+        self, session: Session, prepared: Prepared[plans.Insert], rows: list[Params], extra: Params
+    ) -> int: ...
+
+
 def insert_all(
     session: Session,
     model: Model,
+    batches: Batches | None,
     entities: Iterable[Any],
     on: tuple[str, ...] | None = None,
     overwrite: Overwrite | None = None,
@@ -55,11 +71,14 @@ def insert_all(
         for auto, run in runs:
             prepared = model.planned(writes.insert, auto, on, overwrite)
             extra = prepared.bind(constants)
-            while rows := model.encode(run, now):
+            while rows := (batches or model).encode(run, now):
                 if is_first and is_in_hand(entities) and len(rows) < len(entities):
                     stack.enter_context(atomic(session))
                 is_first = False
-                count += send(session, "insert_many", prepared, rows, extra)
+                if batches:
+                    count += batches.insert(session, prepared, rows, extra)
+                else:
+                    count += send(session, "insert_many", prepared, rows, extra)
     return count
 
 
@@ -126,21 +145,25 @@ def update_each(session: Session, model: Model, changes: Mapping[Any, Mapping[st
     )
 
 
-def update_from_related(session: Session, rows: Rows, changes: Mapping[str, Any]) -> int:
-    """Work out every row's new values, which read other rows, and then write them."""
+def reads_other_rows(changes: Mapping[str, Any]) -> bool:
+    terms = tuple([value.term for value in changes.values() if isinstance(value, Node)])
+    return bool(terms) and reads_related(terms)
+
+
+def new_values(session: Session, rows: Rows, changes: Mapping[str, Any]) -> dict[Any, Any]:
+    """For changes that read other rows, what each key is to get."""
     model, width = rows.model, len(rows.model.key)
     terms, _ = split(model, changes)
     select, places, fields = model.planned(writes.new_values, terms, rows.selection)
     worked_out = {name: value for name, value in changes.items() if isinstance(value, Node)}
     constants = [constant for value in worked_out.values() for constant in value.values]
-    with atomic(session):
-        found = send(session, "select", select, select.bind((*rows.constants, *constants)))
-        lists = [select.read(found, *each) for each in zip(places, fields, strict=True)]
-        each_row = [
-            {**changes, **dict(zip(worked_out, values, strict=True))}
-            for values in zip(*lists[width:], strict=True)
-        ]
-        return update_each(session, model, dict(zip(zipped(lists[:width]), each_row, strict=True)))
+    found = send(session, "select", select, select.bind((*rows.constants, *constants)))
+    lists = [select.read(found, *each) for each in zip(places, fields, strict=True)]
+    each_row = [
+        {**changes, **dict(zip(worked_out, values, strict=True))}
+        for values in zip(*lists[width:], strict=True)
+    ]
+    return dict(zip(zipped(lists[:width]), each_row, strict=True))
 
 
 def delete_keys(session: Session, model: Model, keys: Sequence[Any]) -> int:

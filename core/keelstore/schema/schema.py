@@ -1,8 +1,10 @@
 """`Schema`: tables that are created, and versioned, together."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 
 from keelstore.errors import SchemaError
+from keelstore.schema.feeds import deleted_through, feed_tables
 from keelstore.schema.layout import Placed, refuse_repeats, specs_of
 from keelstore.schema.naming import check_name
 from keelstore.schema.parts import all_of_class, as_dict
@@ -26,6 +28,10 @@ class Schema:
         self.name = name
         self.version = version
         self.tables = all_of_class(Table, tables, f"`tables` of `{name}`")
+        by_entity = {table.entity: table for table in self.tables}
+        #: For each table that has a feed, itself and those whose deletes reach it.
+        self.feeds = {t: [*deleted_through(t, by_entity)] for t in self.tables if t.feed}
+        self.all_tables = (*self.tables, *(own for t in self.feeds for own in feed_tables(t)))
         self.prefix = prefix
         check_name(name, "schema")
         if type(version) is not int or not 1 <= version < 2**31:
@@ -63,11 +69,29 @@ class Schema:
             upgrades=self.upgrades,
         )
 
+    def unrecorded(self) -> "Schema":
+        """The same stored tables, those of feeds among them, with no write recorded.
+
+        It is for copying a feed along with its table.
+        """
+        tables = [*map(copy, self.all_tables)]
+        for table in tables:
+            table.feed = False
+        return Schema(
+            self.name,
+            version=self.version,
+            tables=tables,
+            prefix=self.prefix,
+            upgrades=self.upgrades,
+        )
+
 
 def lay_out(
     schemas: Sequence[Schema], prefix: str, *, partial: bool = False
 ) -> dict[Placed, TableSpec]:
     """Every table, parents first. If `partial`, references to other schemas are left out."""
     refuse_repeats("schema", [schema.full_name for schema in schemas])
-    tables = [Placed(s.full_name, table, prefix + s.prefix) for s in schemas for table in s.tables]
+    tables = [
+        Placed(s.full_name, table, prefix + s.prefix) for s in schemas for table in s.all_tables
+    ]
     return specs_of(tables, partial)

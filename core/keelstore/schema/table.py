@@ -39,6 +39,7 @@ class Table:
         columns: Mapping[str, str] | None = None,
         touch: str | None = None,
         managed: bool = True,
+        feed: bool = False,
     ) -> None:
         self.entity = entity
         self.name = name
@@ -48,6 +49,10 @@ class Table:
         self.touch = touch
         #: If false, the table is the host program's, and is only there to be referred to.
         self.managed = managed
+        #: Whether every change is recorded, for `Repository.feed`.
+        self.feed = feed
+        if feed and not managed:
+            raise SchemaError(f"keelstore never writes to `{name}`, so it can have no `feed`.")
         annotations = read_annotations(entity)
         self.fields = self._make_fields(annotations, as_dict(columns, f"`columns` of `{name}`"))
         self.checks = self._bind_checks(annotations, as_dict(checks, f"`checks` of `{name}`"))

@@ -39,6 +39,8 @@ from keelstore.spi.optional import (
     LiveRef,
     LiveTable,
     Notifies,
+    Pairs,
+    ReturnsKeys,
     TellsTime,
 )
 from keelstore.spi.plugins import hookimpl, needs_extra
@@ -96,8 +98,10 @@ __all__ = [
     "LockTimeout",
     "Mode",
     "Notifies",
+    "Pairs",
     "Params",
     "RefSpec",
+    "ReturnsKeys",
     "Row",
     "SchemaError",
     "Session",

@@ -100,6 +100,8 @@ class Backend(Protocol):
 
     It may also have `spi_version`, which is otherwise 1, and `supports(call)`. It is sent only
     the functions of that version that it supports, and the core works out the others.
+
+    With `has_one_writer`, it says that transactions which can write never overlap.
     """
 
     #: Whether the data outlives the store that wrote it.

@@ -10,7 +10,7 @@ import attrs
 
 from keelstore.errors import UsageError
 from keelstore.spi.backend import Params, Row, Session
-from keelstore.spi.plans import Select
+from keelstore.spi.plans import Delete, Insert, Select, Update
 from keelstore.spi.tables import Column, IndexSpec, TableChange, TableSpec, names_of
 
 
@@ -56,6 +56,32 @@ class Fences(Protocol):
         """Wait for the transactions that have read the table, and hide it from older snapshots.
 
         After `seconds` it raises `LockTimeout`, and the open transaction can still go on.
+        """
+
+
+@runtime_checkable
+class Pairs(Protocol):
+    """Spares a table that has a feed the round trips of a transaction."""
+
+    def write_pair(
+        self, plan: Insert | Update | Delete, params: Params, then: Insert, row: Params
+    ) -> int | None:
+        """Outside a transaction, write one row and, if there is such a row, insert another.
+
+        It does both or neither. A key that the first generates replaces the second's last value,
+        as text. Returns that key, or else the rows written. None means that it did not try.
+        """
+
+
+@runtime_checkable
+class ReturnsKeys(Protocol):
+    """Without it, a table that has a feed and generated keys takes a batch row by row."""
+
+    def insert_for_keys(self, plan: Insert, rows: Sequence[Params]) -> list[int] | None:
+        """`insert_many` with no changes, in a transaction. Gives the rows' generated keys.
+
+        If it cannot give all of them, it gives fewer, and the core rolls back. None means that
+        it did not try.
         """
 
 

@@ -67,6 +67,9 @@ def copy(
         chosen = chosen or list(map(Plugins().schema, recorded))
         if not chosen:
             raise TransferError("keelstore did not make the source. Name a `--schema` for it.")
+        # A feed is copied as it is, and so keeps its positions.
+        fed = {schema for schema in chosen if schema.feeds and schema.full_name in recorded}
+        chosen = [schema.unrecorded() if schema in fed else schema for schema in chosen]
         # The source has these already, so opening them writes nothing.
         own = [schema for schema in chosen if schema.full_name in recorded]
         source = source.with_schemas(*own, migrate=False)
@@ -84,6 +87,8 @@ def copy(
             raise TransferError("The source and the target are one database, with one prefix.")
         if not isinstance(target, Store):
             target = stack.enter_context(keelstore.open(target, schemas=chosen))
+        elif fed:
+            target = target.with_schemas(*chosen, migrate=False)
         job = _Copy(source, target, tables, progress or (lambda *_: None), notes)
         return Copied(job.run(), notes)
 

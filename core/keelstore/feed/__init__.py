@@ -1,0 +1,1 @@
+"""Recording the changes to a table, and reading them in one order."""
