@@ -122,9 +122,8 @@ def test_no_attribute_of_an_awaited_domain_could_block(domain):
         awaited = domain(aio.AsyncStore(store))
         kinds = {type(getattr(awaited, name)) for name in dir(awaited) if name[0] != "_"}
     assert {aio.AsyncStore, aio.AsyncRepository} <= kinds
-    assert not [
-        k for k in kinds if k.__module__.startswith(("keelstore.runtime", "keelstore.store"))
-    ]
+    blocking = ("keelstore.feed", "keelstore.runtime", "keelstore.store")
+    assert not [kind for kind in kinds if kind.__module__.startswith(blocking)]
 
 
 def test_a_sync_program_gets_plain_methods_and_no_asyncio():
@@ -224,6 +223,29 @@ async def test_a_result_that_reads_later_is_awaited_too(store):
     assert await listing.all() == [(row, "a")]
     assert await (await counters.give(lambda own: own.rows)).get("a") == row
     assert [each async for each in counters.streamed()] == [row]
+
+
+@with_store("telemetry")
+async def test_a_domain_may_hand_out_a_feed_or_consume_it(store):
+    class Billing(Telemetry):
+        @awaitable
+        def feed(self):
+            return self.runs.feed()
+
+        @awaitable
+        def unbilled(self) -> AbstractContextManager[list]:
+            return self.feed().consume("billing")
+
+    billing = Billing(store)
+    run = await billing.start("seo", "crawl")
+    assert [change.entity for change in await (await billing.feed()).read()] == [run]
+    with suppress(KeyError):
+        async with billing.unbilled():
+            await billing.log_event(run.run_id, "undone")
+            raise KeyError
+    async with billing.unbilled() as (change,):
+        await billing.log_event(change.entity.run_id, "billed")
+    assert [event.event_type for event in await billing.events_of(run.run_id)] == ["billed"]
 
 
 @with_store(SCHEMA)

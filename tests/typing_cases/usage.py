@@ -137,6 +137,8 @@ async def await_domains(store: AsyncStore, sync: Store) -> None:
     async with recorded.track("seo", "crawl") as run:
         assert_type(await run.event("fetched"), telemetry.RunEvent)
         run.status = telemetry.Status.PARTIAL
+    async for change in recorded.runs.feed().follow():
+        assert_type(change.entity, telemetry.Run | None)
     assert_type(lab.store, AsyncStore)
     assert_type(lab.runs, AsyncRepository[Run])
     assert_type(await lab.busy(least=2), AsyncQuery[Run])

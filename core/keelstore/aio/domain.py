@@ -8,22 +8,18 @@ from functools import cache, partial, wraps
 from types import MethodType
 from typing import Any
 
+from keelstore.aio.feed import AsyncFeed
 from keelstore.aio.paused import entered, iterated
 from keelstore.aio.repository import AsyncGroups, AsyncListing, AsyncQuery, AsyncRepository
 from keelstore.aio.store import AsyncStore
 from keelstore.errors import UsageError
+from keelstore.feed.reading import StoreFeed
 from keelstore.runtime.groups import StoreGroups
 from keelstore.runtime.including import StoreIncluding
 from keelstore.runtime.query import StoreQuery
 from keelstore.runtime.repository import StoreRepository
 from keelstore.store import Store
 
-_FORMS: dict[type, Callable[..., Any]] = {
-    StoreRepository: AsyncRepository,
-    StoreQuery: AsyncQuery,
-    StoreIncluding: AsyncListing,
-    StoreGroups: AsyncGroups,
-}
 #: Matched as text, since an annotation may name what only a type checker imports.
 _LAZY = re.compile(r"(?:<class ')?[\w.]*(ContextManager|Iterator|Generator)(?:\[.*\]|'>)?")
 
@@ -57,10 +53,19 @@ class AsyncDomain:
 
 def _async_form(value: Any, store: AsyncStore) -> Any:
     """Whatever could reach the database, as something that is awaited."""
-    if form := _FORMS.get(type(value)):
-        return form(value, store._call)
-    if isinstance(value, Store):
-        return AsyncStore(value, store._scheduler)
+    match value:
+        case StoreRepository():
+            return AsyncRepository(value, store._call, store.transaction)
+        case StoreFeed():
+            return AsyncFeed(value, store._call, store.transaction)
+        case StoreQuery():
+            return AsyncQuery(value, store._call)
+        case StoreIncluding():
+            return AsyncListing(value, store._call)
+        case StoreGroups():
+            return AsyncGroups(value, store._call)
+        case Store():
+            return AsyncStore(value, store._scheduler)
     return AsyncDomain(value, store) if _is_marked(type(value)) else value
 
 

@@ -20,7 +20,7 @@ from typing import (
     overload,
 )
 
-from keelstore import Groups, Listing, Query, Repository, Store
+from keelstore import Feed, Groups, Listing, Query, Repository, Store
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -30,7 +30,14 @@ R = TypeVar("R", covariant=True)
 if TYPE_CHECKING:
     import typing_extensions
 
-    from keelstore.aio import AsyncGroups, AsyncListing, AsyncQuery, AsyncRepository, AsyncStore
+    from keelstore.aio import (
+        AsyncFeed,
+        AsyncGroups,
+        AsyncListing,
+        AsyncQuery,
+        AsyncRepository,
+        AsyncStore,
+    )
 
     # With a default, which Python has from 3.13, a bare `Telemetry` means one on a `Store`.
     AnyStore = typing_extensions.TypeVar("AnyStore", bound=Store | AsyncStore, default=Store)
@@ -86,6 +93,10 @@ if TYPE_CHECKING:
         def __get__(
             self: "Method[P, Repository[A]]", domain: Async, owner: Any, /
         ) -> Awaited[P, AsyncRepository[A]]: ...
+        @overload
+        def __get__(
+            self: "Method[P, Feed[A]]", domain: Async, owner: Any, /
+        ) -> Awaited[P, AsyncFeed[A]]: ...
         @overload
         def __get__(self, domain: Async, owner: Any, /) -> Awaited[P, R]: ...
         @overload
