@@ -37,6 +37,7 @@ _BUILT_IN = {
     for module, names in (
         ("data", ("copy", "export", "import_", "query")),
         ("schemas", ("backends", "migrate", "schema", "status")),
+        ("tail", ("tail",)),
     )
     for name in names
 }
