@@ -180,7 +180,7 @@ def test_all_five_fit_in_one_database_with_the_originals_layouts(open_store):
     assert {table.name for schema in store.schemas for table in schema.tables} == wanted.keys()
     assert {name: live(tables[name]) for name in wanted} == wanted
     assert len(tables["agent_runs"].columns) == 47
-    assert [schema.version for schema in store.schemas] == [7, 1, 7, 2, 1]
+    assert [schema.version for schema in store.schemas] == [8, 1, 7, 2, 1]
 
 
 @pytest.mark.backends("sqlite")

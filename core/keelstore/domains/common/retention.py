@@ -1,12 +1,15 @@
 """Deleting old rows without keeping other writers waiting."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
-from keelstore import InvalidValue, Query, Store
+from keelstore import Feed, FeedTrimmed, InvalidValue, Query, Store
 from keelstore.domains.common.filters import bounded
 from keelstore.domains.common.serial import serially
+
+E = TypeVar("E")
 
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 
@@ -50,3 +53,22 @@ def delete_in_batches(
     if compact:
         store.compact()
     return total
+
+
+def trim_to_stored(feed: Feed[E], counts: Callable[[E], bool]) -> None:
+    """Trim up to the first change to a stored row that `counts`, or to the slowest consumer.
+
+    A feed has no times, but this keeps it for as long as the rows are kept. So a reader that has
+    no name may be that far behind too.
+    """
+    after, last = 0, min([feed.position(), *feed.consumers().values()])
+    while after < last:
+        try:
+            changes = feed.read(after)
+        except FeedTrimmed as trimmed:
+            after = trimmed.position
+            continue
+        needed = (c.position - 1 for c in changes if c.entity is not None and counts(c.entity))
+        last = min(last, next(needed, last))
+        after = changes[-1].position if changes else last
+    feed.trim(last)

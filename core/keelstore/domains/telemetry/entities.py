@@ -149,6 +149,7 @@ _runs = Table(
     Run,
     "agent_runs",
     key="id",
+    feed=True,
     indexes=[
         Index("event_id", unique=True, name="idx_runs_event_id"),
         Index("run_id", unique=True, name="idx_runs_run_id"),
@@ -182,4 +183,4 @@ _commits = Table(
     indexes=[Index("run_id", name="idx_commits_run")],
     refs=[Ref("run_id", Run, to="run_id", on_delete="set_null")],
 )
-schema = Schema("telemetry", version=7, tables=[_runs, _events, _commits])
+schema = Schema("telemetry", version=8, tables=[_runs, _events, _commits])

@@ -25,7 +25,7 @@ from keelstore import (
 from keelstore.domains import AnyStore, Domain, awaitable, repository
 from keelstore.domains.common.errors import NotFound, describe, storable
 from keelstore.domains.common.filters import bounded, matching, strictly_within, within
-from keelstore.domains.common.retention import Purging, ago, delete_in_batches
+from keelstore.domains.common.retention import Purging, ago, delete_in_batches, trim_to_stored
 from keelstore.domains.telemetry import git, ids
 from keelstore.domains.telemetry.entities import Commit, CommitSource, Run, RunEvent, Status
 from keelstore.domains.telemetry.reports import Audit, BatchReport, Metadata, Metrics, Statistics
@@ -365,6 +365,11 @@ class Telemetry(Domain[AnyStore]):
         created = col(Run.created_at)
         old = self.runs.where(created < ago(self.store, older_than, least=timedelta(days=1)))
         options.setdefault("batch_size", 100_000)
+        if not (options.get("dry_run") or self.store.open_block):
+            # First, so that readers have until the next purge at least to hear of this one.
+            # A run that is dated far ahead would hold the feed until then.
+            latest = self.store.now() + timedelta(days=1)
+            trim_to_stored(self.runs.feed(), lambda run: run.created_at <= latest)
         return delete_in_batches(self.store, old.order_by(created), **options)
 
 
