@@ -99,8 +99,12 @@ def _print_changes(
 ) -> None:
     output, encode = data_output(), _encoder(table)
     attempt: Callable[[Callable[[], Any]], Any] = _patiently if end is None else operator.call
-    # Not `consume`: its transaction would keep writers waiting for whoever reads the pipe.
-    save = (lambda _: None) if consumer is None else partial(feed.seek, consumer)
+
+    def save(position: int) -> None:
+        # Not `consume`: its transaction would keep writers waiting for whoever reads the pipe.
+        if consumer is not None:
+            feed.seek(consumer, position)
+
     save(after)
     while changes := attempt(partial(_next_changes, feed, after, waits=end is None)):
         output.write(encode(changes))
