@@ -36,7 +36,7 @@ def wait(task):
 
 
 def long_transaction(task, first=id):
-    store = task._worker.jobs.store
+    store = task.jobs.store
     while True:
         with suppress(LockTimeout), store.transaction():
             first(task)

@@ -1,5 +1,6 @@
 """`keelstore jobs`."""
 
+import json
 import logging
 import pkgutil
 from datetime import timedelta
@@ -7,33 +8,36 @@ from typing import Any
 
 import click
 
-from keelstore import Config, Store
+from keelstore import Config, Store, dump
+from keelstore.cli import output
 from keelstore.cli.options import with_config
-from keelstore.cli.output import printable
 from keelstore.domains.common import commands as common
 from keelstore.domains.jobs import Jobs, Status, Worker, schema
 
 jobs = common.Domain(schema)
 
 
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(output.printable, text.split("\n")))
+
+
 class _Printable(logging.Formatter):
     """An exception's text may hold a job's parameters."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return "\n".join(map(printable, super().format(record).split("\n")))
+        return _printable_lines(super().format(record))
 
 
 @jobs.command(epilog="Example: keelstore jobs work myapp.tasks:handlers")
 @click.argument("handlers", metavar="MODULE:ATTRIBUTE")
 @common.age_option("--lease", "1m", "How long a job stays this worker's after a heartbeat.")
-@click.option("--batch", default=10, show_default=True, help="The most jobs to claim at once.")
-@click.option("--poll", default=1.0, show_default=True, help="Seconds to wait when idle.")
+@click.option("--concurrency", default=1, show_default=True, help="How many jobs run at once.")
+@click.option("--batch", default=250, show_default=True, help="The most jobs to claim at once.")
+@click.option("--poll", default=1.0, show_default=True, help="Seconds between looks, if not woken.")
 @click.option("--until-idle", is_flag=True, help="Exit when no job is due.")
 @with_config
-def work(
-    config: Config, handlers: str, lease: timedelta, batch: int, poll: float, until_idle: bool
-) -> None:
-    """Run jobs, with a dict of handlers by job type. SIGTERM lets the current job finish."""
+def work(config: Config, handlers: str, lease: timedelta, until_idle: bool, **options: Any) -> None:
+    """Run jobs, with a dict of handlers by job type. SIGTERM lets the running jobs finish."""
     try:
         by_type = pkgutil.resolve_name(handlers)
     except (ImportError, AttributeError, ValueError) as error:
@@ -44,7 +48,7 @@ def work(
     )
     logging.basicConfig(handlers=[handler])
     with jobs.open(config, create=True) as store:
-        Worker(Jobs(store, lease=lease), by_type, batch=batch, poll=poll).run(until_idle=until_idle)
+        Worker(Jobs(store, lease=lease), by_type, **options).run(until_idle=until_idle)
 
 
 @jobs.report("list --status running")
@@ -54,8 +58,36 @@ def work(
 @common.limit_option
 def list_(store: Store, **filters: Any) -> common.Rows:
     """List the latest jobs, with their progress."""
-    fields = "id job_type user_id status progress total attempts created_at error_message"
+    fields = "id job_type user_id status progress total attempts created_at run_after error_message"
     return common.Rows.of(Jobs(store).recent(**filters).jobs, fields)
+
+
+@jobs.command(epilog="Example: keelstore jobs show 42")
+@click.argument("job_id", type=int)
+@with_config
+@output.format_option("text", "json")
+def show(config: Config, job_id: int, format_: str) -> None:
+    """Show all of a job, with its result and its last traceback."""
+    with jobs.open(config) as store:
+        if (job := Jobs(store).get(job_id)) is None:
+            raise click.ClickException(f"There is no job {job_id}.")
+    fields = dump(job)
+    if format_ == "json":
+        output.show_json(fields)
+        return
+    traceback = fields.pop("traceback")
+    for name, value in fields.items():
+        if value is not None:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            click.echo(f"{name:20}{output.printable(text)}")
+    if traceback:
+        click.echo(f"\n{_printable_lines(traceback)}", nl=False)
+
+
+@jobs.report("schedules")
+def schedules(store: Store) -> common.Rows:
+    """List the schedules, with the next tick of each."""
+    return common.Rows.of(Jobs(store).schedules(), "name cron tz job_type next_at")
 
 
 @jobs.report("summary --format json")
@@ -71,10 +103,20 @@ def summary(store: Store) -> common.Rows:
 def cancel(config: Config, job_id: int) -> None:
     """Cancel a job that is pending or running."""
     with jobs.open(config, write=True) as store:
-        queue = Jobs(store)
-        if not ((job := queue.rows.get(job_id)) and queue.cancel(job.id, job.user_id)):
+        if not Jobs(store).cancel(job_id):
             raise click.ClickException(f"There is no pending or running job {job_id}.")
     click.echo(f"Cancelled job {job_id}.")
+
+
+@jobs.command(epilog="Example: keelstore jobs retry 42")
+@click.argument("job_id", type=int)
+@with_config
+def retry(config: Config, job_id: int) -> None:
+    """Run a failed or cancelled job again."""
+    with jobs.open(config, write=True) as store:
+        if not Jobs(store).retry(job_id):
+            raise click.ClickException(f"There is no failed or cancelled job {job_id}.")
+    click.echo(f"Job {job_id} is pending again.")
 
 
 @jobs.report("cleanup --older-than 7d --dry-run")

@@ -4,135 +4,192 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import partial
-from itertools import takewhile
+from typing import NamedTuple
 
 import keelstore
-from keelstore import Store, StoreError, col
-from keelstore.domains.jobs import leases
+from keelstore import InvalidValue, Store, StoreError, col
+from keelstore.domains.common.errors import storable
+from keelstore.domains.common.serial import atomically
+from keelstore.domains.jobs import leases, locks, ticks
+from keelstore.domains.jobs.claims import Search
 from keelstore.domains.jobs.entities import Job
 from keelstore.domains.jobs.leases import LeaseLost
 from keelstore.domains.jobs.repository import Jobs
 
 _log = logging.getLogger("keelstore.jobs")
+_id = col(Job.id)
 
 
-def may_be_batched(job: Job) -> bool:
-    """A last attempt is held alone, so that no job fails for good through another's crash."""
-    return job.attempts < job.max_attempts
+class Outcome(NamedTuple):
+    job: Job
+    result: object = None
+    error: str | None = None
+    traceback: str | None = None
 
 
 class HeldJobs:
-    """The worker's main thread and its heartbeat threads share it."""
+    """A worker's threads share it. `finish` and `overdue` never wait for the lock."""
 
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: Jobs, job_types: Collection[str]) -> None:
         self._jobs = jobs
+        self.search = Search(jobs.store, jobs.lease, job_types)
         self._lease = jobs.lease.total_seconds()
         #: The seconds between calls of `keep_alive`.
         self.interval = min(leases.ANSWER_SECONDS, self._lease / 6)
         self._lock = threading.RLock()
-        #: No later than the start of the present leases.
-        self._leased_at = 0.0
-        #: The last claim, until all of it is recorded. It is read without the lock.
-        self._claimed: list[Job] = []
+        #: Each job until its end is recorded, and a time no later than the start of its lease.
+        #: A job that was cancelled and retried can be here twice, so they go by `id()`.
+        self._leased: dict[int, tuple[Job, float]] = {}
         self._waiting: deque[Job] = deque()
-        self._current: Job | None = None
-        self._completed: list[Job] = []
-        #: The calls that fail or put back the others.
-        self._endings: list[Callable[[], None]] = []
+        self._running: dict[int, Job] = {}
+        self._finished: list[Outcome] = []
+        self._unwanted: list[Job] = []
 
-    def claim_next(self, job_types: Collection[str], limit: int) -> list[Job]:
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
+    @property
+    def has_outcomes(self) -> bool:
+        return bool(self._finished or self._unwanted)
+
+    def claim_next(self, limit: int, at_once: int = 1) -> list[Job]:
         """Flush and claim in one commit, which halves the waits for the disk."""
+        if self._jobs.needs_sweep:
+            # A sweep may wait for other holders to answer, and they cannot in a transaction.
+            self.flush()
+            self._jobs.reclaim_expired()
         with self._lock:
-            if self._jobs.needs_sweep:
-                # A sweep may wait for other holders to answer, and they cannot in a transaction.
-                self.flush()
-                self._jobs.reclaim_expired()
-            with self._flushing() as now:
-                began = time.monotonic()
-                claimed = self._jobs.claim_at(now, job_types, limit)
-                kept = list(takewhile(may_be_batched, claimed)) or claimed[:1]
-                for job in claimed[len(kept) :]:
-                    self._jobs.release(job)
-            self._waiting.extend(kept)
-            self._leased_at, self._claimed = began, kept
-        return kept
+            began = time.monotonic()
+            claimed = self._flush(lambda now: self.search.take(now, limit, at_once))
+            self._leased.update({id(job): (job, began) for job in claimed})
+            self._waiting.extend(claimed)
+        return claimed
 
     def begin_next(self) -> Job | None:
         with self._lock:
-            job = self._waiting.popleft() if self._waiting else None
-            # If the whole process has stalled, the leases may be another worker's by now.
-            if job and time.monotonic() - self._leased_at >= self._lease:
+            if not self._waiting:
+                return None
+            job = self._waiting.popleft()
+            # If the whole process has stalled, the lease may be another worker's by now.
+            if time.monotonic() - self._leased[id(job)][1] >= self._lease:
                 try:
                     self._jobs.heartbeat(job)
                 except StoreError:
-                    self._endings.append(partial(self._jobs.release, job))
-                    job = None
-            self._current = job
+                    self._unwanted.append(job)
+                    return None
+            self._running[id(job)] = job
             return job
 
-    def finish(self, job: Job, error: str | None) -> None:
-        with self._lock:
-            self._current = None
-            if error is None:
-                self._completed.append(job)
-            else:
-                self._endings.append(partial(self._jobs.fail, job, error))
+    def finish(self, outcome: Outcome) -> None:
+        # In this order, so that whoever sees a free slot also sees the outcome.
+        self._finished.append(outcome)
+        del self._running[id(outcome.job)]
 
     def keep_alive(self) -> None:
-        """During a slow job, let go of the others, and keep its own lease alive."""
+        """During slow jobs, let go of the others, and keep their own leases alive."""
         with self._lock:
-            job = self._current
-            has_begun = job or self._completed or self._endings
-            if has_begun and time.monotonic() - self._leased_at > self.interval:
-                self.flush()
-                began = time.monotonic()
-                if job and (began - self._leased_at > self._lease / 4 or self._is_misjudged(job)):
-                    with suppress(LeaseLost):
-                        self._jobs.heartbeat(job)
-                    self._leased_at = began
+            if not (self._running or self.has_outcomes) or not self._older_than(self.interval):
+                return
+            self.flush()
+            if due := self._older_than(self._lease / 4) + self._misjudged():
+                self._renew(due)
 
-    def _is_misjudged(self, job: Job) -> bool:
-        """Whether the lease is challenged though it has not expired, as by another clock."""
-        store = self._jobs.store
-        challenged = leases.held(store, [job]).where(col(Job.lease_challenged_at) != None)
-        ends = challenged.values(col(Job.lease_expires_at))
-        return any(end and end > store.database_time() for end in ends)
+    def _older_than(self, seconds: float) -> list[Job]:
+        then = time.monotonic() - seconds
+        return [job for job, leased_at in self._leased.copy().values() if leased_at < then]
+
+    def _misjudged(self) -> list[Job]:
+        """The jobs whose leases are challenged before they have expired, as by another clock."""
+        store, jobs = self._jobs.store, self._older_than(self.interval)
+        challenged = leases.held(store, jobs).where(col(Job.lease_challenged_at) != None)
+        ends = dict(challenged.values(_id, col(Job.lease_expires_at))) if jobs else {}
+        return [job for job in jobs if (end := ends.get(job.id)) and end > store.database_time()]
+
+    def _renew(self, jobs: Collection[Job]) -> None:
+        def renew() -> list[Job]:
+            # A claim passes over a row that a handler has locked, and keeps no other waiting.
+            end = store.database_time() + self._jobs.lease
+            return held.limit(len(jobs)).claim(**leases.extension(end))
+
+        store, began = self._jobs.store, time.monotonic()
+        held = leases.held(store, jobs)
+        renewed = {(job.id, job.lease_token) for job in atomically(store, renew)}
+        rest = [job for job in jobs if (job.id, job.lease_token) not in renewed]
+        locked = set(held.values(_id, col(Job.lease_token))) - renewed if rest else set()
+        locks.answer(store, [job for job in rest if (job.id, job.lease_token) not in locked])
+        for job in jobs:
+            if (job.id, job.lease_token) not in locked:
+                self._leased[id(job)] = job, began
 
     def overdue(self) -> list[Job]:
-        """The jobs that may still be held, if a heartbeat should have got through by now."""
-        return self._claimed if time.monotonic() - self._leased_at > self._lease / 2 else []
+        """The jobs that may still be held, though a heartbeat should have got through by now."""
+        return self._older_than(self._lease / 2)
 
     def flush(self) -> None:
         """Record the outcomes, and put back the jobs that have not begun."""
         with self._lock:
-            if self._waiting or self._completed or self._endings:
-                with self._flushing():
-                    pass
+            if self._waiting or self.has_outcomes:
+                self._flush(None)
 
-    @contextmanager
-    def _flushing(self) -> Iterator[datetime]:
+    def _flush(self, then: Callable[[datetime], list[Job]] | None) -> list[Job]:
+        def commit() -> list[Job]:
+            now = store.database_time()
+            if ended:
+                self._record(finished, now)
+            return then(now) if then and not apart else []
+
         # Moved first: once a release may have been committed, the job must not begin here.
-        self._endings += [partial(self._jobs.release, job) for job in self._waiting]
+        self._unwanted += self._waiting
         self._waiting.clear()
-        jobs, completed = self._jobs, self._completed
-        with jobs.store.transaction():
-            now = jobs.store.database_time()
-            if completed and (lost := len(completed) - jobs.complete_many(completed, now=now)):
-                _log.warning("%d finished jobs had been cancelled or taken back", lost)
-            for end in self._endings:
+        store, finished = self._jobs.store, self._finished[:]
+        ended = [outcome.job for outcome in finished] + self._unwanted
+        # Workers that freed some locks and took others in one transaction would deadlock.
+        apart = any(job.lock is not None for job in ended)
+        claimed = atomically(store, commit)
+        del self._finished[: len(finished)], self._unwanted[:]
+        for job in ended:
+            del self._leased[id(job)]
+        if then and apart:
+            return atomically(store, lambda: then(store.database_time()))
+        return claimed
+
+    def _record(self, finished: Sequence[Outcome], now: datetime) -> None:
+        completed = [outcome for outcome in finished if outcome.error is None]
+        if completed and (lost := len(completed) - self._complete(completed, now)):
+            _log.warning("%d finished jobs had been cancelled or taken back", lost)
+        for job, _, error, traceback in finished:
+            if error is not None:
                 with suppress(LeaseLost):
-                    end()
-            yield now
-        self._completed, self._endings = [], []
-        self._claimed = [self._current] if self._current else []
+                    self._jobs.fail(job, error, traceback=traceback)
+        for job in self._unwanted:
+            with suppress(LeaseLost):
+                self._jobs.release(job)
+
+    def _complete(self, outcomes: Sequence[Outcome], now: datetime) -> int:
+        jobs, completed = self._jobs, [outcome.job for outcome in outcomes]
+        if not (results := {job.id: it for job, it, _, _ in outcomes if it is not None}):
+            return jobs.complete_many(completed, now=now)
+        try:
+            with jobs.store.transaction():
+                return jobs.complete_many(completed, results, now=now)
+        except InvalidValue as error:
+            if len(outcomes) > 1:
+                return sum(self._complete([outcome], now) for outcome in outcomes)
+            # The work is done, so another attempt would only do it twice.
+            problem = storable(f"The handler's result was not stored. {error}")
+            _log.error("Job %d: %s", completed[0].id, problem)
+            if count := jobs.complete_many(completed, now=now):
+                jobs.rows.update(completed[0].id, error_message=problem)
+            return count
 
 
 @contextmanager
-def keeping_alive(store: Store, held: HeldJobs) -> Iterator[None]:
+def keeping_alive(store: Store, held: HeldJobs, job_types: Collection[str]) -> Iterator[None]:
+    """Run what must go on while every handler is busy: heartbeats, and the schedules."""
     ended = threading.Event()
     spare: Store | None = None
 
@@ -143,19 +200,22 @@ def keeping_alive(store: Store, held: HeldJobs) -> Iterator[None]:
             # A store of its own, since a handler may have every connection of the worker's.
             spare = spare or keelstore.open(store.config, migrate=False)
             leases.answer(spare, jobs)
+            locks.answer(spare, jobs)
         elif spare:
             spare.close()
             spare = None
 
-    def repeat(step: Callable[[], None]) -> None:
-        while not ended.wait(held.interval):
+    def repeat(step: Callable[[], float | None]) -> None:
+        seconds = None
+        while not ended.wait(held.interval if seconds is None else seconds):
+            seconds = None
             # The main thread meets the same error, when it can act on it.
             with suppress(StoreError):
-                step()
+                seconds = step()
 
     threads = [
         threading.Thread(target=repeat, args=[step], name="keelstore-heartbeat", daemon=True)
-        for step in (held.keep_alive, stand_by)
+        for step in (held.keep_alive, stand_by, lambda: ticks.enqueue_due(store, job_types))
     ]
     for thread in threads:
         thread.start()

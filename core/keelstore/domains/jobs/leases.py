@@ -9,7 +9,7 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Any
 
-from keelstore import Query, Store, StoreError, coalesce, col
+from keelstore import Query, Store, StoreError, coalesce, col, when
 from keelstore.domains.common.serial import in_a_transaction
 from keelstore.domains.jobs.entities import Job
 
@@ -22,7 +22,10 @@ _GRACE = timedelta(seconds=_TURNS * _PAUSE_SECONDS)
 #: How often a holder must look for a challenge, to answer it in time.
 ANSWER_SECONDS = 2 * _PAUSE_SECONDS
 
-_id, _challenged = col(Job.id), col(Job.lease_challenged_at)
+NO_LEASE: dict[str, Any] = {"lease_token": None, "lease_expires_at": None, "lease_challenged_at": None}
+
+_id, _token = col(Job.id), col(Job.lease_token)
+_expiry, _challenged = col(Job.lease_expires_at), col(Job.lease_challenged_at)
 
 
 class LeaseLost(StoreError):
@@ -39,11 +42,18 @@ class JobCancelled(LeaseLost):
     problem = "was cancelled"
 
 
+def extension(end: datetime) -> dict[str, Any]:
+    """The changes that answer a challenge, and make a lease last until a time at least."""
+    return {"lease_expires_at": when(_expiry > end, _expiry, end), "lease_challenged_at": None}
+
+
 def held(store: Store, jobs: Collection[Job]) -> Query[Job]:
     """Those of some claimed jobs that are still under the same lease."""
-    tokens = {job.lease_token for job in jobs} - {None}
-    rows = store.repo(Job)
-    return rows.where(_id.in_(job.id for job in jobs), col(Job.lease_token).in_(tokens))
+    rows, tokens = store.repo(Job), {job.lease_token for job in jobs} - {None}
+    if len(jobs) == len(tokens) == 1:
+        # A write that names one key needs no savepoint.
+        return rows.where(_id == next(iter(jobs)).id, _token == tokens.pop())
+    return rows.where(_id.in_([job.id for job in jobs]), _token.in_(tokens))
 
 
 def answer(store: Store, jobs: Collection[Job]) -> None:
@@ -51,15 +61,15 @@ def answer(store: Store, jobs: Collection[Job]) -> None:
     held(store, jobs).where(_challenged != None).limit(len(jobs)).claim(lease_challenged_at=None)
 
 
-def end_unanswered(store: Store, expired: Query[Job], now: datetime, **changes: Any) -> int:
+def end_unanswered(store: Store, expired: Query[Job], now: datetime, **changes: Any) -> list[Job]:
     """Challenge the leases of a query with a limit, and change the jobs that give no answer."""
     # A claim passes over locked rows: their holder, or another finder, is at work on them.
     silent = expired.claim(lease_challenged_at=coalesce(_challenged, now))
     if not silent:
-        return 0
+        return []
     if in_a_transaction(store):
         # No one can answer before it ends, so only earlier challenges count.
-        return len(expired.where(_challenged <= now - _GRACE).claim(**changes))
+        return expired.where(_challenged <= now - _GRACE).claim(**changes)
     for turns_left in reversed(range(_TURNS)):
         time.sleep(_PAUSE_SECONDS)
         # By their times, since another finder may repeat a challenge that was answered.
@@ -68,4 +78,4 @@ def end_unanswered(store: Store, expired: Query[Job], now: datetime, **changes: 
         silent = still.claim(**({"lease_challenged_at": _challenged} if turns_left else changes))
         if not silent:
             break
-    return len(silent)
+    return silent

@@ -1,28 +1,28 @@
 """`Jobs`: the queue, and every other operation on jobs."""
 
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 from time import monotonic
+from types import EllipsisType
 from typing import Any, Unpack
-from uuid import uuid4
+from zoneinfo import ZoneInfo
 
 import attrs
 
-from keelstore import AUTO, Condition, InvalidValue, Query, Store, col, count, when
-from keelstore.domains.common.errors import TRANSIENT
+from keelstore import Condition, InvalidValue, Query, Store, col, count, when
 from keelstore.domains.common.filters import bounded, matching
 from keelstore.domains.common.retention import Purging, before, delete_in_batches
-from keelstore.domains.jobs import leases
-from keelstore.domains.jobs.entities import ACTIVE, KEY_SCOPE, Job, Status, User
-from keelstore.domains.jobs.leases import JobCancelled, LeaseLost
+from keelstore.domains.common.serial import atomically
+from keelstore.domains.jobs import adding, claims, leases, locks, ticks
+from keelstore.domains.jobs.entities import ACTIVE, CHANNEL, UNPARKED, Job, Schedule, Status, User
+from keelstore.domains.jobs.leases import NO_LEASE, JobCancelled, LeaseLost
+
+#: A user's id, None for the jobs of no user, or `...` for anyone's.
+Owner = int | EllipsisType | None
 
 _id, _status, _created = col(Job.id), col(Job.status), col(Job.created_at)
-_token, _expiry, _run_after = col(Job.lease_token), col(Job.lease_expires_at), col(Job.run_after)
-_IN_TURN = (col(Job.priority).desc(), _run_after)
-_ONE_MORE_ATTEMPT = col(Job.attempts) + 1
-_NO_LEASE = {"lease_token": None, "lease_expires_at": None, "lease_challenged_at": None}
+_expiry = col(Job.lease_expires_at)
 #: How often `claim` looks for expired leases, and how many it takes back at once.
 _SWEEP_INTERVAL = timedelta(seconds=1)
 _SWEEP_SIZE = 1_000
@@ -33,14 +33,6 @@ _WAIT_SECONDS = 0.05
 def doubling(attempts: int) -> timedelta:
     """Two seconds after the first attempt, and twice as long after each, up to an hour."""
     return timedelta(seconds=min(2 ** min(attempts, 12), 3600))
-
-
-def _stamped(now: datetime, job: Job) -> Job:
-    """The store would fill these times from this machine's clock."""
-    unset: dict[str, Any] = {
-        name: now for name in ("created_at", "run_after") if getattr(job, name, None) is AUTO
-    }
-    return attrs.evolve(job, **unset) if unset else job
 
 
 @attrs.frozen
@@ -72,9 +64,8 @@ class Jobs:
         self.lease = lease
         self._backoff = backoff
         self._swept_at: datetime | None = None
-        in_turn = self.rows.where().order_by(*_IN_TURN)
-        self._pending = in_turn.where(_status == Status.PENDING)
-        self._running = in_turn.where(_status == Status.RUNNING)
+        self._woken_at: datetime | None = None
+        self._running = self.rows.where(_status == Status.RUNNING).order_by(_expiry)
 
     # Asking for work
 
@@ -85,7 +76,7 @@ class Jobs:
     def enqueue(
         self,
         job_type: str,
-        user_id: int,
+        user_id: int | None = None,
         parameters: dict[str, Any] | None = None,
         *,
         total: int = 0,
@@ -93,8 +84,10 @@ class Jobs:
         priority: int = 0,
         run_after: datetime | None = None,
         max_attempts: int = 3,
+        lock: str | None = None,
+        unique: str | None = None,
     ) -> Job:
-        """Add a job, or return the one that the user already has of this type and key."""
+        """Add a job, or return the one of this type that has its key, or its `unique` value."""
         now = self.store.database_time()
         job = Job(
             job_type=job_type,
@@ -106,22 +99,56 @@ class Jobs:
             created_at=now,
             run_after=run_after or now,
             max_attempts=max_attempts,
+            lock=lock,
+            unique=unique,
         )
-        if idempotency_key is None:
-            return self.rows.add(job)
-        return self.rows.get_or_add(job, on=KEY_SCOPE)[0]
+        return adding.add(self.store, job, now)
 
     def enqueue_many(self, jobs: Iterable[Job]) -> int:
         """Add jobs in one transaction, and return how many were new."""
-        stamped = map(partial(_stamped, self.store.database_time()), jobs)
-        # A list can be tried again after a conflict, and an iterator need not fit in memory.
-        again = isinstance(jobs, Collection)
-        return self.rows.add_missing(list(stamped) if again else stamped, on=KEY_SCOPE)
+        return adding.add_many(self.store, jobs, self.store.database_time())
 
-    def cancel(self, job_id: int, user_id: int) -> bool:
-        """Cancel a user's job if it is pending or running. Returns whether it was."""
-        active = self._owned(job_id, user_id).where(_status.in_(ACTIVE))
-        return active.update(**self._ending(Status.CANCELLED)) > 0
+    def cancel(self, job_id: int, user_id: Owner = ...) -> bool:
+        """Cancel a job if it is pending or running. Returns whether it was."""
+
+        def cancel() -> bool:
+            if job := self._owned(job_id, user_id).where(_status.in_(ACTIVE)).first():
+                self.rows.update(job.id, **self._ending(Status.CANCELLED), parked_until=UNPARKED)
+                if job.lock is not None and job.status is Status.PENDING:
+                    # It may have been the lock's turn for this job.
+                    locks.wake_next(self.store, job.lock)
+            return job is not None
+
+        return atomically(self.store, cancel)
+
+    def retry(self, job_id: int, user_id: Owner = ...) -> bool:
+        """Make a failed or cancelled job due now, with all its attempts. Returns whether it was."""
+        ended = self._owned(job_id, user_id).where(_status.in_([Status.FAILED, Status.CANCELLED]))
+        due = {"run_after": self.store.database_time(), "parked_until": UNPARKED}
+        if retried := ended.update(status=Status.PENDING, attempts=0, completed_at=None, **due):
+            self.store.wake(CHANNEL)
+        return retried > 0
+
+    # Schedules
+
+    def schedule(
+        self,
+        name: str,
+        cron: str,
+        job_type: str,
+        *,
+        tz: ZoneInfo | str = "UTC",
+        **options: Unpack[ticks.JobOptions],
+    ) -> Schedule:
+        """Enqueue a job at each tick of a cron line. This replaces any schedule of that name."""
+        return ticks.save(self.store, name, cron, job_type, tz, options)
+
+    def unschedule(self, name: str) -> bool:
+        """Remove a schedule, but not the jobs that it has made. Returns whether there was one."""
+        return self.store.repo(Schedule).delete(name)
+
+    def schedules(self) -> list[Schedule]:
+        return self.store.repo(Schedule).where().all()
 
     # Taking work
 
@@ -129,57 +156,56 @@ class Jobs:
         """Take due jobs under a new lease: highest priority first, and then longest due."""
         if self.needs_sweep:
             self.reclaim_expired()
-        began = monotonic()
-        claimed = self.claim_at(self.store.database_time(), job_types, limit)
-        if claimed and monotonic() - began > _WAIT_SECONDS:
-            # They are claimed by now, whether or not this gets through.
-            with suppress(*TRANSIENT):
-                return self._extend_under_lock(claimed)
-        return claimed
-
-    def claim_at(self, now: datetime, job_types: Collection[str] | None, limit: int) -> list[Job]:
-        """The claim alone, for a transaction that has read the database's time."""
-        due = self._pending.where(_run_after <= now)
-        if job_types is not None:
-            due = due.where(col(Job.job_type).in_(job_types))
-        return due.limit(limit).claim(**self._starting(now))
+            ticks.enqueue_due(self.store, job_types)
+        return claims.claim(self.store, self.lease, job_types, limit)
 
     def start(self, job_id: int) -> Job | None:
-        """Claim one job, due or not. Returns None unless it was pending."""
-        with self.store.transaction():
-            if (job := self.rows.get(job_id)) is None or job.status is not Status.PENDING:
-                return None
-            self.rows.update(job_id, **self._starting(self.store.database_time()))
-            return self.rows.get(job_id)
+        """Claim one job, due or not. Returns None unless it was pending, and its lock free."""
+        return atomically(self.store, partial(claims.start, self.store, self.lease, job_id))
 
     @property
     def needs_sweep(self) -> bool:
         """Whether it is time to call `reclaim_expired` again."""
-        return self._swept_at is None or abs(self.store.now() - self._swept_at) >= _SWEEP_INTERVAL
+        return self._has_passed(_SWEEP_INTERVAL, self._swept_at)
+
+    def _has_passed(self, interval: timedelta, since: datetime | None) -> bool:
+        return since is None or abs(self.store.now() - since) >= interval
 
     def reclaim_expired(self) -> int:
         """Put back the jobs whose holder has gone, or fail those that are out of attempts."""
         now, spent = self.store.database_time(), col(Job.attempts) >= col(Job.max_attempts)
-        reclaimed = leases.end_unanswered(
-            self.store,
-            self._running.where(_expiry <= now).limit(_SWEEP_SIZE),
+        reclaimed = self._take_back(
+            self._running.where(_expiry <= now),
             now,
             status=when(spent, Status.FAILED, Status.PENDING),
             completed_at=when(spent, now, None),
             error_message="The worker's lease expired.",
-            **_NO_LEASE,
+            **NO_LEASE,
         )
+        locks.free_unanswered(self.store, now, self.lease)
+        if self._has_passed(self.lease, self._woken_at):
+            locks.wake_all(self.store)
+            self._woken_at = self.store.now()
         self._swept_at = self.store.now()
         return reclaimed
 
-    def _starting(self, now: datetime) -> dict[str, Any]:
-        return {
-            "status": Status.RUNNING,
-            "started_at": now,
-            "attempts": _ONE_MORE_ATTEMPT,
-            "lease_token": uuid4(),
-            "lease_expires_at": now + self.lease,
-        }
+    def _take_back(
+        self, lapsed: Query[Job], now: datetime, most: int = _SWEEP_SIZE, **changes: Any
+    ) -> int:
+        # Counted first, since a claim that finds nothing still takes SQLite's write lock.
+        if not lapsed.count():
+            return 0
+        # After the change, a job no longer has the token that its lock is held under.
+        holders = lapsed.where(col(Job.lock) != None).distinct(_id, col(Job.lease_token))
+        taken = leases.end_unanswered(
+            self.store, lapsed.limit(most), now, traceback=None, **changes
+        )
+        if tokens := dict(holders):
+            gone = [attrs.evolve(job, lease_token=tokens.get(job.id)) for job in taken]
+            locks.release(self.store, gone)
+        if taken:
+            self.store.wake(CHANNEL)
+        return len(taken)
 
     # Working under a lease
 
@@ -193,58 +219,79 @@ class Jobs:
         """Record how many items are done in all. More than the total is a `CheckViolation`."""
         self._extend(job, progress=progress, **({} if total is None else {"total": total}))
 
-    def complete(self, job: Job) -> None:
-        self._change(job, **self._ending(Status.COMPLETED), error_message=None)
+    def complete(self, job: Job, result: Any = None) -> None:
+        self._end(job, **self._ending(Status.COMPLETED), error_message=None, result=result)
 
-    def complete_many(self, jobs: Collection[Job], *, now: datetime | None = None) -> int:
-        """Complete those of the jobs that are still held, and return how many."""
-        held = leases.held(self.store, jobs)
-        return held.update(**self._ending(Status.COMPLETED, now), error_message=None)
+    def complete_many(
+        self,
+        jobs: Collection[Job],
+        results: Mapping[int, Any] | None = None,
+        *,
+        now: datetime | None = None,
+    ) -> int:
+        """Complete those of the jobs that are still held, and return how many.
 
-    def fail(self, job: Job, message: str, *, retry: bool = True) -> None:
+        `results` has the result of each that has one, by id.
+        """
+
+        def complete() -> int:
+            held = leases.held(self.store, jobs)
+            if results:
+                kept = results.keys() & held.values(_id)
+                self.rows.update_many({key: {"result": results[key]} for key in kept})
+            completed = held.update(**self._ending(Status.COMPLETED, now), error_message=None)
+            locks.release(self.store, jobs)
+            return completed
+
+        return atomically(self.store, complete)
+
+    def fail(
+        self, job: Job, message: str, *, retry: bool = True, traceback: str | None = None
+    ) -> None:
         """Put the job back for a later attempt, or if it has none left, fail it."""
+        failure = {"error_message": message, "traceback": traceback}
         if retry and job.attempts < job.max_attempts:
             later = self.store.database_time() + self._backoff(job.attempts)
-            changes = {"status": Status.PENDING, "run_after": later, **_NO_LEASE}
+            due = {"run_after": later, "parked_until": later}
+            self._end(job, status=Status.PENDING, **due, **failure, **NO_LEASE)
         else:
-            changes = self._ending(Status.FAILED)
-        self._change(job, error_message=message, **changes)
+            self._end(job, **self._ending(Status.FAILED), **failure)
 
     def release(self, job: Job) -> None:
         """Put back a job that was not begun, without using up an attempt."""
-        self._change(job, status=Status.PENDING, attempts=job.attempts - 1, **_NO_LEASE)
-
-    def _extend(self, job: Job, **changes: Any) -> None:
-        began = monotonic()
-        self._change(job, **self._extension(), **changes)
-        if monotonic() - began > _WAIT_SECONDS:
-            self._extend_under_lock([job])
-
-    def _extend_under_lock(self, jobs: list[Job]) -> list[Job]:
-        held = leases.held(self.store, jobs).order_by(*_IN_TURN)
-        with self.store.transaction():
-            held.values(_id)
-            held.update(**self._extension())
-            return held.all()
-
-    def _extension(self) -> dict[str, Any]:
-        end = self.store.database_time() + self.lease
-        return {"lease_expires_at": when(_expiry > end, _expiry, end), "lease_challenged_at": None}
-
-    def _ending(self, status: Status, now: datetime | None = None) -> dict[str, Any]:
-        return {"status": status, "completed_at": now or self.store.database_time(), **_NO_LEASE}
-
-    def _change(self, job: Job, **changes: Any) -> None:
-        if job.lease_token is None or not self._held(job).update(**changes):
-            raise self._loss(job)
+        self._end(job, status=Status.PENDING, attempts=job.attempts - 1, **NO_LEASE)
 
     def require_lease(self, job: Job) -> None:
         """Raise as `heartbeat` would, but write and lock nothing."""
-        if job.lease_token is None or not self._held(job).count():
+        if not leases.held(self.store, [job]).count():
             raise self._loss(job)
 
-    def _held(self, job: Job) -> Query[Job]:
-        return self.rows.where(_id == job.id, _token == job.lease_token)
+    def _extend(self, job: Job, **changes: Any) -> None:
+        def extend() -> int:
+            return held.update(
+                **leases.extension(self.store.database_time() + self.lease), **changes
+            )
+
+        began, held = monotonic(), leases.held(self.store, [job])
+        if not extend():
+            raise self._loss(job)
+        if monotonic() - began > _WAIT_SECONDS:
+            atomically(self.store, lambda: held.values(_id) and extend())
+
+    def _ending(self, status: Status, now: datetime | None = None) -> dict[str, Any]:
+        return {"status": status, "completed_at": now or self.store.database_time(), **NO_LEASE}
+
+    def _end(self, job: Job, **changes: Any) -> None:
+        def end() -> int:
+            ended = leases.held(self.store, [job]).update(**changes)
+            # A job that was cancelled has kept its lock until now.
+            locks.release(self.store, [job])
+            return ended
+
+        if not (end() if job.lock is None else atomically(self.store, end)):
+            raise self._loss(job)
+        if changes["status"] is Status.PENDING:
+            self.store.wake(CHANNEL)
 
     def _loss(self, job: Job) -> LeaseLost:
         cancelled = self.rows.where(_id == job.id, _status == Status.CANCELLED).count()
@@ -252,8 +299,8 @@ class Jobs:
 
     # Reading. Each list is newest first.
 
-    def get(self, job_id: int, user_id: int) -> Job | None:
-        """A job, if it is this user's."""
+    def get(self, job_id: int, user_id: Owner = ...) -> Job | None:
+        """A job, unless a user is given and it is not theirs."""
         return self._owned(job_id, user_id).first()
 
     def recent(
@@ -289,8 +336,10 @@ class Jobs:
             counts.setdefault(row.job_type, dict.fromkeys(Status, 0))[row.status] = row.jobs
         return counts
 
-    def _owned(self, job_id: int, user_id: int) -> Query[Job]:
-        return self.rows.where(_id == job_id, col(Job.user_id) == user_id)
+    def _owned(self, job_id: int, user_id: Owner) -> Query[Job]:
+        # None is not "anyone", or a visitor who has not logged in could reach every job.
+        job = self.rows.where(_id == job_id)
+        return job if user_id is ... else job.where(col(Job.user_id) == user_id)
 
     def _newest(self, *conditions: Condition) -> Query[Job]:
         return self.rows.where(*conditions).order_by(_created.desc())
@@ -318,4 +367,4 @@ class Jobs:
             return found
         note = "The job was abandoned, and timed out."
         ending = self._ending(Status.FAILED, now) | {"error_message": note}
-        return leases.end_unanswered(self.store, abandoned.limit(found), now, **ending)
+        return self._take_back(abandoned, now, found, **ending)
