@@ -73,7 +73,9 @@ def contenders(engine, url, folder):
         single["huey"] = lambda number: queue_peers.with_huey(next(files), number)
     else:
         pgqueuer = partial(queue_peers.with_pgqueuer, url)
-        batched |= {f"pgqueuer, batch_size={n}": partial(pgqueuer, batch=n) for n in (10, 100, 1000)}
+        batched |= {
+            f"pgqueuer, batch_size={n}": partial(pgqueuer, batch=n) for n in (10, 100, 1000)
+        }
         single["pgqueuer, batch_size=1"] = partial(pgqueuer, batch=1)
         for n in (1, 8):
             procrastinate = partial(queue_peers.with_procrastinate, url, concurrency=n)
@@ -184,7 +186,9 @@ def main():
     if wakes:
         table(["engine", "median ms", "95th percentile", "idle CPU"], wakes)
     if claims:
-        table(["ms for a claim", "empty", "+ finished", "+ future", "+ foreign", "+ blocked"], claims)
+        table(
+            ["ms for a claim", "empty", "+ finished", "+ future", "+ foreign", "+ blocked"], claims
+        )
 
 
 if __name__ == "__main__":

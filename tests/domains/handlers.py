@@ -1,5 +1,7 @@
 """What the worker processes of these tests run. They write to their working directory."""
 
+import asyncio
+import fcntl
 import os
 import signal
 import time
@@ -22,6 +24,21 @@ def crash_once(task):
     with suppress(FileExistsError):
         Path(f"{task.job.id}.crashed").touch(exist_ok=False)
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def exclusive(task):
+    """Holds a file's lock, which the system frees if the process is killed."""
+    with Path(f"{task.job.lock}.lock").open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            Path("overlap").touch()
+        await asyncio.sleep(0.01)
+        if task.job.parameters.get("crash"):
+            crash_once(task)
+        if task.job.parameters.get("again"):
+            await asyncio.to_thread(task.jobs.enqueue, "note", unique="again")
+    return task.job.id
 
 
 def terminate(task):
@@ -48,6 +65,8 @@ def long_transaction(task, first=id):
 handlers = {
     "note": note,
     "crash_once": crash_once,
+    "exclusive": exclusive,
+    "also_exclusive": lambda task: asyncio.run(exclusive(task)),
     "terminate": terminate,
     "wait": wait,
     "long_transaction": long_transaction,

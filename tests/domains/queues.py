@@ -1,6 +1,8 @@
 """Filling and watching a job queue."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -23,3 +25,15 @@ def add(jobs, job_types, **fields):
 
 def states(jobs):
     return [(job.status, job.attempts) for job in jobs.rows.where().all()]
+
+
+@contextmanager
+def working(worker):
+    """Runs a worker in another thread."""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(worker.run)
+        try:
+            yield
+        finally:
+            worker.stop()
+        running.result(240)

@@ -4,9 +4,11 @@ import json
 import subprocess
 import sys
 
+import attrs
 import pytest
 from click.testing import CliRunner
 
+import keelstore
 from domains.clock import DAY
 from keelstore.cli import main
 from keelstore.domains import crawler, cronlog, jobs, telemetry, timetrack
@@ -91,10 +93,45 @@ def test_jobs(long_ago, ask):
     assert "Cancelled" in ask("jobs", "cancel", str(pending.id), as_json=False)
     assert "no pending" in ask("jobs", "cancel", str(pending.id), as_json=False, fails=True)
     assert [(row["running"], row["cancelled"]) for row in ask("jobs", "summary")] == [(1, 1)]
-    assert shows_text_as_text(ask, "jobs", "list")
+    assert shows_text_as_text(ask, "jobs", "list") and listed["run_after"]
+    assert "pending again" in ask("jobs", "retry", str(pending.id), as_json=False)
+    assert "no failed" in ask("jobs", "retry", str(pending.id), as_json=False, fails=True)
+    queue.fail(queue.start(pending.id), "no", retry=False, traceback=f"first\n{AWKWARD}\n")
+    shown = ask("jobs", "show", str(pending.id))
+    assert keelstore.load(jobs.Job, shown) == queue.get(pending.id)
+    text = ask("jobs", "show", str(pending.id), as_json=False)
+    assert text.endswith("\n\nfirst\n[bold]x\\x1b[31m\n") and "\x1b" not in text
+    assert "no job 99" in ask("jobs", "show", "99", fails=True)
+    queue.schedule("nightly", "0 3 * * *", AWKWARD)
+    assert [row["cron"] for row in ask("jobs", "schedules")] == ["0 3 * * *"]
     assert ask("jobs", "cleanup", "--dry-run") == {"deleted": 1, "failed": 1, "dry_run": True}
     assert ask("jobs", "cleanup") == {"deleted": 1, "failed": 1, "dry_run": False}
     assert "Cannot import" in ask("jobs", "work", "no_such:thing", as_json=False, fails=True)
+
+
+@attrs.frozen
+class Account:
+    number: int
+
+
+ACCOUNTS = keelstore.Table(Account, "accounts", key="number")
+HOSTED_JOBS, JOBS_WITH_ACCOUNTS = jobs.schema_for(Account), jobs.schema_for(ACCOUNTS)
+
+
+@pytest.mark.parametrize("prefix", ["", "app_"])
+def test_jobs_of_a_hosts_users(open_store, ask, monkeypatch, prefix):
+    host = keelstore.Schema("host", version=1, tables=[ACCOUNTS])
+    job = jobs.Jobs(open_store(host, HOSTED_JOBS, prefix=prefix)).enqueue("a")
+    monkeypatch.setenv("KEELSTORE_PREFIX", prefix)
+    assert "Cancelled" in ask("jobs", "cancel", str(job.id), as_json=False)
+    for given in ([], ["--schema", f"{__name__}:HOSTED_JOBS"]):
+        assert [row["cancelled"] for row in ask("jobs", "summary", *given)] == [1]
+
+
+def test_jobs_whose_schema_brings_other_users(open_store, ask):
+    jobs.Jobs(open_store(JOBS_WITH_ACCOUNTS)).enqueue("a")
+    assert "--schema" in ask("jobs", "summary", fails=True)
+    assert ask("jobs", "summary", "--schema", f"{__name__}:JOBS_WITH_ACCOUNTS")[0]["pending"] == 1
 
 
 def test_cronlog_in_the_form_that_is_configured(long_ago, ask, monkeypatch):

@@ -2,14 +2,17 @@
 
 import pickle
 from contextlib import suppress
+from functools import partial
+from random import Random
 from uuid import uuid4
 
 import attrs
 import pytest
 
 import raw
+from domains import jobs_1
 from domains.clock import DAY, HOUR, MINUTE, SECOND, START, TICK
-from keelstore import CheckViolation, ForeignKeyViolation, Index, InvalidValue, Schema, Table, col
+from keelstore import CheckViolation, ForeignKeyViolation, InvalidValue, Schema, Table
 from keelstore.domains.jobs import (
     Job,
     JobCancelled,
@@ -17,7 +20,6 @@ from keelstore.domains.jobs import (
     LeaseLost,
     Status,
     User,
-    schema,
     schema_for,
 )
 
@@ -58,34 +60,126 @@ def test_one_key_gives_each_job_type_its_own_job(jobs, me):
 
 
 def test_version_1_upgrades_with_its_jobs_leases_and_keys(open_store, clock):
-    users, table = schema.tables
-    fields = {a.name: attrs.field(type=a.type, default=a.default) for a in attrs.fields(Job)}
-    del fields["lease_challenged_at"]
-    old_job = attrs.make_class("Job", fields, kw_only=True, slots=True)
-    key = Index("user_id", "idempotency_key", unique=True, name="idx_bulk_jobs_key")
-    old_table = Table(
-        old_job,
-        table.name,
-        key="id",
-        refs=table.refs,
-        checks={"progress_within_total": col(old_job.progress) <= col(old_job.total)},
-        indexes=[key if index.unique else index for index in table.indexes],
-    )
-    store = open_store(Schema("jobs", version=1, tables=[users, old_table]))
-    me, rows = store.repo(User).add(User(username="me")).id, store.repo(old_job)
-    lease = {"lease_token": uuid4(), "lease_expires_at": START + MINUTE, "attempts": 1}
-    rows.add(old_job(job_type="a", user_id=me, idempotency_key="k", parameters={"feed": 7}))
-    rows.add(old_job(job_type="a", user_id=me, idempotency_key="l", status=Status.RUNNING, **lease))
-    before = [attrs.asdict(job) | {"lease_challenged_at": None} for job in rows.where().all()]
+    store = open_store(jobs_1.SCHEMA)
+    me, rows = store.repo(User).add(User(username="me")).id, store.repo(jobs_1.Job)
+    old = partial(jobs_1.Job, job_type="a", user_id=me)
+    lease = {"status": Status.RUNNING, "lease_expires_at": START + MINUTE, "attempts": 1}
+    rows.add(old(idempotency_key="k", parameters={"feed": 7}))
+    rows.add(old(idempotency_key="l", lease_token=uuid4(), **lease))
+    rows.add(old(lease_token=uuid4(), **lease))
+    rows.add(old(priority=9, run_after=START + HOUR))
+    before = [Job(**attrs.asdict(job)) for job in rows.where().all()]
 
     jobs = Jobs(store.with_schemas("jobs", migrate=True))
-    pending, running = jobs.rows.where().all()
-    assert [attrs.asdict(pending), attrs.asdict(running)] == before
+    pending, running, dead, future = stored = jobs.rows.where().all()
+    assert stored == before
     assert [jobs.enqueue("a", me, idempotency_key=k) for k in "kl"] == [pending, running]
-    other = jobs.enqueue("b", me, idempotency_key="k")
+    other = jobs.enqueue("b", idempotency_key="k", lock="x")
     assert ids(jobs.claim(limit=9)) == [pending.id, other.id]
     jobs.complete(running)
+    clock.now += HOUR
+    assert ids(jobs.claim(["a"], limit=9)) == ids([future, pending, dead])
     assert jobs.store.status()[0].ok
+
+
+def test_a_job_needs_no_user_and_its_key_still_counts(jobs, me, at_once):
+    (key,) = {job.id for job in at_once(lambda: jobs.enqueue("a", idempotency_key="k"))}
+    mine = jobs.enqueue("a", me, idempotency_key="k")
+    jobs.complete(jobs.start(key))
+    batch = [Job(job_type=t, idempotency_key=k) for t, k in ["ak", "bk", "bk", ("a", None)]]
+    assert (jobs.enqueue_many(batch), jobs.enqueue("a", idempotency_key="k").id) == (2, key)
+    # None names no one. It must not open every job to a visitor who has not logged in.
+    assert (jobs.get(mine.id), jobs.get(mine.id, None), jobs.get(key, me)) == (mine, None, None)
+    assert (jobs.cancel(mine.id, None), jobs.cancel(mine.id)) == (False, True)
+    assert (jobs.retry(mine.id, None), jobs.get(key, None).user_id) == (False, None)
+
+
+def test_a_unique_value_gives_the_pending_job_of_that_type(jobs, at_once):
+    (key,) = {job.id for job in at_once(lambda: jobs.enqueue("a", unique="u"))}
+    batch = [Job(job_type=t, unique=u) for t, u in ["au", "bu", "bu", ("a", None), "aU"]]
+    assert jobs.enqueue_many(batch) == 3
+    assert jobs.start(key) == jobs.get(key)
+    second = jobs.enqueue("a", unique="u")
+    jobs.cancel(second.id)
+    assert key < second.id < jobs.enqueue("a", unique="u").id
+    assert jobs.rows.add(Job(job_type="c", unique="u")) == jobs.enqueue("c", unique="u")
+    with pytest.raises(InvalidValue, match="not both"):
+        jobs.enqueue("a", unique="u", idempotency_key="k")
+
+
+@pytest.mark.parametrize("way", ["fail", "release", "expire", "retry"])
+def test_a_unique_job_can_be_pending_again_beside_its_successor(jobs, clock, way):
+    first = jobs.start(jobs.enqueue("a", unique="u").id)
+    second = jobs.enqueue("a", unique="u")
+    {
+        "fail": lambda: jobs.fail(first, "again"),
+        "release": lambda: jobs.release(first),
+        "expire": lambda: None,
+        "retry": lambda: jobs.cancel(first.id) and jobs.retry(first.id),
+    }[way]()
+    if way == "release":
+        jobs.start(second.id)
+    clock.now += MINUTE - TICK * (way != "expire")
+    jobs.reclaim_expired()
+    assert jobs.enqueue("a", unique="u").id == first.id
+    assert sorted(ids(jobs.claim(limit=9))) == ids([first] if way == "release" else [first, second])
+
+
+def test_a_failed_or_cancelled_job_can_be_retried(jobs, clock):
+    failed, done = (jobs.start(jobs.enqueue("a", max_attempts=1).id) for _ in range(2))
+    cancelled = jobs.enqueue("a", run_after=START + DAY)
+    assert not any(jobs.retry(key) for key in (failed.id, cancelled.id, 99))
+    jobs.fail(failed, "no", traceback="where")
+    jobs.complete(done)
+    jobs.cancel(cancelled.id)
+    assert [jobs.retry(job.id) for job in (failed, done, cancelled)] == [True, False, True]
+    found = [(job.id, job.attempts, job.completed_at, job.traceback) for job in jobs.claim(limit=9)]
+    assert found == [(failed.id, 1, None, "where"), (cancelled.id, 1, None, None)]
+
+
+def test_a_result_that_cannot_be_stored_leaves_the_job_held(jobs):
+    job = jobs.start(jobs.enqueue("a", lock="x").id)
+    with pytest.raises(InvalidValue, match="result"):
+        jobs.complete(job, {"when": START})
+    jobs.complete(job, [1, {"a": None}])
+    assert jobs.complete_many([job], {job.id: "too late"}) == 0
+    assert jobs.get(job.id).result == [1, {"a": None}]
+
+
+def test_claims_keep_their_order_across_types_however_the_jobs_were_added(jobs, clock):
+    random = Random(1)
+    for add in (jobs.enqueue_many, jobs.rows.add_many):
+        add(
+            Job(
+                job_type=random.choice("aaabcZé"),
+                priority=random.randrange(3),
+                run_after=START + random.randrange(-2, 4) * SECOND,
+            )
+            for _ in range(40)
+        )
+    left = sorted(jobs.rows.where().all(), key=lambda job: (-job.priority, job.run_after, job.id))
+    for turn in range(40):
+        types, limit = random.choice([None, ["a"], [*"ébZ"], [*"abcdZé"]]), random.randrange(1, 9)
+        due = [job for job in left if job.run_after <= clock.now]
+        wanted = [job for job in due if types is None or job.job_type in types][:limit]
+        assert ids(jobs.claim(types, limit)) == ids(wanted)
+        left = [job for job in left if job not in wanted]
+        clock.now += SECOND * (turn % 6 == 5)
+    assert left == []
+
+
+def test_a_claim_reads_a_job_that_cannot_start_only_once(jobs, clock, monkeypatch):
+    jobs.start(jobs.enqueue("a", lock="x").id)
+    future = Job(job_type="a", priority=1, run_after=START + SECOND)
+    jobs.rows.add_many([future, Job(job_type="a", priority=1, lock="x")] * 1_200)
+    jobs.enqueue_many([future, Job(job_type="b", priority=1)] * 50 + [Job(job_type="a")] * 2)
+    assert [job.priority for job in jobs.claim(["a"])] == [0]
+    read, query = [], type(jobs.rows.where())
+    claim = query.claim
+    monkeypatch.setattr(query, "claim", lambda self: read.append(claim(self)) or read[-1])
+    assert [jobs.claim(["a"], 9)] == read and len(read[0]) == 1
+    clock.now += SECOND
+    assert len(jobs.claim(["a"], 2_000)) == 1_250
 
 
 def test_a_job_is_enqueued_only_if_the_callers_transaction_commits(jobs, me):

@@ -124,14 +124,25 @@ LAYOUTS = {
         "users": ("id", "id username", "user_username!(username)", []),
         "bulk_operation_jobs": (
             "id",
-            """id job_type status user_id parameters progress total created_at started_at?
+            """id job_type status user_id? parameters progress total created_at started_at?
             completed_at? error_message? +idempotency_key? +priority +run_after +attempts
-            +max_attempts +lease_token? +lease_expires_at? +lease_challenged_at?""",
+            +max_attempts +lease_token? +lease_expires_at? +lease_challenged_at? +result?
+            +traceback? +lock? +unique? +dedup_key? +parked_until""",
             """idx_bulk_jobs_user_status(user_id status) idx_bulk_jobs_created(created_at)
-            idx_bulk_jobs_type_status(job_type status)
+            idx_bulk_jobs_type_status(job_type status -parked_until -priority run_after)
             +idx_bulk_jobs_user_created(user_id created_at)
             +idx_bulk_jobs_key!(user_id job_type idempotency_key)
-            +idx_bulk_jobs_queue(status -priority run_after)""",
+            +idx_bulk_jobs_dedup!(dedup_key job_type) +idx_bulk_jobs_leases(lease_expires_at)
+            +idx_bulk_jobs_blocked(lock job_type -priority run_after)
+            +idx_bulk_jobs_unique(unique job_type status)""",
+            ["user_id users.id cascade"],
+        ),
+        "job_locks": ("name", "+name +job_id +lease_token +challenged_at?", "", []),
+        "job_schedules": (
+            "name",
+            """+name +cron +tz +next_at +job_type +user_id? +parameters +priority +max_attempts
+            +lock? +unique?""",
+            "+idx_job_schedules_next(next_at) +idx_job_schedules_user(user_id)",
             ["user_id users.id cascade"],
         ),
     },

@@ -1,19 +1,23 @@
 """Workers: handlers, heartbeats, batches, signals, crashes and restarts."""
 
+import asyncio
 import signal
 import sys
+import threading
+import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 from itertools import pairwise
 
 import pytest
 
 from domains.clock import MINUTE
-from domains.queues import add, on_each_engine, states, wait_for
-from keelstore import InvalidValue
-from keelstore.domains.jobs import Jobs, Status, Worker
-from keelstore.domains.jobs.held import HeldJobs
+from domains.queues import add, on_each_engine, states, wait_for, working
+from keelstore import InvalidValue, hookimpl
+from keelstore.domains.jobs import Job, Jobs, Status, Worker
+from keelstore.domains.jobs.held import HeldJobs, Outcome
 
 
 def test_a_worker_runs_its_types_and_retries_what_raises(open_store):
@@ -32,6 +36,8 @@ def test_a_worker_runs_its_types_and_retries_what_raises(open_store):
     for handlers, options in [({}, {}), ({"a": 1}, {}), (bad, {}), ({"a": bad}, {"batch": 0})]:
         with pytest.raises(InvalidValue):
             Worker(jobs, handlers, **options)
+    with pytest.raises(InvalidValue, match="concurrency"):
+        Worker(jobs, {"a": bad}, concurrency=0)
 
 
 def test_a_handler_learns_of_a_cancellation_and_the_worker_carries_on(open_store):
@@ -69,9 +75,9 @@ def test_heartbeats_keep_a_long_job_from_other_workers(open_store, clock):
 def test_a_slow_job_lets_go_of_the_rest_of_its_batch(open_store):
     jobs = Jobs(open_store("jobs"))
     add(jobs, "aaaa")
-    held = HeldJobs(jobs)
-    assert len(held.claim_next(["a"], 4)) == 4
-    held.finish(held.begin_next(), None)
+    held = HeldJobs(jobs, ["a"])
+    assert len(held.claim_next(4)) == 4
+    held.finish(Outcome(held.begin_next()))
     held.begin_next()
     held.interval = -1
     held.keep_alive()
@@ -83,8 +89,8 @@ def test_a_last_attempt_is_held_alone(open_store):
     jobs, batches = Jobs(open_store("jobs")), []
     for attempts in (2, 2, 1, 2):
         add(jobs, "a", max_attempts=attempts)
-    held = HeldJobs(jobs)
-    while held.claim_next(["a"], 4):
+    held = HeldJobs(jobs, ["a"])
+    while held.claim_next(4):
         batches.append([job.max_attempts for job in iter(held.begin_next, None)])
     assert (batches, states(jobs)) == ([[2, 2], [1], [2]], [("running", 1)] * 4)
 
@@ -99,17 +105,168 @@ def test_stopping_finishes_the_current_job_and_puts_back_the_rest(open_store):
     assert signal.getsignal(signal.SIGTERM) == before
 
 
-def test_a_handler_that_exits_or_never_runs_its_body_has_failed(open_store):
-    async def awaited(task):
-        pass
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_a_handler_that_exits_or_never_runs_its_body_has_failed(open_store, concurrency):
+    async def exits(task):
+        sys.exit()
+
+    async def cancels(task):
+        asyncio.current_task().cancel()
+        await asyncio.sleep(9)
+
+    async def yields(task):
+        yield
 
     jobs = Jobs(open_store("jobs"))
-    add(jobs, ["exit", "coroutine", "generator"], max_attempts=1)
-    handlers = {"exit": sys.exit, "coroutine": lambda t: awaited(t), "generator": lambda t: (yield)}
+    handlers = dict(
+        zip("abcde", [sys.exit, lambda _: (yield), exits, cancels, yields], strict=True)
+    )
+    add(jobs, handlers, max_attempts=1)
+    Worker(jobs, handlers, concurrency=concurrency).run(until_idle=True)
+    assert states(jobs) == [("failed", 1)] * 5
+
+
+def test_results_and_tracebacks_are_kept_and_a_bad_result_costs_no_job(open_store, caplog):
+    def reuses(task):
+        shared.append(task.job.id)
+        return shared
+
+    def raises(task):
+        raise ValueError("x" * 20_000 + "\ud800 the end")
+
+    jobs, shared = Jobs(open_store("jobs")), []
+    handlers = {"none": lambda _: None, "reuses": reuses, "bad": lambda _: {"a": object()}}
+    add(jobs, ["none"] * 3 + ["reuses", "bad", "reuses", "zero", "raises", "keys"], max_attempts=9)
+    handlers |= {"zero": lambda _: 0, "raises": raises, "keys": lambda _: {}["missing"]}
     Worker(jobs, handlers).run(until_idle=True)
-    assert states(jobs) == [("failed", 1)] * 3
-    with pytest.raises(InvalidValue, match="async"):
-        Worker(jobs, {"coroutine": awaited})
+    *_, first, bad, second, zero, long, short = jobs.rows.where().all()
+    assert [first.result, second.result, zero.result] == [shared[:1], shared, 0]
+    assert states(jobs) == [("completed", 1)] * 7 + [("pending", 1)] * 2
+    assert bad.result is None and "result was not stored" in bad.error_message
+    assert "cannot be stored as JSON" in bad.error_message and bad.error_message in caplog.text
+    assert long.traceback.endswith("\\ud800 the end\n")
+    assert "test_worker.py" in short.traceback and "KeyError: 'missing'" in short.traceback
+
+
+@pytest.mark.parametrize("concurrency", [None, 4])
+def test_as_many_run_at_once_as_were_asked_for_and_async_ones_share_a_loop(open_store, concurrency):
+    def plain(task):
+        running.add(task.job.id)
+        seen.append(len(running))
+        barrier.wait(240)
+        running.remove(task.job.id)
+        return threading.get_ident()
+
+    async def awaited(task):
+        loops.add(asyncio.get_running_loop())
+        return await asyncio.to_thread(plain, task)
+
+    jobs, running, seen, loops = Jobs(open_store("jobs")), set(), [], set()
+    barrier, options = threading.Barrier(concurrency or 1), {"concurrency": concurrency}
+    add(jobs, ["plain", "async", "wrapped"] * 8, max_attempts=1)
+    handlers = {"plain": plain, "async": awaited, "wrapped": lambda task: awaited(task)}
+    Worker(jobs, handlers, **options if concurrency else {}).run(until_idle=True)
+    assert (states(jobs), max(seen), len(loops)) == ([("completed", 1)] * 24, barrier.parties, 1)
+    assert (jobs.rows.where().first().result == threading.get_ident()) == (not concurrency)
+
+
+def test_progress_does_not_hold_up_the_event_loop(open_store):
+    async def reports(task):
+        begun.set()
+        assert await asyncio.to_thread(locked.wait, 240)
+        task.progress(1, total=3)
+        task.progress(2)
+        reported.set()
+
+    async def cancelled(task):
+        await asyncio.to_thread(jobs.cancel, task.job.id)
+        while True:
+            task.check()
+            await asyncio.sleep(0.01)
+
+    async def overshoots(task):
+        task.progress(2, total=1)
+
+    jobs = Jobs(open_store("jobs"))
+    begun, locked, reported = (threading.Event() for _ in range(3))
+    handlers = {"reports": reports, "cancelled": cancelled, "overshoots": overshoots}
+    add(jobs, handlers, max_attempts=1)
+    with working(Worker(jobs, handlers)):
+        assert begun.wait(240)
+        with jobs.store.transaction():
+            jobs.rows.where().update(total=0)
+            locked.set()
+            assert reported.wait(20)
+        wait_for(lambda: not jobs.active())
+    found = [(job.status, job.progress, job.total) for job in jobs.rows.where().all()]
+    assert found == [("completed", 2, 3), ("cancelled", 0, 0), ("failed", 0, 0)]
+
+
+def test_stopping_waits_for_every_job_that_has_begun(open_store):
+    def slow(task):
+        barrier.wait(240)
+        worker.stop()
+        time.sleep(0.1 * task.job.id)
+
+    jobs, barrier = Jobs(open_store("jobs")), threading.Barrier(3)
+    add(jobs, "abab")
+    worker = Worker(jobs, {"a": slow, "b": partial(asyncio.to_thread, slow)}, concurrency=3)
+    worker.run()
+    assert states(jobs) == [("completed", 1)] * 3 + [("pending", 0)]
+
+
+@pytest.mark.backends("postgres", "mariadb", "mysql")
+def test_one_handlers_transaction_holds_up_no_other_job(open_store):
+    def holds(task):
+        with jobs.store.transaction():
+            task.check()
+            locked.set()
+            assert renewed.wait(20)
+
+    def waits(task):
+        assert locked.wait(240)
+        end = jobs.store.database_time() + jobs.lease
+        wait_for(lambda: jobs.get(task.job.id).lease_expires_at > end)
+
+    jobs = Jobs(open_store("jobs", clock=None), lease=timedelta(seconds=1))
+    locked, renewed = threading.Event(), threading.Event()
+    handlers = {"holds": holds, "waits": waits, "next": lambda _: renewed.set()}
+    add(jobs, handlers)
+    Worker(jobs, handlers, concurrency=2).run(until_idle=True)
+    assert states(jobs) == [("completed", 1)] * 3
+
+
+@on_each_engine
+def test_an_idle_process_is_woken_for_a_job_its_due_time_and_its_retry(open_store, start_worker):
+    jobs = Jobs(open_store("jobs", clock=None))
+    start_worker("--poll", "3600")
+    for delay in (0, 0, 0.5):
+        run_after = jobs.store.database_time() + timedelta(seconds=delay)
+        jobs.enqueue("note", run_after=run_after + 10 * MINUTE)
+        key = jobs.enqueue("note", run_after=run_after).id
+        wait_for(lambda key=key: jobs.get(key).status is Status.COMPLETED)
+        assert jobs.get(key).started_at >= run_after
+    assert jobs.cancel(key - 1) and jobs.retry(key - 1)
+    wait_for(lambda: jobs.get(key - 1).status is Status.COMPLETED)
+
+
+def test_an_idle_worker_only_reads(open_store):
+    class Spy:
+        @hookimpl(wrapper=True)
+        def keelstore_operation(self, operation):
+            calls.append(operation)
+            return (yield)
+
+    calls = []
+    jobs = Jobs(open_store("jobs", clock=None, plugins=[Spy()]))
+    jobs.start(jobs.enqueue("a", lock="x").id)
+    jobs.enqueue_many([Job(job_type="a", lock="x"), Job(job_type="b")])
+    jobs.enqueue("a", run_after=jobs.store.now() + 10 * MINUTE)
+    with working(Worker(jobs, {"a": id}, poll=0.05)):
+        wait_for(lambda: sum(call.name == "values" for call in calls) > 3)
+        calls.clear()
+        time.sleep(1.3)
+    assert calls and not any(call.writes for call in calls)
 
 
 def test_ctrl_c_keeps_what_had_finished_and_leaves_its_own_job_to_expire(open_store):
@@ -150,7 +307,8 @@ def test_six_workers_drain_a_queue_though_some_are_killed(
     jobs = Jobs(open_store("jobs", clock=None))
     crashes = (number // 5, number // 2)
     add(jobs, ["crash_once" if n in crashes else "note" for n in range(number)], max_attempts=50)
-    workers = [start_worker("--lease", "1s", "--poll", "0.1") for _ in range(6)]
+    options = ["--lease", "1s", "--poll", "0.1", "--concurrency"]
+    workers = [start_worker(*options, concurrency) for concurrency in "111444"]
     # Two die in a handler, and one more wherever it happens to be.
     wait_for(lambda: jobs.recent(status=Status.COMPLETED).total > number // 3)
     next(worker for worker in workers if worker.poll() is None).kill()

@@ -10,8 +10,6 @@ from itertools import takewhile
 from typing import Any
 from uuid import UUID, uuid4
 
-import attrs
-
 from keelstore import InvalidValue, Query, Store, col
 from keelstore.domains.common.errors import TRANSIENT
 from keelstore.domains.common.serial import atomically, in_a_transaction
@@ -107,7 +105,7 @@ def claim(
         raise InvalidValue("job_types", f"`job_types` takes a list, such as `[{job_types!r}]`.")
     if type(limit) is not int or limit < 0:
         raise InvalidValue("limit", f"`limit` takes a whole number, got {limit!r}.")
-    search = Search(store, lease, [*_types(store)] if job_types is None else job_types)
+    search = Search(store, lease, [*all_types(store)] if job_types is None else job_types)
     claimed: list[Job] = []
     while (left := limit - len(claimed)) > 0:
         try:
@@ -146,15 +144,15 @@ def _begin(
     if unique := [job for job in jobs if job.unique is not None]:
         # Now, so that no `enqueue` has to wait for a row that a handler has locked.
         _these(store, unique).update(dedup_key=None)
-    return [
-        attrs.evolve(
-            job,
-            attempts=job.attempts + 1,
-            dedup_key=job.dedup_key if job.unique is None else None,
-            **changes,
-        )
-        for job in jobs
-    ]
+    # No one else has seen them yet, and copies would add half to a quick job's time.
+    change = object.__setattr__
+    for job in jobs:
+        change(job, "attempts", job.attempts + 1)
+        for name, value in changes.items():
+            change(job, name, value)
+    for job in unique:
+        change(job, "dedup_key", None)
+    return list(jobs)
 
 
 def _these(store: Store, jobs: Sequence[Job]) -> Query[Job]:
@@ -167,7 +165,7 @@ def _of_types(jobs: Query[Job], types: Sequence[str]) -> Query[Job]:
     return jobs.where(_type == types[0] if len(types) == 1 else _type.in_(types))
 
 
-def _types(store: Store) -> Iterator[str]:
+def all_types(store: Store) -> Iterator[str]:
     """Every type, with one step along the index for each."""
     rest = everything = store.repo(Job).where()
     while (first := rest.aggregate(first=_type.min()).first) is not None:

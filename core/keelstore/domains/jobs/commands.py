@@ -6,15 +6,46 @@ import pkgutil
 from datetime import timedelta
 from typing import Any
 
+import attrs
 import click
 
-from keelstore import Config, Store, dump
+import keelstore
+from keelstore import Config, SchemaError, Store, Table, dump
 from keelstore.cli import output
 from keelstore.cli.options import with_config
 from keelstore.domains.common import commands as common
-from keelstore.domains.jobs import Jobs, Status, Worker, schema
+from keelstore.domains.jobs import Jobs, Status, Worker, schema, schema_for
 
-jobs = common.Domain(schema)
+
+@attrs.frozen
+class _Owner:
+    id: int
+
+
+class _JobsDomain(common.Domain):
+    def open(self, config: Config, *, write: bool = False, create: bool = False) -> Store:
+        """If the jobs belong to a host's users, their reference says where those are."""
+        try:
+            return super().open(config, write=write, create=create)
+        except SchemaError as error:
+            with keelstore.open(attrs.evolve(config, schemas=[]), read_only=True) as store:
+                table = store.live_tables().get(f"{config.prefix}bulk_operation_jobs")
+            if not (table and table.refs):
+                raise
+            name, columns = table.refs[0].target, {"id": table.refs[0].target_columns[0]}
+            found = schema_for(Table(_Owner, name, key="id", columns=columns, managed=False))
+            try:
+                return super().open(attrs.evolve(config, schemas=[found]), write=write or create)
+            except SchemaError:
+                if config.schemas:
+                    raise error from None
+                raise click.ClickException(
+                    f"These jobs belong to the users in `{name}`. Give the schema that "
+                    "`schema_for` made for them, with `--schema module:attribute`."
+                ) from error
+
+
+jobs = _JobsDomain(schema)
 
 
 def _printable_lines(text: str) -> str:
@@ -32,7 +63,7 @@ class _Printable(logging.Formatter):
 @click.argument("handlers", metavar="MODULE:ATTRIBUTE")
 @common.age_option("--lease", "1m", "How long a job stays this worker's after a heartbeat.")
 @click.option("--concurrency", default=1, show_default=True, help="How many jobs run at once.")
-@click.option("--batch", default=250, show_default=True, help="The most jobs to claim at once.")
+@click.option("--batch", default=1000, show_default=True, help="The most jobs to claim at once.")
 @click.option("--poll", default=1.0, show_default=True, help="Seconds between looks, if not woken.")
 @click.option("--until-idle", is_flag=True, help="Exit when no job is due.")
 @with_config

@@ -121,6 +121,8 @@ def schema_for(users: type[Any] | Table) -> Schema:
     brought, entity = ([users], users.entity) if isinstance(users, Table) else ([], users)
     owner = [Ref("user_id", entity, on_delete="cascade")]
     in_turn = ("-priority", "run_after")
+    # Most jobs are in none of these indexes, and so do not pay for them.
+    owned, leased = col(Job.user_id) != None, col(Job.lease_expires_at) != None
     blocked, unique = col(Job.parked_until) == BLOCKED, col(Job.unique) != None
     jobs = Table(
         Job,
@@ -129,22 +131,31 @@ def schema_for(users: type[Any] | Table) -> Schema:
         refs=owner,
         checks={"progress_within_total": col(Job.progress) <= col(Job.total)},
         indexes=[
-            Index("user_id", "status", name="idx_bulk_jobs_user_status"),
+            Index("user_id", "status", where=owned, name="idx_bulk_jobs_user_status"),
             Index("created_at", name="idx_bulk_jobs_created"),
-            # The queue. No other index starts with the type, so no planner has a choice.
+            # The queue. No other index starts with the type or the status, to mislead a planner.
             Index(
                 "job_type", "status", "-parked_until", *in_turn, name="idx_bulk_jobs_type_status"
             ),
             Index("user_id", "created_at", name="idx_bulk_jobs_user_created"),
             Index(*KEY_SCOPE, unique=True, name="idx_bulk_jobs_key"),
             Index(*DEDUP_SCOPE, unique=True, name="idx_bulk_jobs_dedup"),
-            Index("status", "lease_expires_at", name="idx_bulk_jobs_leases"),
+            Index("lease_expires_at", where=leased, name="idx_bulk_jobs_leases"),
             Index("lock", "job_type", *in_turn, where=blocked, name="idx_bulk_jobs_blocked"),
             Index("unique", "job_type", "status", where=unique, name="idx_bulk_jobs_unique"),
         ],
     )
     locks = Table(Lock, "job_locks", key="name")
-    schedules = Table(Schedule, "job_schedules", key="name", refs=owner, indexes=[Index("next_at")])
+    schedules = Table(
+        Schedule,
+        "job_schedules",
+        key="name",
+        refs=owner,
+        indexes=[
+            Index("next_at", name="idx_job_schedules_next"),
+            Index("user_id", name="idx_job_schedules_user"),
+        ],
+    )
     return Schema("jobs", version=2, tables=[*brought, jobs, locks, schedules])
 
 

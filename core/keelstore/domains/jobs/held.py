@@ -15,7 +15,7 @@ from keelstore.domains.common.errors import storable
 from keelstore.domains.common.serial import atomically
 from keelstore.domains.jobs import leases, locks, ticks
 from keelstore.domains.jobs.claims import Search
-from keelstore.domains.jobs.entities import Job
+from keelstore.domains.jobs.entities import CHANNEL, Job, Status
 from keelstore.domains.jobs.leases import LeaseLost
 from keelstore.domains.jobs.repository import Jobs
 
@@ -165,9 +165,12 @@ class HeldJobs:
             if error is not None:
                 with suppress(LeaseLost):
                     self._jobs.fail(job, error, traceback=traceback)
-        for job in self._unwanted:
-            with suppress(LeaseLost):
-                self._jobs.release(job)
+        if self._unwanted:
+            store, one_less = self._jobs.store, col(Job.attempts) - 1
+            unwanted = leases.held(store, self._unwanted)
+            unwanted.update(status=Status.PENDING, attempts=one_less, **leases.NO_LEASE)
+            locks.release(store, self._unwanted)
+            store.wake(CHANNEL)
 
     def _complete(self, outcomes: Sequence[Outcome], now: datetime) -> int:
         jobs, completed = self._jobs, [outcome.job for outcome in outcomes]

@@ -22,7 +22,11 @@ _GRACE = timedelta(seconds=_TURNS * _PAUSE_SECONDS)
 #: How often a holder must look for a challenge, to answer it in time.
 ANSWER_SECONDS = 2 * _PAUSE_SECONDS
 
-NO_LEASE: dict[str, Any] = {"lease_token": None, "lease_expires_at": None, "lease_challenged_at": None}
+NO_LEASE: dict[str, Any] = {
+    "lease_token": None,
+    "lease_expires_at": None,
+    "lease_challenged_at": None,
+}
 
 _id, _token = col(Job.id), col(Job.lease_token)
 _expiry, _challenged = col(Job.lease_expires_at), col(Job.lease_challenged_at)

@@ -22,10 +22,9 @@ from keelstore.domains.jobs.leases import NO_LEASE, JobCancelled, LeaseLost
 Owner = int | EllipsisType | None
 
 _id, _status, _created = col(Job.id), col(Job.status), col(Job.created_at)
-_expiry = col(Job.lease_expires_at)
-#: How often `claim` looks for expired leases, and how many it takes back at once.
+_expiry, _IS_RUNNING = col(Job.lease_expires_at), _status == Status.RUNNING
+#: How often `claim` looks for expired leases.
 _SWEEP_INTERVAL = timedelta(seconds=1)
-_SWEEP_SIZE = 1_000
 #: A write that took longer may have waited for a lock, so its lease is counted again.
 _WAIT_SECONDS = 0.05
 
@@ -65,7 +64,6 @@ class Jobs:
         self._backoff = backoff
         self._swept_at: datetime | None = None
         self._woken_at: datetime | None = None
-        self._running = self.rows.where(_status == Status.RUNNING).order_by(_expiry)
 
     # Asking for work
 
@@ -175,7 +173,7 @@ class Jobs:
         """Put back the jobs whose holder has gone, or fail those that are out of attempts."""
         now, spent = self.store.database_time(), col(Job.attempts) >= col(Job.max_attempts)
         reclaimed = self._take_back(
-            self._running.where(_expiry <= now),
+            self.rows.where(_expiry != None, _expiry <= now, _IS_RUNNING),
             now,
             status=when(spent, Status.FAILED, Status.PENDING),
             completed_at=when(spent, now, None),
@@ -189,20 +187,13 @@ class Jobs:
         self._swept_at = self.store.now()
         return reclaimed
 
-    def _take_back(
-        self, lapsed: Query[Job], now: datetime, most: int = _SWEEP_SIZE, **changes: Any
-    ) -> int:
-        # Counted first, since a claim that finds nothing still takes SQLite's write lock.
-        if not lapsed.count():
+    def _take_back(self, lapsed: Query[Job], now: datetime, **changes: Any) -> int:
+        # This read locks nothing, where even a claim that finds nothing would lock SQLite.
+        if not (tokens := dict(lapsed.distinct(_id, col(Job.lease_token)))):
             return 0
-        # After the change, a job no longer has the token that its lock is held under.
-        holders = lapsed.where(col(Job.lock) != None).distinct(_id, col(Job.lease_token))
-        taken = leases.end_unanswered(
-            self.store, lapsed.limit(most), now, traceback=None, **changes
-        )
-        if tokens := dict(holders):
-            gone = [attrs.evolve(job, lease_token=tokens.get(job.id)) for job in taken]
-            locks.release(self.store, gone)
+        found = lapsed.where(_id.in_(list(tokens))).limit(len(tokens))
+        taken = leases.end_unanswered(self.store, found, now, traceback=None, **changes)
+        locks.release(self.store, [attrs.evolve(job, lease_token=tokens[job.id]) for job in taken])
         if taken:
             self.store.wake(CHANNEL)
         return len(taken)
@@ -313,6 +304,8 @@ class Jobs:
     ) -> JobList:
         """The latest jobs of one user, or else of all."""
         found = self._newest(*matching(Job, user_id=user_id, status=status, job_type=job_type))
+        if status is not None and user_id is None and job_type is None:
+            found = found.where(self._of_any_type())
         jobs, total = found.limit(bounded("limit", limit, 100)).all(), found.count()
         return JobList(jobs, total, has_more=total > len(jobs))
 
@@ -320,7 +313,8 @@ class Jobs:
         return self._newest(col(Job.user_id) == user_id).all()
 
     def active(self, user_id: int | None = None) -> list[Job]:
-        return self._newest(_status.in_(ACTIVE), *matching(Job, user_id=user_id)).all()
+        whose = self._of_any_type() if user_id is None else col(Job.user_id) == user_id
+        return self._newest(whose, _status.in_(ACTIVE)).all()
 
     def of_type(self, job_type: str, status: Status) -> list[Job]:
         return self._newest(col(Job.job_type) == job_type, _status == status).all()
@@ -341,6 +335,10 @@ class Jobs:
         job = self.rows.where(_id == job_id)
         return job if user_id is ... else job.where(col(Job.user_id) == user_id)
 
+    def _of_any_type(self) -> Condition:
+        """Lets the queue's index find jobs by their status."""
+        return col(Job.job_type).in_(list(claims.all_types(self.store)))
+
     def _newest(self, *conditions: Condition) -> Query[Job]:
         return self.rows.where(*conditions).order_by(_created.desc())
 
@@ -360,11 +358,10 @@ class Jobs:
     ) -> int:
         """Fail the running jobs that started before an age, and that no worker keeps alive."""
         now = self.store.database_time()
-        abandoned = self._running.where(
-            col(Job.started_at) < before(now, older_than), ~(_expiry > now)
-        )
-        if not (found := abandoned.count()) or dry_run:
-            return found
+        old = col(Job.started_at) < before(now, older_than)
+        abandoned = self.rows.where(self._of_any_type(), _IS_RUNNING, old, ~(_expiry > now))
+        if dry_run:
+            return abandoned.count()
         note = "The job was abandoned, and timed out."
         ending = self._ending(Status.FAILED, now) | {"error_message": note}
-        return self._take_back(abandoned, now, found, **ending)
+        return self._take_back(abandoned, now, **ending)

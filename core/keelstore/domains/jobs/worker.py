@@ -10,11 +10,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
-from keelstore import InvalidValue, Listener
+from keelstore import InvalidValue
 from keelstore.domains.common.errors import TRANSIENT
 from keelstore.domains.common.filters import bounded
 from keelstore.domains.jobs import ticks
-from keelstore.domains.jobs.entities import CHANNEL
 from keelstore.domains.jobs.held import HeldJobs, Outcome, keeping_alive
 from keelstore.domains.jobs.lookout import Lookout
 from keelstore.domains.jobs.repository import Jobs
@@ -43,7 +42,7 @@ class Worker:
         handlers: Mapping[str, Handler],
         *,
         concurrency: int = 1,
-        batch: int = 250,
+        batch: int = 1000,
         poll: float = 1.0,
     ) -> None:
         if not (
@@ -58,11 +57,10 @@ class Worker:
         self._handlers = dict(handlers)
         self._concurrency = bounded("concurrency", concurrency, 1000)
         self._most = bounded("batch", batch, 1000)
-        self._poll = poll
+        self._lookout = Lookout(jobs, poll)
         self._stopping = False
         #: Ends the wait for a free slot. Unlike an Event, it is safe in a signal handler.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._listener: Listener | None = None
 
     def run(self, *, until_idle: bool = False) -> None:
         """Work until `stop` or SIGTERM, or if `until_idle`, until no job is due."""
@@ -76,12 +74,11 @@ class Worker:
         held = HeldJobs(self.jobs, types)
         with (
             self._stopping_on_sigterm(),
-            store.listen(CHANNEL) as self._listener,
             keeping_alive(store, held, types),
             Slots(self._handlers, self._concurrency, finish) as slots,
         ):
             self._retrying(partial(ticks.enqueue_due, store, types))
-            self._work(held, slots, Lookout(self.jobs, held.search, self._listener), until_idle)
+            self._work(held, slots, until_idle)
             while running := held.running:
                 self._retrying(held.flush)
                 self._await_fewer_than(running, held)
@@ -94,10 +91,9 @@ class Worker:
 
     def _interrupt(self) -> None:
         self._wake.put(None)
-        if self._listener:
-            self._listener.wake()
+        self._lookout.interrupt()
 
-    def _work(self, held: HeldJobs, slots: Slots, lookout: Lookout, until_idle: bool) -> None:
+    def _work(self, held: HeldJobs, slots: Slots, until_idle: bool) -> None:
         def is_needed() -> bool:
             return self._stopping or held.running < running
 
@@ -106,12 +102,12 @@ class Worker:
             free = self._concurrency - (running := held.running)
             if self._retrying(partial(held.claim_next, max(size, free), free)):
                 size = self._perform(held, slots, size)
-                lookout.reset()
+                self._lookout.reset()
             elif not held.search.unfinished:
                 if until_idle and not running:
                     return
                 size = 1
-                self._retrying(partial(lookout.wait, self._poll, is_needed))
+                self._retrying(partial(self._lookout.wait, held.search, is_needed))
 
     def _perform(self, held: HeldJobs, slots: Slots, size: int) -> int:
         """Begin the jobs that were claimed, and wait for a slot. Returns the next batch's size."""
