@@ -133,7 +133,7 @@ LAYOUTS = {
             +idx_bulk_jobs_user_created(user_id created_at)
             +idx_bulk_jobs_key!(user_id job_type idempotency_key)
             +idx_bulk_jobs_dedup!(dedup_key job_type) +idx_bulk_jobs_leases(lease_expires_at)
-            +idx_bulk_jobs_blocked(lock job_type -priority run_after)
+            +idx_bulk_jobs_blocked(parked_until lock job_type -priority run_after)
             +idx_bulk_jobs_unique(unique job_type status)""",
             ["user_id users.id cascade"],
         ),

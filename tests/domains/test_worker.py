@@ -114,16 +114,18 @@ def test_a_handler_that_exits_or_never_runs_its_body_has_failed(open_store, conc
         asyncio.current_task().cancel()
         await asyncio.sleep(9)
 
+    def unspeakable(task):
+        raise type("Unspeakable", (Exception,), {"__str__": None})
+
     async def yields(task):
         yield
 
     jobs = Jobs(open_store("jobs"))
-    handlers = dict(
-        zip("abcde", [sys.exit, lambda _: (yield), exits, cancels, yields], strict=True)
-    )
+    failing = [sys.exit, lambda _: (yield), exits, cancels, yields, unspeakable]
+    handlers = dict(zip("abcdef", failing, strict=True))
     add(jobs, handlers, max_attempts=1)
     Worker(jobs, handlers, concurrency=concurrency).run(until_idle=True)
-    assert states(jobs) == [("failed", 1)] * 5
+    assert states(jobs) == [("failed", 1)] * 6
 
 
 def test_results_and_tracebacks_are_kept_and_a_bad_result_costs_no_job(open_store, caplog):
@@ -242,12 +244,12 @@ def test_an_idle_process_is_woken_for_a_job_its_due_time_and_its_retry(open_stor
     start_worker("--poll", "3600")
     for delay in (0, 0, 0.5):
         run_after = jobs.store.database_time() + timedelta(seconds=delay)
-        jobs.enqueue("note", run_after=run_after + 10 * MINUTE)
+        later = jobs.enqueue("note", run_after=run_after + 10 * MINUTE)
         key = jobs.enqueue("note", run_after=run_after).id
         wait_for(lambda key=key: jobs.get(key).status is Status.COMPLETED)
         assert jobs.get(key).started_at >= run_after
-    assert jobs.cancel(key - 1) and jobs.retry(key - 1)
-    wait_for(lambda: jobs.get(key - 1).status is Status.COMPLETED)
+    assert jobs.cancel(later.id) and jobs.retry(later.id)
+    wait_for(lambda: jobs.get(later.id).status is Status.COMPLETED)
 
 
 def test_an_idle_worker_only_reads(open_store):

@@ -18,7 +18,10 @@ class NotFound(StoreError):
 
 def describe(error: BaseException) -> str:
     """An exception's type and message, to be stored."""
-    return storable(f"{type(error).__name__}: {error}".removesuffix(": "))
+    try:
+        return storable(f"{type(error).__name__}: {error}".removesuffix(": "))
+    except Exception:
+        return type(error).__name__
 
 
 def storable(text: str) -> str:

@@ -47,7 +47,6 @@ class Task:
         elif self.jobs.store.open_block in ("run", "snapshot"):
             self.jobs.require_lease(self.job)
         else:
-            self._join()
             self._send()
 
     def _send(self) -> None:
