@@ -133,7 +133,7 @@ LAYOUTS = {
             +idx_bulk_jobs_user_created(user_id created_at)
             +idx_bulk_jobs_key!(user_id job_type idempotency_key)
             +idx_bulk_jobs_dedup!(dedup_key job_type) +idx_bulk_jobs_leases(lease_expires_at)
-            +idx_bulk_jobs_blocked(parked_until lock job_type -priority run_after)
+            +idx_bulk_jobs_blocked(lock job_type -priority run_after)
             +idx_bulk_jobs_unique(unique job_type status)""",
             ["user_id users.id cascade"],
         ),
@@ -184,10 +184,13 @@ def live(table):
     )
 
 
-def test_all_five_fit_in_one_database_with_the_originals_layouts(open_store):
+def test_all_five_fit_in_one_database_with_the_originals_layouts(open_store, backend):
     store = open_store(*LAYOUTS)
     tables = store.live_tables()
     wanted = {name: typed(*parts) for layout in LAYOUTS.values() for name, parts in layout.items()}
+    if backend in ("mysql", "mariadb", "galera"):
+        # They have no partial indexes, and lead with the field that the condition fixes.
+        wanted["bulk_operation_jobs"][2]["idx_bulk_jobs_blocked"].insert(0, "parked_until")
     assert {table.name for schema in store.schemas for table in schema.tables} == wanted.keys()
     assert {name: live(tables[name]) for name in wanted} == wanted
     assert len(tables["agent_runs"].columns) == 47

@@ -141,14 +141,7 @@ def schema_for(users: type[Any] | Table) -> Schema:
             Index(*KEY_SCOPE, unique=True, name="idx_bulk_jobs_key"),
             Index(*DEDUP_SCOPE, unique=True, name="idx_bulk_jobs_dedup"),
             Index("lease_expires_at", where=leased, name="idx_bulk_jobs_leases"),
-            Index(
-                "parked_until",
-                "lock",
-                "job_type",
-                *in_turn,
-                where=blocked,
-                name="idx_bulk_jobs_blocked",
-            ),
+            Index("lock", "job_type", *in_turn, where=blocked, name="idx_bulk_jobs_blocked"),
             Index("unique", "job_type", "status", where=unique, name="idx_bulk_jobs_unique"),
         ],
     )

@@ -15,6 +15,7 @@ from keelstore.domains.jobs.entities import BLOCKED, CHANNEL, UNPARKED, Job, Loc
 _name, _token, _challenged = col(Lock.name), col(Lock.lease_token), col(Lock.challenged_at)
 _lock, _type = col(Job.lock), col(Job.job_type)
 _IS_BLOCKED = col(Job.parked_until) == BLOCKED
+_ALONG_THE_INDEX = (_lock, _type, col(Job.priority).desc(), col(Job.run_after))
 
 
 def acquire(store: Store, jobs: Iterable[Job], token: UUID) -> dict[str | None, int | None]:
@@ -65,8 +66,7 @@ def free_unanswered(store: Store, now: datetime, lease: timedelta) -> None:
 def wake_next(store: Store, name: str) -> None:
     """Let claims see the first blocked job of each type, since some types may have no worker."""
     rows = store.repo(Job)
-    in_turn = (_type, col(Job.priority).desc(), col(Job.run_after))
-    rest = blocked = rows.where(_IS_BLOCKED, _lock == name).order_by(*in_turn).limit(1)
+    rest = blocked = rows.where(_IS_BLOCKED, _lock == name).order_by(*_ALONG_THE_INDEX).limit(1)
     while first := rest.values(col(Job.id), _type):
         ((job_id, job_type),) = first
         rows.update(job_id, parked_until=UNPARKED)
@@ -76,7 +76,7 @@ def wake_next(store: Store, name: str) -> None:
 
 def wake_all(store: Store) -> None:
     """No one else would wake the jobs that were imported, or whose forerunner was deleted."""
-    blocked = store.repo(Job).where(_IS_BLOCKED).order_by(_lock).limit(1)
+    blocked = store.repo(Job).where(_IS_BLOCKED).order_by(*_ALONG_THE_INDEX).limit(1)
     rest = blocked.where(_lock >= "")
     while names := rest.values(_lock):
         name = str(names[0])
