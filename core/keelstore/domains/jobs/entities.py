@@ -120,7 +120,7 @@ def schema_for(users: type[Any] | Table) -> Schema:
     """
     brought, entity = ([users], users.entity) if isinstance(users, Table) else ([], users)
     owner = [Ref("user_id", entity, on_delete="cascade")]
-    in_turn = ("-priority", "run_after")
+    queue, in_turn = ("job_type", "status", "-parked_until"), ("-priority", "run_after")
     # Most jobs are in none of these indexes, and so do not pay for them.
     owned, leased = col(Job.user_id) != None, col(Job.lease_expires_at) != None
     blocked, unique = col(Job.parked_until) == BLOCKED, col(Job.unique) != None
@@ -133,11 +133,9 @@ def schema_for(users: type[Any] | Table) -> Schema:
         indexes=[
             Index("user_id", "status", where=owned, name="idx_bulk_jobs_user_status"),
             Index("created_at", name="idx_bulk_jobs_created"),
-            # The queue. No other index starts with the type or the status, to mislead a planner.
-            Index(
-                "job_type", "status", "-parked_until", *in_turn, name="idx_bulk_jobs_type_status"
-            ),
-            Index("user_id", "created_at", name="idx_bulk_jobs_user_created"),
+            # Another index that started with the type or the status could mislead a planner.
+            Index(*queue, *in_turn, name="idx_bulk_jobs_type_status"),
+            Index("user_id", "created_at", where=owned, name="idx_bulk_jobs_user_created"),
             Index(*KEY_SCOPE, unique=True, name="idx_bulk_jobs_key"),
             Index(*DEDUP_SCOPE, unique=True, name="idx_bulk_jobs_dedup"),
             Index("lease_expires_at", where=leased, name="idx_bulk_jobs_leases"),
