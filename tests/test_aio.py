@@ -48,7 +48,7 @@ def with_store(test):
     return wrapper
 
 
-@pytest.mark.parametrize("name", ["Repository", "Listing", "Query", "Groups"])
+@pytest.mark.parametrize("name", ["Repository", "Listing", "Query", "Groups", "Feed", "Listener"])
 def test_the_async_classes_have_every_method_and_parameter(name):
     def methods(cls):
         return {
@@ -66,7 +66,7 @@ def test_each_async_method_passes_on_all_its_arguments(name):
         return function(*args, **kwargs)
 
     cls = getattr(aio, f"Async{name}")
-    for method in set(dir(cls)) - {"stream"}:
+    for method in set(dir(cls)) - {"stream", "feed"}:
         if method[0] == "_":
             continue
         args, kwargs = [], {}
@@ -76,7 +76,8 @@ def test_each_async_method_passes_on_all_its_arguments(name):
             else:
                 args.append(object())
         sync = Mock()
-        if inspect.iscoroutine(result := getattr(cls(sync, at_once), method)(*args, **kwargs)):
+        wrapper = cls(sync, at_once, None) if name == "Repository" else cls(sync, at_once)
+        if inspect.iscoroutine(result := getattr(wrapper, method)(*args, **kwargs)):
             asyncio.run(result)
         assert sync.method_calls == [(method, tuple(args), kwargs)]
 

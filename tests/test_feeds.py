@@ -97,21 +97,34 @@ def test_a_lone_write_and_its_entry_are_one_statement(lab, caplog):
 
 
 @pytest.mark.backends(*servers.SERVERS)
-def test_an_open_transaction_delays_no_other_writer_or_reader(lab):
+@pytest.mark.parametrize("backlog", [0, 5, 60, 1_100])
+def test_an_open_transaction_delays_no_other_writer_or_reader(lab, backlog):
     repo = lab.repo(ACCOUNTS, Account(0), lock_timeout=5)
+    for _ in range(backlog):
+        repo.update(0, balance=0)
 
     def others():
         assert repo.add_missing([Account(0)]) == 0
         repo.add(Account(2))
-        return [change.key for change in repo.feed().read()]
+        return [change.key for change in repo.feed().read(limit=2_000)]
 
     with lab.store.transaction():
         repo.update(0, balance=1)
         repo.add(Account(1))
         with lab.store.transaction():
-            assert lab.start(others).outcome() == [0, 2]
+            assert lab.start(others).outcome() == [0] * (1 + backlog) + [2]
     with repo.feed().consume("slow"):
         assert lab.start(lambda: repo.update(1, balance=1)).outcome()
+
+
+@pytest.mark.backends(*servers.SERVERS)
+@pytest.mark.parametrize("count", [9, 1_500])
+def test_finding_out_what_a_batch_changes_waits_for_no_other_row(lab, count):
+    repo = lab.repo(ACCOUNTS, *map(Account, range(count + 1)), lock_timeout=5)
+    with lab.store.transaction():
+        repo.update(count, balance=1)
+        lab.start(lambda: repo.upsert([Account(n, 1) for n in range(count)])).outcome()
+        assert lab.start(repo.where().limit(count - 1).delete).outcome() == count - 1
 
 
 @pytest.mark.backends(*servers.SERVERS)

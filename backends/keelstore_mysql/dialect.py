@@ -16,6 +16,7 @@ from keelstore.spi import (
     IndexTerm,
     Kind,
     TableSpec,
+    access,
     declared_length,
     fits_an_index,
     pinned,
@@ -191,6 +192,8 @@ class MysqlDialect(Dialect):
     def update(self, compiler: Compiler, plan: plans.Update, source: str = "") -> str:
         table, name = plan.table, compiler.name
         tables, alias = f"{source} STRAIGHT_JOIN {name}" if source else name, name
+        if index := access.listed_index(plan):
+            tables += self.use_index(table, index)
         changed = {change.column for change in plan.changes}
         if any(changed.intersection(plans.columns_in(c.value)) - {c.column} for c in plan.changes):
             # An assignment would see those before it, so it reads a second copy of the row.

@@ -5,13 +5,25 @@ from datetime import datetime
 from math import ceil
 from typing import Any
 
-from keelstore.spi import Config, ConfigError, LockTimeout, Mode, Params, Row, TableSpec, plans
+import attrs
+
+from keelstore.spi import (
+    Config,
+    ConfigError,
+    LockTimeout,
+    Mode,
+    Params,
+    Row,
+    TableSpec,
+    access,
+    plans,
+)
 from keelstore_mysql import faults, literals
 from keelstore_mysql.definitions import MysqlDefinitions
 from keelstore_mysql.dialect import MariadbDialect, MysqlDialect
 from keelstore_mysql.driver import MysqlDriver
 from keelstore_mysql.writes import MysqlWrites
-from keelstore_sql import SAVEPOINT, Fault, Frame, statements
+from keelstore_sql import SAVEPOINT, Dialect, Fault, Frame, statements
 
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 #: With shorter keys, MariaDB sorts long text wrongly without a word.
@@ -63,6 +75,9 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
             "completion_type = 0, sql_notes = 1, sql_quote_show_create = 1, "
             f"innodb_lock_wait_timeout = {seconds}, lock_wait_timeout = {seconds}",
         )
+        if isinstance(self.dialect, MariadbDialect):
+            # It would turn a batch's list into a subquery, and might then scan and lock the table.
+            self.start("SET in_predicate_conversion_threshold = 10001")
 
     def check_lent(self, config: Config) -> None:
         ((database, is_set_up),) = self.fetch(_LENT_STATE)
@@ -98,9 +113,23 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
         return self.lent is SAVEPOINT or self.driver.in_transaction()
 
     def selected(self, plan: plans.Select, params: Params) -> Sequence[Row]:
+        if self.locking and (wider := self.statement(_beyond_its_index, plan)):
+            return [row[:-1] for row in self.selected(wider, params)]
         if len(plan.columns) > 1 and not plan.values:
             rows = literals.unpack(super().selected(plan, params), plan.columns)
             if rows is not None:
                 return rows
         plain = self.statement(statements.select, plan, self.locking, False)
         return self.run(self.query, plain, params)
+
+
+def _beyond_its_index(dialect: Dialect, plan: plans.Select) -> plans.Select | None:
+    """The plan with one more column, since MySQL may scan, and lock, an index that has them all."""
+    index = access.listed_index(plan)
+    if isinstance(dialect, MariadbDialect) or not index or plan.values:
+        return None
+    held = {*index.columns, *plan.table.key}
+    others = sorted({*plan.table.columns} - held, key=lambda c: (c.is_long, c.position))
+    if others and held.issuperset(plan.columns):
+        return attrs.evolve(plan, columns=(*plan.columns, others[0]))
+    return None

@@ -10,8 +10,10 @@ from keelstore.spi import (
     Column,
     ForeignKeyViolation,
     IndexSpec,
+    Kind,
     Params,
     UniqueViolation,
+    access,
     atomic,
     plans,
 )
@@ -25,6 +27,7 @@ from keelstore_sql.servers import ServerSession
 R = TypeVar("R")
 
 _SAMPLE_ROWS = 200
+_MOST_JOINED = 100_000
 _COMPOUND = "BEGIN NOT ATOMIC"
 
 
@@ -185,6 +188,13 @@ class MysqlWrites(ServerSession):
             self.run(self.execute, self.statement(_insert, plan), _params(plan, values, extra))
         return len(rows)
 
+    def delete(self, plan: plans.Delete, params: Params) -> int:
+        # No hint keeps a delete from scanning a small table, and waiting for any locked row.
+        by_join = self.statement(_delete_by_join, plan) if self.frames else None
+        if by_join and len(params[-1]) <= _MOST_JOINED:
+            return self.run(self.execute, by_join, [",".join(params[-1])])
+        return super().delete(plan, params)
+
     def update_set(self, plan: plans.Update, rows: Sequence[Params]) -> int:
         if text.is_written_from_a_value(plan.where):
             return sum(self.update(plan, row) for row in rows)
@@ -238,6 +248,16 @@ def _pair(dialect: Dialect, sql: str, used: int, plan: Any, then: plans.Insert) 
 
 def _insert_new(dialect: Dialect, plan: plans.Insert, on: IndexSpec | None) -> Statement:
     return _insert(dialect, attrs.evolve(plan, on=on, changes=()))
+
+
+def _delete_by_join(dialect: Dialect, plan: plans.Delete) -> Statement | None:
+    table, name = plan.table, dialect.quote(plan.table.name)
+    if access.listed_index(plan) != table.primary or [c.kind for c in table.key] != [Kind.INT]:
+        return None
+    keys = "json_table('[{0}]', '$[*]' COLUMNS (n BIGINT PATH '$')) AS _keys"
+    rows = f"{name}{dialect.use_index(table, table.primary)}"
+    same = f"{name}.{dialect.names(table.key)} = _keys.n"
+    return Statement(f"DELETE {name} FROM {keys} STRAIGHT_JOIN {rows} ON {same}", table)
 
 
 def _update_from_rows(dialect: Dialect, plan: plans.Update) -> Statement:

@@ -8,7 +8,17 @@ from typing import Any
 import attrs
 from msgspec.structs import astuple
 
-from keelstore.spi import MAX_INT, Column, InvalidValue, Kind, Params, TableSpec, conjuncts, plans
+from keelstore.spi import (
+    MAX_INT,
+    Column,
+    InvalidValue,
+    Kind,
+    Params,
+    TableSpec,
+    access,
+    conjuncts,
+    plans,
+)
 from keelstore_sql.compiler import Compiler, cut
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.values import Total
@@ -43,7 +53,8 @@ def select(dialect: Dialect, plan: plans.Select, locking: bool, packed: bool = T
     compiler = Compiler(dialect, plan.table)
     lock = dialect.skip_locked if plan.claim_by else dialect.lock if locking else ""
     lock = lock and ((plan.to_delete and dialect.lock_to_delete) or lock)
-    hint = dialect.use_index(plan.table, plan.claim_by) if plan.claim_by else ""
+    index = plan.claim_by or (access.listed_index(plan) if lock else None)
+    hint = dialect.use_index(plan.table, index) if index else ""
     # No engine locks through a derived table.
     derived = None if lock or plan.table.derived else _derived_table(compiler, plan)
     source, where = derived or (compiler.name + hint, compiler.where(plan.where))

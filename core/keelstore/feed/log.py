@@ -15,7 +15,7 @@ from keelstore.planning import selects, writes
 from keelstore.planning.model import Model, zipped
 from keelstore.query.terms import CONSTANT
 from keelstore.spi import plans
-from keelstore.spi.backend import Mode, Params, Session
+from keelstore.spi.backend import Params, Session
 
 ADDED, CHANGED, DELETED = "a", "c", "d"
 #: The most changes in one row.
@@ -24,6 +24,10 @@ HEAD = ""
 #: A row holds under 4 MB, so this many always fit in memory.
 _FEW_ROWS = 16
 _MANY_ROWS, _MOST_BYTES = 5_000, 8_000_000
+
+
+class Taken(Exception):
+    """Another reader has numbered some of the changes."""
 
 
 class Head(NamedTuple):
@@ -131,14 +135,11 @@ class Log:
         ids, kinds, keys = _columns(self.new, ("id", "kinds", "keys"), rows)
         return Unnumbered(ids, "".join(kinds), self._keys_in(keys), len(rows) == limit)
 
-    def number(self, session: Session, changes: Unnumbered) -> int | None:
-        """Number changes, in a transaction. Gives the new end, or None if a rival took some."""
+    def number(self, session: Session, changes: Unnumbered) -> int:
+        """Give changes their positions, in a transaction. Returns the feed's new end."""
         head, delete = self.head_for_update(session), self.new.planned(writes.delete, "keys").plan
-        session.begin(Mode.WRITE)
         if session.delete(delete, (self.new.encode_keys(changes.ids),)) < len(changes.ids):
-            session.rollback()
-            return None
-        session.commit()
+            raise Taken
         return self._append(session, head, changes.kinds, changes.keys)
 
     def _append(self, session: Session, head: Head, kinds: str, keys: list[Any]) -> int:

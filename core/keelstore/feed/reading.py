@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +15,7 @@ from keelstore.errors import (
     Unavailable,
     UsageError,
 )
-from keelstore.feed.log import ADDED, CHANGED, DELETED, HEAD, RUN, Head, Log
+from keelstore.feed.log import ADDED, CHANGED, DELETED, HEAD, RUN, Head, Log, Taken
 from keelstore.planning import selects
 from keelstore.query.arguments import whole_number
 from keelstore.query.expressions import col
@@ -122,17 +122,20 @@ class StoreFeed(Generic[E]):
     def _head(self, after: int, wanted: int) -> Head:
         """The head, once that many changes after a position are numbered, or all that there are."""
         self._refuse_unless_free()
-        log = self.log
-        # A writer that never pauses must not keep this from ending: only a full batch goes on.
+        log, lost = self.log, set[Any]()
         while not (after and after + wanted <= self._end):
-            if not (changes := self._ask(log.unnumbered)).ids:
+            changes = self._ask(log.unnumbered)
+            # Writers that never pause must not keep this from ending, nor a quicker reader.
+            if not changes.ids or (lost and lost.isdisjoint(changes.ids)):
                 break
-            with suppress(CommitUnknown):
-                if end := self._write(partial(log.number, changes=changes)):
-                    self._end = end
-                    wanted -= 0 if after else len(changes.kinds)
-                    if not changes.is_cut or wanted <= 0:
-                        break
+            try:
+                self._end = self._write(partial(log.number, changes=changes))
+            except (Taken, CommitUnknown):
+                lost = lost or set(() if changes.is_cut else changes.ids)
+                continue
+            wanted -= 0 if after else len(changes.kinds)
+            if not changes.is_cut or wanted <= 0:
+                break
         head = self._ask(log.head) or self._write(log.head_for_update)
         self._end = head.end
         return head

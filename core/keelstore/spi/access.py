@@ -73,3 +73,13 @@ def serving_index(plan: plans.Select) -> IndexSpec | None:
     return max(
         serving, key=lambda i: (i.columns[0] in fixed, len(fixed.keys() & i.columns)), default=None
     )
+
+
+def listed_index(plan: plans.Select | plans.Update | plans.Delete) -> IndexSpec | None:
+    """The index in which a plan only looks a list up. A scan would wait for any locked row."""
+    match plan.where:
+        case plans.In(values, plans.Param(), False):
+            for index in (plan.table.primary, *plan.table.indexes):
+                if values == tuple(map(plans.Stored, index.columns[: len(values)])):
+                    return index
+    return None
