@@ -16,11 +16,12 @@ from keelstore import Schema, UniqueViolation, UsageError, aio, col, count
 from keelstore.domains import AnyStore, Domain, awaitable, repository
 from keelstore.domains.crawler import Crawler
 from keelstore.domains.cronlog import CronLog, Origin
+from keelstore.domains.jobs import Jobs
 from keelstore.domains.telemetry import Status, Telemetry, TrackedRun
 from keelstore.domains.timetrack import TimeTrack
 from keelstore_conformance.tables import COUNTERS, Counter
 
-DOMAINS = [Crawler, CronLog, Telemetry, TimeTrack]
+DOMAINS = [Crawler, CronLog, Jobs, Telemetry, TimeTrack]
 SCHEMA = Schema("counters", version=1, tables=[COUNTERS])
 LABEL = ContextVar("label")
 

@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 
 import attrs
 
-from keelstore import Condition, InvalidValue, Query, Store, col, count, when
+from keelstore import Condition, InvalidValue, Query, col, count, when
+from keelstore.domains import AnyStore, Domain, awaitable, repository
 from keelstore.domains.common.filters import bounded, matching
 from keelstore.domains.common.retention import Purging, before, delete_in_batches
 from keelstore.domains.common.serial import atomically
@@ -41,15 +42,17 @@ class JobList:
     has_more: bool
 
 
-class Jobs:
+class Jobs(Domain[AnyStore]):
     """A method that takes a `Job` wants one that was claimed, and may raise `LeaseLost`.
 
     Times are the database's. A method's `now` saves asking, if the caller has just done so.
     """
 
+    rows = repository(Job)
+
     def __init__(
         self,
-        store: Store,
+        store: AnyStore,
         *,
         lease: timedelta = timedelta(minutes=1),
         backoff: Callable[[int], timedelta] = doubling,
@@ -58,8 +61,7 @@ class Jobs:
             raise InvalidValue(
                 "lease", f"`lease` takes a `timedelta` above 0, up to a year, got {lease}."
             )
-        self.store = store
-        self.rows = store.repo(Job)
+        super().__init__(store)
         self.lease = lease
         self._backoff = backoff
         self._swept_at: datetime | None = None
@@ -67,10 +69,12 @@ class Jobs:
 
     # Asking for work
 
+    @awaitable
     def user(self, username: str = "default") -> User:
         """A user of the built-in table, created on first use."""
         return self.store.repo(User).get_or_add(User(username=username), on="username")[0]
 
+    @awaitable
     def enqueue(
         self,
         job_type: str,
@@ -102,10 +106,12 @@ class Jobs:
         )
         return adding.add(self.store, job, now)
 
+    @awaitable
     def enqueue_many(self, jobs: Iterable[Job]) -> int:
         """Add jobs in one transaction, and return how many were new."""
         return adding.add_many(self.store, jobs, self.store.database_time())
 
+    @awaitable
     def cancel(self, job_id: int, user_id: Owner = ...) -> bool:
         """Cancel a job if it is pending or running. Returns whether it was."""
 
@@ -119,6 +125,7 @@ class Jobs:
 
         return atomically(self.store, cancel)
 
+    @awaitable
     def retry(self, job_id: int, user_id: Owner = ...) -> bool:
         """Make a failed or cancelled job due now, with all its attempts. Returns whether it was."""
         ended = self._owned(job_id, user_id).where(_status.in_([Status.FAILED, Status.CANCELLED]))
@@ -129,6 +136,7 @@ class Jobs:
 
     # Schedules
 
+    @awaitable
     def schedule(
         self,
         name: str,
@@ -141,15 +149,18 @@ class Jobs:
         """Enqueue a job at each tick of a cron line. This replaces any schedule of that name."""
         return ticks.save(self.store, name, cron, job_type, tz, options)
 
+    @awaitable
     def unschedule(self, name: str) -> bool:
         """Remove a schedule, but not the jobs that it has made. Returns whether there was one."""
         return self.store.repo(Schedule).delete(name)
 
+    @awaitable
     def schedules(self) -> list[Schedule]:
         return self.store.repo(Schedule).where().all()
 
     # Taking work
 
+    @awaitable
     def claim(self, job_types: Collection[str] | None = None, limit: int = 1) -> list[Job]:
         """Take due jobs under a new lease: highest priority first, and then longest due."""
         if self.needs_sweep:
@@ -157,6 +168,7 @@ class Jobs:
             ticks.enqueue_due(self.store, job_types)
         return claims.claim(self.store, self.lease, job_types, limit)
 
+    @awaitable
     def start(self, job_id: int) -> Job | None:
         """Claim one job, due or not. Returns None unless it was pending, and its lock free."""
         return atomically(self.store, partial(claims.start, self.store, self.lease, job_id))
@@ -169,6 +181,7 @@ class Jobs:
     def _has_passed(self, interval: timedelta, since: datetime | None) -> bool:
         return since is None or abs(self.store.now() - since) >= interval
 
+    @awaitable
     def reclaim_expired(self) -> int:
         """Put back the jobs whose holder has gone, or fail those that are out of attempts."""
         now, spent = self.store.database_time(), col(Job.attempts) >= col(Job.max_attempts)
@@ -200,19 +213,24 @@ class Jobs:
 
     # Working under a lease
 
+    @awaitable
     def heartbeat(self, job: Job) -> None:
         self._extend(job)
 
+    @awaitable
     def set_total(self, job: Job, total: int) -> None:
         self._extend(job, total=total)
 
+    @awaitable
     def report_progress(self, job: Job, progress: int, total: int | None = None) -> None:
         """Record how many items are done in all. More than the total is a `CheckViolation`."""
         self._extend(job, progress=progress, **({} if total is None else {"total": total}))
 
+    @awaitable
     def complete(self, job: Job, result: Any = None) -> None:
         self._end(job, **self._ending(Status.COMPLETED), error_message=None, result=result)
 
+    @awaitable
     def complete_many(
         self,
         jobs: Collection[Job],
@@ -236,6 +254,7 @@ class Jobs:
 
         return atomically(self.store, complete)
 
+    @awaitable
     def fail(
         self, job: Job, message: str, *, retry: bool = True, traceback: str | None = None
     ) -> None:
@@ -248,10 +267,12 @@ class Jobs:
         else:
             self._end(job, **self._ending(Status.FAILED), **failure)
 
+    @awaitable
     def release(self, job: Job) -> None:
         """Put back a job that was not begun, without using up an attempt."""
         self._end(job, status=Status.PENDING, attempts=job.attempts - 1, **NO_LEASE)
 
+    @awaitable
     def require_lease(self, job: Job) -> None:
         """Raise as `heartbeat` would, but write and lock nothing."""
         if not leases.held(self.store, [job]).count():
@@ -290,10 +311,12 @@ class Jobs:
 
     # Reading. Each list is newest first.
 
+    @awaitable
     def get(self, job_id: int, user_id: Owner = ...) -> Job | None:
         """A job, unless a user is given and it is not theirs."""
         return self._owned(job_id, user_id).first()
 
+    @awaitable
     def recent(
         self,
         user_id: int | None = None,
@@ -309,20 +332,25 @@ class Jobs:
         jobs, total = found.limit(bounded("limit", limit, 100)).all(), found.count()
         return JobList(jobs, total, has_more=total > len(jobs))
 
+    @awaitable
     def of_user(self, user_id: int) -> list[Job]:
         return self._newest(col(Job.user_id) == user_id).all()
 
+    @awaitable
     def active(self, user_id: int | None = None) -> list[Job]:
         whose = self._of_any_type() if user_id is None else col(Job.user_id) == user_id
         return self._newest(whose, _status.in_(ACTIVE)).all()
 
+    @awaitable
     def of_type(self, job_type: str, status: Status) -> list[Job]:
         return self._newest(col(Job.job_type) == job_type, _status == status).all()
 
+    @awaitable
     def finished_before(self, time: datetime) -> list[Job]:
         """The jobs in a final state that were created before a time."""
         return self._finished_before(time).all()
 
+    @awaitable
     def counts(self) -> dict[str, dict[Status, int]]:
         """How many jobs there are, by type and then by status."""
         counts: dict[str, dict[Status, int]] = {}
@@ -348,11 +376,13 @@ class Jobs:
 
     # Clean-up
 
+    @awaitable
     def purge(self, older_than: timedelta = timedelta(hours=24), **options: Unpack[Purging]) -> int:
         """Delete the jobs in a final state that were created before an age."""
         old = self._finished_before(before(self.store.database_time(), older_than))
         return delete_in_batches(self.store, old, **options)
 
+    @awaitable
     def fail_abandoned(
         self, older_than: timedelta = timedelta(hours=1), *, dry_run: bool = False
     ) -> int:

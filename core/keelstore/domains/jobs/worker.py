@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from keelstore import InvalidValue
 from keelstore.domains.common.errors import TRANSIENT
@@ -38,7 +38,7 @@ class Worker:
 
     def __init__(
         self,
-        jobs: Jobs,
+        jobs: Jobs[Any],
         handlers: Mapping[str, Handler],
         *,
         concurrency: int = 1,
@@ -53,11 +53,11 @@ class Worker:
             raise InvalidValue("handlers", "`handlers` takes a dict from job types to functions.")
         if not 0 < poll <= 3600:
             raise InvalidValue("poll", f"`poll` takes seconds, up to 3,600, got {poll}.")
-        self.jobs = jobs
+        self.jobs: Jobs = jobs.sync
         self._handlers = dict(handlers)
         self._concurrency = bounded("concurrency", concurrency, 1000)
         self._most = bounded("batch", batch, 1000)
-        self._lookout = Lookout(jobs, poll)
+        self._lookout = Lookout(self.jobs, poll)
         self._stopping = False
         #: Ends the wait for a free slot. Unlike an Event, it is safe in a signal handler.
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
