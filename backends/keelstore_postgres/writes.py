@@ -17,6 +17,7 @@ from keelstore.spi import (
     UniqueViolation,
     atomic,
     plans,
+    with_keys,
 )
 from keelstore_postgres import sequences
 from keelstore_postgres.dialect import TYPES, array
@@ -55,7 +56,8 @@ class PostgresWrites(ServerSession):
     def insert_for_keys(self, plan: plans.Insert, rows: Sequence[Params]) -> list[int] | None:
         if not (keys := sequences.draw(self, plan.table, len(rows))):
             return None
-        return keys[: super().insert_many(*self._given(keys, plan, rows), ())]
+        given = self.statement(_with_given_keys, plan)
+        return keys[: super().insert_many(given, with_keys(plan.table, keys, rows), ())]
 
     def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         self._keep_sequence_ahead(plan, rows)
@@ -89,14 +91,7 @@ class PostgresWrites(ServerSession):
             return plan, rows
         if not (keys := sequences.draw(self, plan.table, len(rows))):
             return plan, rows
-        return self._given(keys, plan, rows)
-
-    def _given(
-        self, keys: list[int], plan: plans.Insert, rows: Sequence[Params]
-    ) -> tuple[plans.Insert, Sequence[Params]]:
-        at = plan.table.key[0].position
-        keyed = [(*row[:at], key, *row[at + 1 :]) for row, key in zip(rows, keys, strict=True)]
-        return self.statement(_with_given_keys, plan), keyed
+        return self.statement(_with_given_keys, plan), with_keys(plan.table, keys, rows)
 
     def _is_free_of_order(
         self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], wanted: list[Any]

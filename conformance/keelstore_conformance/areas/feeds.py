@@ -121,7 +121,7 @@ def each_kind_of_write_records_the_rows_that_it_wrote_and_no_others(lab: Lab) ->
         (lambda: repo.update_many({n: {"balance": 9} for n in (4, 7, 3)}), "c4 c3"),
         (lambda: repo.where(_balance == 9).update(balance=0), "c3 c4"),
         (lambda: repo.where(_balance == 0).limit(2).claim(balance=1), "c3 c4"),
-        (lambda: repo.where(_balance == 1).order_by(_id.desc()).limit(2).delete(), "d4 d5"),
+        (lambda: repo.where(_balance == 1).order_by(_id.desc()).limit(2).delete(), "d5 d4"),
         (lambda: (repo.where(_id > 9).delete(), repo.where(_id > 9).update(balance=1)), ""),
     ]:
         write()  # type: ignore[no-untyped-call]

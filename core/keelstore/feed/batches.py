@@ -17,13 +17,15 @@ from keelstore.runtime import writing
 from keelstore.runtime.sending import send
 from keelstore.spi import plans
 from keelstore.spi.attempts import atomic, in_order
-from keelstore.spi.backend import Params, Row, Session
+from keelstore.spi.backend import Params, Row, Session, with_keys
 from keelstore.spi.optional import CountsKeys, ReturnsKeys, implements
 from keelstore.spi.tables import MAX_INT, Column
 
 _SAMPLE_ROWS = 200
-#: A row in the backend's form, and in the neutral one.
-_Item = tuple[Params, Params]
+#: A letter for each change, and their keys.
+_Changes = tuple[str, list[Any]]
+#: A plan and its rows, or else None and an aggregate's groups.
+_Found = tuple[plans.Select | None, Sequence[Row]]
 
 
 class _Outrun(UniqueViolation):
@@ -34,121 +36,119 @@ class _Outrun(UniqueViolation):
 
 
 class Inserts:
-    """The `writing.Batches` of one call. It records each row of a batch once."""
+    """The `writing.Batches` of one call. Its methods take a batch's rows by their places."""
 
     def __init__(self, log: Log, record: Callable[[str, list[Any]], None]) -> None:
         self._log, self._model, self._record = log, log.model, record
+        #: The batch in the backend's form, and in the neutral one.
+        self._rows: list[Params] = []
         self._neutral: list[Params] = []
-        self._key_of = self._model.planned(_key_getter)
         #: Whether a sample has passed over a stored row.
         self._was_misled = False
 
     def encode(self, entities: Iterable[Any], now: datetime | None) -> list[Params]:
         self._neutral = []
-        return self._model.planned(_encoder)(entities, now, self._neutral)  # type: ignore[no-any-return]
+        self._rows = self._model.planned(_encoder)(entities, now, self._neutral)
+        return self._rows  # type: ignore[no-any-return]
 
-    def insert(
-        self, session: Session, prepared: Prepared[plans.Insert], rows: list[Params], extra: Params
-    ) -> int:
-        plan = prepared.plan
-        if not (plan.on or plan.generate):
-            send(session, "insert_many", prepared, rows, extra)
-            self._record(ADDED * len(rows), [*map(self._key_of, self._neutral)])
-            return len(rows)
-        kinds: dict[Any, str] = {}
+    def insert(self, session: Session, prepared: Prepared[plans.Insert], extra: Params) -> int:
+        parts: list[_Changes] = []
 
-        def apply(items: Sequence[_Item]) -> int:
+        def apply(places: Sequence[int]) -> int:
             while True:
                 try:
-                    outcomes = self._apply(session, prepared, items, extra)
-                    break
+                    parts.append(self._apply(session, prepared, places, extra))
+                    return 0
                 except _Outrun:
                     self._was_misled = True
                     # A lone row has written nothing, and can be looked up again.
-                    if items[1:]:
+                    if len(places) > 1:
                         raise
-            # The first outcome of a row stands.
-            kinds.update(outcomes | {key: kinds[key] for key in kinds.keys() & outcomes})
-            return 0
 
-        in_order(session, [*zip(rows, self._neutral, strict=True)], apply)
-        self._record(letters := "".join(kinds.values()), [*kinds])
-        return letters.count(ADDED)
+        plan, everything = prepared.plan, range(len(self._rows))
+        if plan.on or plan.generate:
+            in_order(session, everything, apply)
+        else:
+            apply(everything)
+        for part in parts:
+            self._record(*part)
+        return sum(kinds.count(ADDED) for kinds, _ in parts)
 
     def _apply(
-        self, session: Session, prepared: Prepared[Any], items: Sequence[_Item], extra: Params
-    ) -> dict[Any, str]:
-        """Add the new rows, and then overwrite the others. Gives each key's kind of change."""
-        plan, on = prepared.plan, prepared.plan.on
-        if on is None:
-            return dict.fromkeys(self._add(session, prepared, items), ADDED)
-        matched = [*map(_getter(on.columns), map(itemgetter(1), items))]
-        if any(column.nullable for column in on.columns):
+        self, session: Session, prepared: Prepared[Any], places: Sequence[int], extra: Params
+    ) -> _Changes:
+        """Add the new rows, and then overwrite the others."""
+        plan, key = prepared.plan, self._model.spec.key
+        if plan.on is None:
+            return ADDED * len(places), self._add(session, prepared, places)
+        matched = _picked(self._neutral, places, on := plan.on.columns)
+        wanted = places
+        if any(column.nullable for column in on):
             # A None matches nothing.
+            wanted = [at for at, v in zip(places, matched, strict=True) if not _has_none(v)]
             matched = [object() if _has_none(values) else values for values in matched]
-        stored = self._stored(session, plan, items, matched)
+        select, rows = self._stored(session, plan, wanted)
+        if plan.changes and len(rows) == len(places) and on == key and plan.where == plans.TRUE:
+            send(session, "insert_many", prepared, _picked(self._rows, places), extra)
+            return CHANGED * len(places), matched
+        found = neutral_values(self._model, select, on, rows)
         # Backwards, so that the first row with each value is the one that stays.
-        places = dict(zip(reversed(matched), reversed(range(len(items))), strict=True))
-        new = sorted(at for values, at in places.items() if values not in stored)
-        added = self._add(session, prepared, [items[at] for at in new]) if new else []
-        if not plan.changes or len(new) == len(items):
-            return dict.fromkeys(added, ADDED)
+        firsts = dict(zip(reversed(matched), reversed(places), strict=True))
+        stored = [firsts.pop(values) for values in found]
+        new = sorted(firsts.values())
+        added = self._add(session, prepared, new) if new else []
+        if not plan.changes or len(new) == len(places):
+            return ADDED * len(new), added
         if new and plan.table.self_refs:
             # An overwrite must not find a row that comes after it.
             raise _Outrun
-        skipped = set(new)
-        rest = [row for at, (row, _) in enumerate(items) if at not in skipped]
+        rest = _picked(self._rows, sorted({*places}.difference(new)))
         send(session, "insert_many", prepared, rest, extra)
+        changed = dict(zip(stored, neutral_values(self._model, select, key, rows), strict=True))
         if plan.where != plans.TRUE:
-            now = self._look_up(session, plan, [items[places[values]] for values in stored], True)
-            stored = {values: found for values, found in stored.items() if found != now[values]}
-        outcomes = {places[values]: (found[0], CHANGED) for values, found in stored.items()}
-        outcomes |= {at: (key, ADDED) for at, key in zip(new, added, strict=True)}
-        return dict(map(outcomes.__getitem__, sorted(outcomes)))
+            _, now = self._look_up(session, plan, stored, lock=True)
+            for at, before, after in zip(stored, rows, now, strict=True):
+                if before == after:
+                    del changed[at]
+        keys = changed | dict(zip(new, added, strict=True))
+        order = sorted(keys)
+        return "".join([CHANGED if at in changed else ADDED for at in order]), _picked(keys, order)
 
-    def _stored(
-        self, session: Session, plan: plans.Insert, items: Sequence[_Item], matched: list[Any]
-    ) -> dict[Any, Any]:
-        wanted = [item for item, v in zip(items, matched, strict=True) if type(v) is not object]
-        step = 1 + len(wanted) // _SAMPLE_ROWS
-        # If a sample finds none stored, looking up the rest would most likely be wasted.
-        if step > 1 and not (
-            self._was_misled or self._look_up(session, plan, wanted[::step], False)
-        ):
-            return {}
+    def _stored(self, session: Session, plan: plans.Insert, places: Sequence[int]) -> _Found:
+        step = 1 + len(places) // _SAMPLE_ROWS
+        if step > 1 and not self._was_misled:
+            # If a sample finds none stored, looking up the rest would most likely be wasted.
+            _, rows = self._look_up(session, plan, places[::step], lock=False)
+            places = places if rows else ()
         # Under a host's REPEATABLE READ, only a locking read sees a rival's row.
-        is_stuck = self._was_misled and not items[1:]
-        return self._look_up(session, plan, wanted, lock=bool(plan.changes) or is_stuck)
+        is_stuck = self._was_misled and len(places) == 1
+        return self._look_up(session, plan, places, lock=bool(plan.changes) or is_stuck)
 
     def _look_up(
-        self, session: Session, plan: plans.Insert, items: Sequence[_Item], lock: bool
-    ) -> dict[Any, Any]:
-        """By their values in `on`, the stored rows. With a lock, each one's key and then itself."""
+        self, session: Session, plan: plans.Insert, places: Sequence[int], lock: bool
+    ) -> _Found:
         assert plan.on
         model, on = self._model, plan.on.columns
-        if not (wanted := [*map(_getter(on), map(itemgetter(0), items))]):
-            return {}
-        if not lock:
-            groups = session.aggregate(model.planned(_groups, on), (wanted,))
-            return dict.fromkeys(map(itemgetter(*range(len(on))), groups), True)
-        select = model.planned(_rows, on, plan.where != plans.TRUE)
-        rows = session.select(select, (wanted,))
-        values = neutral_values(model, select, on, rows)
-        keys = (
-            values if on == model.spec.key else neutral_values(model, select, model.spec.key, rows)
-        )
-        return dict(zip(values, zip(keys, rows, strict=True), strict=True))
+        select = model.planned(_rows, on, plan.where != plans.TRUE) if lock else None
+        if not (wanted := _picked(self._rows, places, on)):
+            return select, []
+        if select:
+            return select, session.select(select, (wanted,))
+        return None, session.aggregate(model.planned(_groups, on), (wanted,))
 
-    def _add(self, session: Session, prepared: Prepared[Any], items: Sequence[_Item]) -> list[Any]:
+    def _add(self, session: Session, prepared: Prepared[Any], places: Sequence[int]) -> list[Any]:
         """Insert rows that were missing just now, and give their keys."""
-        adding, rows = self._model.planned(_adding, prepared.plan), [row for row, _ in items]
+        model, rows = self._model, _picked(self._rows, places)
+        adding = model.planned(_adding, prepared.plan)
         if not adding.generate:
-            keys = [self._key_of(neutral) for _, neutral in items]
-        elif not (keys := self._next_keys(session, len(rows))):
-            return self._add_for_keys(session, attrs.evolve(prepared, plan=adding), items)
+            keys = _picked(self._neutral, places, model.spec.key)
+        elif keys := self._next_keys(session, len(rows)):
+            encoded = map(model.codec(model.spec.key[0]).encode or int, keys)
+            adding, rows = model.planned(_given_keys, adding), with_keys(model.spec, encoded, rows)
         else:
-            adding, rows = self._model.planned(_given_keys, adding), self._with(keys, rows)
-        if send(session, "insert_many", attrs.evolve(prepared, plan=adding), rows, ()) < len(rows):
+            return self._add_for_keys(session, attrs.evolve(prepared, plan=adding), places)
+        count = send(session, "insert_many", attrs.evolve(prepared, plan=adding), rows, ())
+        if adding.on and count < len(rows):
             raise _Outrun
         return keys
 
@@ -158,27 +158,23 @@ class Inserts:
         first = session.last_key(self._model.spec.name) + 1
         return [*range(first, first + count)] if first + count <= MAX_INT else []
 
-    def _with(self, keys: list[int], rows: list[Params]) -> list[Params]:
-        at = (key := self._model.spec.key[0]).position
-        encoded = map(self._model.codec(key).encode or int, keys)
-        return [(*row[:at], each, *row[at + 1 :]) for row, each in zip(rows, encoded, strict=True)]
-
     def _add_for_keys(
-        self, session: Any, adding: Prepared[Any], items: Sequence[_Item]
+        self, session: Any, adding: Prepared[Any], places: Sequence[int]
     ) -> list[int]:
-        plan, rows = adding.plan, [row for row, _ in items]
-        can_return = rows[1:] and implements(session, ReturnsKeys)
+        model, plan, rows = self._model, adding.plan, _picked(self._rows, places)
+        can_return = len(rows) > 1 and implements(session, ReturnsKeys)
         keys: list[int] | None = session.insert_for_keys(plan, rows) if can_return else None
         if keys is not None:
             if len(keys) < len(rows):
                 raise _Outrun
             return keys
-        keys, plain = [], attrs.evolve(adding, plan=self._model.planned(_plain, plan))
-        for row, neutral in items:
-            if plan.on is None or _has_none(_getter(plan.on.columns)(neutral)):
+        keys, plain = [], attrs.evolve(adding, plan=model.planned(_plain, plan))
+        for at, row in zip(places, rows, strict=True):
+            if plan.on is None or _has_none(_getter(plan.on.columns)(self._neutral[at])):
                 keys.append(send(session, "insert", plain, row))
             elif send(session, "insert_many", adding, [row], ()):
-                keys += [key for key, _ in self._look_up(session, plan, [(row, ())], True).values()]
+                select, found = self._look_up(session, plan, [at], lock=True)
+                keys += neutral_values(model, select, model.spec.key, found)
             else:
                 raise _Outrun
         return keys
@@ -208,9 +204,11 @@ def update_each(session: Session, log: Log, changes: Mapping[Any, Mapping[str, A
 
 
 def neutral_values(
-    model: Model, select: plans.Select, columns: Sequence[Column], rows: Sequence[Row]
+    model: Model, select: plans.Select | None, columns: Sequence[Column], rows: Sequence[Row]
 ) -> list[Any]:
-    """Some of the columns that a plan has selected, `zipped`."""
+    """Some of the columns that a plan has selected, `zipped`. An aggregate's are all decoded."""
+    if select is None:
+        return [*map(itemgetter(*range(len(columns))), rows)]
     lists = []
     for column in columns:
         stored, decode = (
@@ -227,6 +225,12 @@ def among(columns: Sequence[Column]) -> plans.In:
 
 def _getter(columns: Sequence[Column]) -> Callable[[Params], Any]:
     return itemgetter(*(column.position for column in columns))
+
+
+def _picked(rows: Any, places: Sequence[int], columns: Sequence[Column] = ()) -> list[Any]:
+    """The rows at some places, or only their values in some columns."""
+    chosen = map(rows.__getitem__, places)
+    return [*(map(_getter(columns), chosen) if columns else chosen)]
 
 
 def _has_none(values: Any) -> bool:

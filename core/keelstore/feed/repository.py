@@ -42,7 +42,13 @@ class ParentQuery(StoreQuery[E]):
     def delete(self) -> int:
         def work(session: Session) -> int:
             keys = self._keys(session, model.planned(selects.keys_to_change, self.selection))
-            return deletes.delete_keys(self.runner, session, model, keys) if keys else 0
+            if not keys:
+                return 0
+            if model.planned(deletes.reaches_a_feed):
+                return deletes.delete_keys(self.runner, session, model, keys)
+            count = writing.delete_keys(session, model, keys)
+            record(self.runner, model.feed, DELETED * count, model.feed.neutral(keys))
+            return count
 
         model = self.model
         return self.runner.run_together(model.operations["delete"], work)

@@ -35,9 +35,7 @@ class Batches(Protocol):
 
     def encode(self, entities: Iterable[Any], now: datetime | None) -> list[Params]: ...
 
-    def insert(
-        self, session: Session, prepared: Prepared[plans.Insert], rows: list[Params], extra: Params
-    ) -> int: ...
+    def insert(self, session: Session, prepared: Prepared[plans.Insert], extra: Params) -> int: ...
 
 
 def insert_all(
@@ -76,7 +74,7 @@ def insert_all(
                     stack.enter_context(atomic(session))
                 is_first = False
                 if batches:
-                    count += batches.insert(session, prepared, rows, extra)
+                    count += batches.insert(session, prepared, extra)
                 else:
                     count += send(session, "insert_many", prepared, rows, extra)
     return count
