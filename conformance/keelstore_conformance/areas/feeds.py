@@ -30,7 +30,7 @@ from keelstore import (
     parent,
 )
 from keelstore_conformance.lab import Lab, Undo, expect, refused, schema_of, table_of, undone
-from keelstore_conformance.tables import NOON, ORDERED, Level
+from keelstore_conformance.tables import NOON, ORDERED, Level, at
 
 Name = Annotated[str, MaxLen(9)]
 
@@ -105,8 +105,8 @@ def a_change_has_a_rising_position_and_the_row_as_it_is_now(lab: Lab) -> None:
     expect([change.entity for change in changes], [Account(1, 5), None] * 2)
     positions = [start, *(change.position for change in changes)]
     expect(positions, sorted({*positions, feed.position()}))
-    for at, position in enumerate(positions):
-        expect(feed.read(position, limit=2), changes[at : at + 2])
+    for n, position in enumerate(positions):
+        expect(feed.read(position, limit=2), changes[n : n + 2])
 
 
 def each_kind_of_write_records_the_rows_that_it_wrote_and_no_others(lab: Lab) -> None:
@@ -164,6 +164,15 @@ def a_composite_key_is_a_tuple_and_may_be_filled_by_the_store(lab: Lab) -> None:
     repo.add_many([entity(Level.HIGH)])
     expected = [((level, NOON), entity(level, NOON)) for level in (Level.LOW, Level.HIGH)]
     expect([(change.key, change.entity) for change in repo.feed().read()], expected)
+
+
+def a_batch_may_match_on_a_field_that_it_touches(lab: Lab) -> None:
+    entity: Any = table_of("marks", time=datetime).entity
+    unique = [Index("time", unique=True)]
+    table = Table(entity, "marks", key="id", indexes=unique, touch="time", feed=True)
+    repo = lab.repo(table, entity(1, at(1)), clock=lambda: at(2))
+    repo.upsert([entity(2, at(1)), entity(3, at(1))], on="time", where=col(entity.id) > 0)
+    expect(_news(repo.feed()), "a1 c1 a3")
 
 
 def cascades_are_recorded_also_through_a_table_with_no_feed(lab: Lab) -> None:
@@ -302,7 +311,7 @@ def a_position_from_elsewhere_is_refused(lab: Lab) -> None:
     events.add(Event())
     feed = accounts.feed()
     for position in (events.feed().position(), feed.position() + 1, 1):
-        for use in (feed.read, feed.trim, lambda at: feed.seek("name", at)):
+        for use in (feed.read, feed.trim, lambda to: feed.seek("name", to)):
             with refused(InvalidValue, "not a position in the feed of `accounts`"):
                 use(position)
     with refused(UsageError, "`feed=True`"):

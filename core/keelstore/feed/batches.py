@@ -82,6 +82,9 @@ class Inserts:
         if plan.on is None:
             return ADDED * len(places), self._add(session, prepared, places)
         matched = _picked(self._neutral, places, on := plan.on.columns)
+        if len(places) > 1 and any(change.column in on for change in plan.changes):
+            # A `touch` field is matched on, so each row may change what the next one finds.
+            raise _Outrun
         wanted = places
         if any(column.nullable for column in on):
             # A None matches nothing.
@@ -107,7 +110,7 @@ class Inserts:
         changed = dict(zip(stored, neutral_values(self._model, select, key, rows), strict=True))
         if plan.where != plans.TRUE:
             _, now = self._look_up(session, plan, stored, lock=True)
-            for at, before, after in zip(stored, rows, now, strict=True):
+            for at, before, after in zip(stored, rows, now, strict=False):
                 if before == after:
                     del changed[at]
         keys = changed | dict(zip(new, added, strict=True))
