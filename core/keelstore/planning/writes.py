@@ -120,6 +120,25 @@ def update_by_key(model: Model, changes: Changes) -> Prepared[plans.Update] | No
     return None if needs_new_values(model, changes) else update(model, changes, "key")
 
 
+class QueryUpdate(NamedTuple):
+    update: Prepared[plans.Update]
+    keys: Prepared[plans.Select]
+    #: How to write the rows. A set that fails is written again by its keys, to name the first.
+    rows: Literal["one", "as a set", "by keys"]
+
+
+def query_update(model: Model, changes: Changes, selection: Selection) -> QueryUpdate | None:
+    """None if the changes need `new_values`."""
+    if needs_new_values(model, changes):
+        return None
+    whole, keys = update(model, changes, selection), selects.keys_to_change(model, selection)
+    if selection.is_cut or plans.has_subquery(keys.plan.where):
+        return QueryUpdate(whole, keys, "by keys")
+    if _matches_one_row_at_most(whole.plan):
+        return QueryUpdate(whole, keys, "one")
+    return QueryUpdate(whole, keys, "by keys" if depends_on_order(whole.plan) else "as a set")
+
+
 def new_values(model: Model, changes: Changes, selection: Selection) -> selects.Valued:
     """Where changes read other rows, the plan for each row's key and what it is to get.
 
@@ -163,6 +182,6 @@ def depends_on_order(plan: plans.Update) -> bool:
     )
 
 
-def matches_one_row_at_most(plan: plans.Update) -> bool:
+def _matches_one_row_at_most(plan: plans.Update) -> bool:
     known = {c for c, value in pinned(plan.where).items() if isinstance(value, plans.Param)}
     return any(known.issuperset(index.columns) for index in plan.table.uniques)

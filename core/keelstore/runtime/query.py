@@ -134,20 +134,17 @@ class StoreQuery(Rows, Generic[E]):
         """The outcome is that of changing the rows one by one, in the query's order."""
         model, selection = self.model, self.selection
         terms, constants = writing.split(model, changes)
-        if model.planned(writes.needs_new_values, terms):
+        if not (planned := model.planned(writes.query_update, terms, selection)):
             with atomic(session):
-                return writing.update_each(
-                    session, model, writing.new_values(session, self, changes)
-                )
-        update = model.planned(writes.update, terms, selection)
+                each_row = writing.new_values(session, self, changes)
+                return writing.update_each(session, model, each_row)
+        update, keys, rows = planned
         params = update.bind(constants + self.constants)
-        keys = model.planned(selects.keys_to_change, selection)
-        if not (selection.is_cut or plans.has_subquery(keys.plan.where)):
-            if writes.matches_one_row_at_most(update.plan):
+        if rows == "one":
+            return int(send(session, "update", update, params))
+        if rows == "as a set":
+            with suppress(*VIOLATIONS), atomic(session):
                 return int(send(session, "update", update, params))
-            if not writes.depends_on_order(update.plan):
-                with suppress(*VIOLATIONS), atomic(session):
-                    return int(send(session, "update", update, params))
         with atomic(session):
             return writing.update_keys(session, model, terms, constants, self._keys(session, keys))
 
