@@ -115,6 +115,7 @@ def test_an_open_transaction_delays_no_other_writer_or_reader(lab, backlog):
             assert lab.start(others).outcome() == [0] * (1 + backlog) + [2]
     with repo.feed().consume("slow"):
         assert lab.start(lambda: repo.update(1, balance=1)).outcome()
+        lab.start(repo.feed().trim).outcome()
 
 
 @pytest.mark.backends(*servers.SERVERS)

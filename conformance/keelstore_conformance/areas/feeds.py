@@ -219,6 +219,27 @@ def nothing_that_is_undone_appears(lab: Lab) -> None:
     expect(_news(feed), "a1 a4 c4 a5")
 
 
+def stores_that_share_a_block_keep_a_rows_changes_in_order(lab: Lab) -> None:
+    repo, feed = _accounts(lab)
+    other = lab.store.with_schemas(*lab.store.schemas).repo(Account)
+    with lab.store.transaction():
+        repo.add(Account(1))
+        other.delete(1)
+        repo.add(Account(1))
+    expect(_news(feed), "a1 d1 a1")
+
+
+def a_tx_that_has_committed_records_and_consumes_as_its_store_does(lab: Lab) -> None:
+    _, feed = _accounts(lab)
+    with lab.store.transaction() as tx:
+        repo = tx.repo(Account)
+    repo.add_many([Account(1)])
+    with refused(Undo), repo.feed().consume("news"):
+        repo.add(Account(2))
+        raise Undo
+    expect(_news(feed), "a1")
+
+
 def a_change_that_commits_late_is_not_missed(lab: Lab) -> None:
     repo, feed = _accounts(lab)
 

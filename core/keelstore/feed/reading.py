@@ -215,13 +215,14 @@ class StoreFeed(Generic[E]):
     def trim(self, position: int | None = None) -> None:
         def mark(session: Session) -> int:
             head = self.log.head_for_update(session)
-            slowest = min(self.consumers().values(), default=0)
-            last = self._placed(slowest if position is None else position, head, "position")
+            last = self._placed(wanted, head, "position")
             self.log.move(session, "trimmed", last := max(last, head.trimmed))
             return last
 
         self._refuse_unless_free()
-        whole_number(0 if position is None else position, "position")
+        # Outside the transaction, which would wait for each consumer and keep readers waiting.
+        wanted = min(self.consumers().values(), default=0) if position is None else position
+        whole_number(wanted, "position")
         # Marked first, so that no reader takes a part of the feed for the whole.
         last, numbered = self._write(mark), self.log.numbered
         old = StoreRepository[Any](numbered, self._own).where(

@@ -18,11 +18,12 @@ class Unrecorded:
     """A block's `Deferred`."""
 
     def __init__(self) -> None:
-        self.changes: dict[Log, tuple[list[str], list[Any]]] = {}
+        #: By table, since stores that share a block each have their own `Log` of it.
+        self.changes: dict[str, tuple[list[str], list[Any], Log]] = {}
 
     def write(self, session: Session) -> None:
         changes, self.changes = self.changes, {}
-        for log, (kinds, keys) in changes.items():
+        for kinds, keys, log in changes.values():
             log.record(session, "".join(kinds), keys)
 
 
@@ -34,8 +35,8 @@ def record(runner: Runner, log: Log, kinds: str, keys: list[Any]) -> None:
     assert block
     unrecorded: Any = block.deferred or Unrecorded()
     block.deferred = unrecorded
-    if not (held := unrecorded.changes.get(log)):
-        held = unrecorded.changes[log] = [], []
+    if not (held := unrecorded.changes.get(log.channel)):
+        held = unrecorded.changes[log.channel] = [], [], log
         runner.wake(log.channel)
     held[0].append(kinds)
     held[1].extend(keys)

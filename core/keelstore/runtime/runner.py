@@ -133,13 +133,10 @@ class Runner:
             inner = block
             while inner and inner is not bound:
                 inner = inner.parent
-            block = block if inner else bound
-        while block and not block.open:
-            if not block.committed:
-                raise TransactionAborted from block.failure
-            block = block.parent
-        # A forked child must leave its parent's connection alone.
-        return block if block and block.process == os.getpid() else None
+            # Once its own has committed, a `tx` joins blocks as its store does.
+            if not inner and (own := _still_open(bound)):
+                return own
+        return block and _still_open(block)
 
     def _run(self, operation: Operation, work: Work[R]) -> R:
         """Run work that is atomic by itself."""
@@ -272,6 +269,16 @@ class Runner:
             raise error
         pause(retries.seconds)
         return retries
+
+
+def _still_open(block: Block | None) -> Block | None:
+    """A block or, if it has committed, the nearest open one around it."""
+    while block and not block.open:
+        if not block.committed:
+            raise TransactionAborted from block.failure
+        block = block.parent
+    # A forked child must leave its parent's connection alone.
+    return block if block and block.process == os.getpid() else None
 
 
 def _leave(current: ContextVar[Block | None], block: Block) -> bool:
