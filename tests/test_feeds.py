@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import multiprocessing
 import subprocess
 import sys
 import threading
@@ -69,6 +70,24 @@ def test_a_feed_can_be_awaited_and_its_wait_holds_no_connection(lab):
         assert await feed.forget("other")
 
     asyncio.run(main(aio.AsyncStore(lab.open(ACCOUNTS))))
+
+
+@pytest.mark.backends("sqlite")
+def test_an_awaited_follow_waits_for_a_busy_pool(lab):
+    async def main(store):
+        async def write():
+            async with store.transaction():
+                await store.repo(Account).add(Account(1))
+                has_written.set()
+                await asyncio.sleep(0.2)
+
+        has_written, writing = asyncio.Event(), asyncio.create_task(write())
+        await has_written.wait()
+        async with aclosing(store.repo(Account).feed().follow()) as changes:
+            assert (await anext(changes)).key == 1
+        await writing
+
+    asyncio.run(main(aio.AsyncStore(lab.open(ACCOUNTS, pool_size=1, pool_timeout=0.05))))
 
 
 def test_more_changes_than_are_held_or_numbered_at_once_keep_their_order(lab):
@@ -232,6 +251,21 @@ def test_a_reader_follows_and_is_woken_after_the_server_restarts(own_server, bac
         server.restart()
         lab.connect().with_schemas(*lab.store.schemas).repo(Account).add(Account(1))
         assert waiting.outcome().key == 1
+
+
+@pytest.mark.backends("memory")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_neither_a_fork_nor_a_dropped_follow_leaves_the_hints_locked(lab):
+    repo = lab.repo(ACCOUNTS, Account(1))
+    next(dropped := repo.feed().follow())
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: repo.feed().read(wait=1), daemon=True
+    )
+    with lab.store._shared.context.wakeups._lock:
+        lab.start(child.start).outcome()
+        dropped.close()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 def test_closing_a_store_ends_its_waits_and_its_threads(lab):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
 from typing import Annotated, Any
 
@@ -274,6 +275,23 @@ def overlapping_writers_and_readers_agree_on_one_order(lab: Lab) -> None:
     for key in range(-rounds, rounds):
         kinds = [kind for _, kind, its in first if its == key]
         expect(kinds, ["added"] + ["changed"] * (writers * (1 + (key >= 0)) - 1))
+
+
+def a_batch_that_a_rival_outruns_still_locks_its_rows_in_order(lab: Lab) -> None:
+    repo, feed = _accounts(lab)
+
+    def upsert(*ids: int) -> None:
+        # Outside a block, a deadlock would be retried.
+        with lab.store.transaction():
+            repo.upsert([Account(n, 1) for n in ids], increment="balance")
+
+    with lab.store.transaction():
+        repo.add_many(map(Account, [1, 2, 3]))
+        rivals = [lab.start(partial(upsert, *ids)).settle() for ids in ([1, 2, 3], [3, 2, 1])]
+    for rival in rivals:
+        rival.outcome()
+    expect(repo.where().values(_balance), [2, 2, 2])
+    expect([change.kind for change in feed.read()], ["added"] * 3 + ["changed"] * 6)
 
 
 def a_reader_waits_for_the_first_change(lab: Lab) -> None:

@@ -62,7 +62,10 @@ class AsyncFeed(Generic[E]):
     async def follow(self, after: int = 0) -> AsyncIterator[Change[E]]:
         with self._listen() as listener:
             while True:
-                for change in (batch := await self._call(self._sync.ready_or_later, after)):
+                batch: list[Change[E]] = []
+                with self._sync.patiently():
+                    batch = await self._call(self._sync.ready, after, RUN)
+                for change in batch:
                     after = change.position
                     yield change
                 if len(batch) < RUN:

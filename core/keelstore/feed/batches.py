@@ -17,22 +17,28 @@ from keelstore.runtime import writing
 from keelstore.runtime.sending import send
 from keelstore.spi import plans
 from keelstore.spi.attempts import atomic, in_order
-from keelstore.spi.backend import Params, Row, Session, with_keys
+from keelstore.spi.backend import Mode, Params, Row, Session, with_keys
 from keelstore.spi.optional import CountsKeys, ReturnsKeys, implements
 from keelstore.spi.tables import MAX_INT, Column
 
 _SAMPLE_ROWS = 200
+#: How often a batch starts again whole. Under a host's REPEATABLE READ that may never succeed.
+_RESTARTS = 10
 #: A letter for each change, and their keys.
 _Changes = tuple[str, list[Any]]
 #: A plan and its rows, or else None and an aggregate's groups.
 _Found = tuple[plans.Select | None, Sequence[Row]]
 
 
-class _Outrun(UniqueViolation):
-    """Rows were not as they had been found. As a violation, it has the batch tried in halves."""
+class _InHalves(UniqueViolation):
+    """As a violation, it has the batch tried in halves."""
 
     def __init__(self) -> None:
         super().__init__("", ())
+
+
+class _Outrun(_InHalves):
+    """Rows were not as they had been found."""
 
 
 class Inserts:
@@ -53,8 +59,10 @@ class Inserts:
 
     def insert(self, session: Session, prepared: Prepared[plans.Insert], extra: Params) -> int:
         parts: list[_Changes] = []
+        restarts = 0
 
         def apply(places: Sequence[int]) -> int:
+            nonlocal restarts
             while True:
                 try:
                     parts.append(self._apply(session, prepared, places, extra))
@@ -62,8 +70,13 @@ class Inserts:
                 except _Outrun:
                     self._was_misled = True
                     # A lone row has written nothing, and can be looked up again.
-                    if len(places) > 1:
+                    if len(places) == 1:
+                        continue
+                    if (restarts := restarts + 1) > _RESTARTS:
                         raise
+                # Halves would take their locks out of order, so renew `in_order`'s savepoint.
+                session.rollback()
+                session.begin(Mode.WRITE)
 
         plan, everything = prepared.plan, range(len(self._rows))
         if plan.on or plan.generate:
@@ -84,7 +97,7 @@ class Inserts:
         matched = _picked(self._neutral, places, on := plan.on.columns)
         if len(places) > 1 and any(change.column in on for change in plan.changes):
             # A `touch` field is matched on, so each row may change what the next one finds.
-            raise _Outrun
+            raise _InHalves
         wanted = places
         if any(column.nullable for column in on):
             # A None matches nothing.
@@ -104,7 +117,7 @@ class Inserts:
             return ADDED * len(new), added
         if new and plan.table.self_refs:
             # An overwrite must not find a row that comes after it.
-            raise _Outrun
+            raise _InHalves
         rest = _picked(self._rows, sorted({*places}.difference(new)))
         send(session, "insert_many", prepared, rest, extra)
         changed = dict(zip(stored, neutral_values(self._model, select, key, rows), strict=True))

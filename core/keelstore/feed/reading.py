@@ -67,7 +67,10 @@ class StoreFeed(Generic[E]):
         def changes(after: int) -> Iterator[Change[E]]:
             with self.wakeups.listen(self.log.channel) as listener:
                 while True:
-                    if batch := self.ready_or_later(after):
+                    batch: list[Change[E]] = []
+                    with self.patiently():
+                        batch = self.ready(after, RUN)
+                    if batch:
                         after = batch[-1].position
                         yield from batch
                     if len(batch) < RUN:
@@ -85,12 +88,12 @@ class StoreFeed(Generic[E]):
                 listener.wait(min(left, POLL))
         return changes
 
-    def ready_or_later(self, after: int) -> list[Change[E]]:
+    @contextmanager
+    def patiently(self) -> Iterator[None]:
         try:
-            return self.ready(after, RUN)
+            yield
         except TRANSIENT as error:
             _log.warning("Cannot read the feed of `%s` for now: %s", self.log.channel, error)
-            return []
 
     def ready(self, after: int, limit: int) -> list[Change[E]]:
         """The changes that have been committed by now."""

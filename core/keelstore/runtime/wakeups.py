@@ -4,11 +4,13 @@ A hint may be lost, so whoever waits for one also looks now and then.
 """
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from queue import Empty, SimpleQueue
+from weakref import WeakSet
 
 from keelstore.errors import InvalidValue, StoreError
 from keelstore.spi.backend import Backend, Session
@@ -24,6 +26,7 @@ _LINGER = 2.0
 _RECONNECT = 0.5
 
 _log = logging.getLogger("keelstore")
+_all: "WeakSet[Wakeups]" = WeakSet()
 
 
 class Listener:
@@ -55,13 +58,15 @@ class Wakeups:
         #: How long a listener may wait.
         self.longest = SHORT_POLL if backend.shared and not self._hears_others else 3600.0
         self._notifies = backend.shared
-        self._lock = threading.Lock()
+        # The collector may end a dropped `follow`, and so its listening, in a thread that holds it.
+        self._lock = threading.RLock()
         #: Replaced and never changed, so that it can be read with no lock.
         self._listeners: dict[Callable[[], None], str] = {}
         self._wanted_at = 0.0
         self._unsent: set[str] = set()
         self._threads: dict[Callable[[], None], threading.Thread] = {}
         self._closed = threading.Event()
+        _all.add(self)
 
     def full_name(self, channel: str) -> str:
         if not (type(channel) is str and len(channel) <= MAX_CHANNEL_LENGTH) or (
@@ -156,6 +161,16 @@ class Wakeups:
                 return True
             del self._threads[self._hear_others]
             return False
+
+
+def _in_child() -> None:
+    """A thread that held a lock at the fork is not there to release it."""
+    for wakeups in list(_all):
+        wakeups._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)
 
 
 def notify(session: Session, channels: Collection[str]) -> bool:
