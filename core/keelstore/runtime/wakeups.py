@@ -167,6 +167,8 @@ def _in_child() -> None:
     """A thread that held a lock at the fork is not there to release it."""
     for wakeups in list(_all):
         wakeups._lock = threading.RLock()
+        if not wakeups._closed.is_set():
+            wakeups._closed = threading.Event()
 
 
 if hasattr(os, "register_at_fork"):
