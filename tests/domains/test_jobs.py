@@ -178,6 +178,7 @@ def test_a_claim_reads_a_job_that_cannot_start_only_once(jobs, clock, monkeypatc
     claim = query.claim
     monkeypatch.setattr(query, "claim", lambda self: read.append(claim(self)) or read[-1])
     assert [jobs.claim(["a"], 9)] == read and len(read[0]) == 1
+    monkeypatch.undo()
     clock.now += SECOND
     assert len(jobs.claim(["a"], 2_000)) == 1_250
 
@@ -374,3 +375,27 @@ def test_jobs_can_belong_to_a_table_that_keelstore_does_not_manage(open_store, u
     finally:
         jobs.store.drop_schemas()
         raw.execute(url, "DROP TABLE people")
+
+
+@pytest.mark.parametrize("way", ["enqueue", "add", "fail"])
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_a_waiting_job_that_is_changed_through_the_repository_runs_then(jobs, clock, way, is_busy):
+    job = Job(job_type="a", priority=1, run_after=START + HOUR)
+    (jobs.rows.add_many if way == "add" else jobs.enqueue_many)([job])
+    (job,) = jobs.of_type("a", Status.PENDING)
+    if way == "fail":
+        jobs.fail(jobs.start(job.id), "no")
+    assert jobs.claim() == []
+    jobs.rows.update(job.id, run_after=START)
+    if is_busy:
+        jobs.enqueue("a")
+        clock.now += SECOND
+    assert ids(jobs.claim()) == [job.id]
+
+
+def test_an_old_attempt_is_not_completed_under_the_lease_of_a_newer_one(jobs):
+    old = jobs.start(jobs.enqueue("a").id)
+    assert jobs.cancel(old.id) and jobs.retry(old.id) and jobs.enqueue("a")
+    new, other = jobs.claim(limit=2)
+    assert jobs.complete_many([old, other], {old.id: "old"}) == 1
+    assert jobs.get(new.id) == new

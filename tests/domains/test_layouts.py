@@ -127,17 +127,18 @@ LAYOUTS = {
             """id job_type status user_id? parameters progress total created_at started_at?
             completed_at? error_message? +idempotency_key? +priority +run_after +attempts
             +max_attempts +lease_token? +lease_expires_at? +lease_challenged_at? +result?
-            +traceback? +lock? +unique? +dedup_key? +parked_until""",
+            +traceback? +lock? +unique? +dedup_key? +parked_until +delayed""",
             """idx_bulk_jobs_user_status(user_id status) idx_bulk_jobs_created(created_at)
             idx_bulk_jobs_type_status(job_type status -parked_until -priority run_after)
             +idx_bulk_jobs_user_created(user_id created_at)
             +idx_bulk_jobs_key!(user_id job_type idempotency_key)
             +idx_bulk_jobs_dedup!(dedup_key job_type) +idx_bulk_jobs_leases(lease_expires_at)
             +idx_bulk_jobs_blocked(lock job_type -priority run_after)
+            +idx_bulk_jobs_delayed(job_type run_after)
             +idx_bulk_jobs_unique(unique job_type status)""",
             ["user_id users.id cascade"],
         ),
-        "job_locks": ("name", "+name +job_id +lease_token +challenged_at?", "", []),
+        "job_locks": ("name", "+name +job_id +lease_token +expires_at? +challenged_at?", "", []),
         "job_schedules": (
             "name",
             """+name +cron +tz +next_at +job_type +user_id? +parameters +priority +max_attempts
@@ -191,6 +192,7 @@ def test_all_five_fit_in_one_database_with_the_originals_layouts(open_store, bac
     if backend in ("mysql", "mariadb", "galera"):
         # They have no partial indexes, and lead with the field that the condition fixes.
         wanted["bulk_operation_jobs"][2]["idx_bulk_jobs_blocked"].insert(0, "parked_until")
+        wanted["bulk_operation_jobs"][2]["idx_bulk_jobs_delayed"].insert(0, "delayed")
     assert {table.name for schema in store.schemas for table in schema.tables} == wanted.keys()
     assert {name: live(tables[name]) for name in wanted} == wanted
     assert len(tables["agent_runs"].columns) == 47

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import nullcontext
 
 import attrs
 import pytest
@@ -20,9 +21,9 @@ def claimed(jobs, types=None):
     return [job.id for job in jobs.claim(types, limit=9)]
 
 
-def test_a_lock_goes_to_one_job_at_a_time_in_the_queues_order(jobs, at_once):
+def test_a_lock_goes_to_one_job_at_a_time_in_the_queues_order(jobs):
     first, last, other, free = (jobs.enqueue("a", lock=lock) for lock in ("x", "x", "X", None))
-    taken = sorted((job for some in at_once(jobs.claim) for job in some), key=lambda job: job.id)
+    taken = [job for _ in range(8) for job in jobs.claim()]
     assert [job.id for job in taken] == [first.id, other.id, free.id]
     urgent = jobs.enqueue("b", lock="x", priority=1)
     assert (jobs.start(urgent.id), jobs.claim()) == (None, [])
@@ -30,6 +31,11 @@ def test_a_lock_goes_to_one_job_at_a_time_in_the_queues_order(jobs, at_once):
     (second,) = jobs.claim(limit=9)
     jobs.complete_many([second])
     assert (second.id, claimed(jobs)) == (urgent.id, [last.id])
+
+
+def test_one_of_several_claims_at_once_gets_a_lock(jobs, at_once):
+    jobs.enqueue_many(Job(job_type="a", lock=lock) for lock in "xxxXX")
+    assert sorted(job.lock for some in at_once(jobs.claim) for job in some) == ["X", "x"]
 
 
 @pytest.mark.parametrize("way", ["fail", "fail for good", "expire", "abandon"])
@@ -81,6 +87,27 @@ def test_a_worker_keeps_the_lock_of_a_handler_that_has_not_noticed(open_store, h
     assert (stolen, claimed(jobs)) == ([], [waiting.id])
 
 
+@pytest.mark.parametrize("why", ["a long transaction", "a longer lease"])
+def test_a_cancelled_handler_keeps_its_lock_though_its_heartbeats_are_far_apart(open_store, why):
+    def deaf(task):
+        with jobs.store.transaction() if why == "a long transaction" else nullcontext():
+            jobs.cancel(task.job.id)
+            rival.reclaim_expired()
+            time.sleep(1.2)
+            # It is first to write once the lease has run out.
+            rival.reclaim_expired()
+        for _ in range(2):
+            time.sleep(0.6)
+            rival.reclaim_expired()
+        stolen.append(jobs.start(waiting.id))
+
+    rival, stolen = Jobs(open_store("jobs", clock=None), lease=SECOND), []
+    jobs = Jobs(rival.store, lease=SECOND if why == "a long transaction" else HOUR)
+    waiting = [jobs.enqueue(job_type, lock="x") for job_type in ("deaf", "next")][1]
+    Worker(jobs, {"deaf": deaf}).run(until_idle=True)
+    assert (stolen, claimed(jobs)) == ([None], [waiting.id])
+
+
 def test_no_job_is_left_behind_one_that_will_not_run(jobs, clock):
     holder = jobs.start(jobs.enqueue("a", lock="x").id)
     _, cancelled, second, deleted, last = (jobs.enqueue(t, lock="x") for t in "abbbb")
@@ -92,6 +119,15 @@ def test_no_job_is_left_behind_one_that_will_not_run(jobs, clock):
     jobs.rows.delete(deleted.id)
     clock.now += MINUTE
     assert (holder.id, claimed(jobs, ["b"])) == (second.id, [last.id])
+
+
+@pytest.mark.parametrize("lock", [None, "y"])
+def test_a_blocked_job_runs_if_its_lock_is_changed(jobs, lock):
+    jobs.start(jobs.enqueue("a", lock="x").id)
+    job = jobs.enqueue("a", lock="x")
+    assert jobs.claim() == []
+    jobs.rows.update(job.id, lock=lock)
+    assert claimed(Jobs(jobs.store)) == [job.id]
 
 
 def test_a_blocked_job_runs_where_it_is_imported_without_its_lock(jobs):

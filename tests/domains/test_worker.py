@@ -333,3 +333,26 @@ def test_six_workers_drain_a_queue_though_some_are_killed(
         assert (job.status, job.attempts, job.lease_token) == ("completed", leases[-1][0], None)
         assert all(a[0] < b[0] and a[2] <= b[1] for a, b in pairwise(leases)), leases
         assert job.job_type == "note" or len(leases) > 1
+
+
+def test_a_worker_finds_a_job_that_was_brought_forward(open_store):
+    jobs = Jobs(open_store("jobs", clock=None))
+    later = jobs.store.database_time() + timedelta(days=1)
+    first, second = (jobs.enqueue("a", run_after=later) for _ in range(2))
+    with working(Worker(jobs, {"a": id}, poll=0.05)):
+        for job in first, second:
+            time.sleep(0.2)
+            jobs.rows.update(job.id, run_after=job.created_at)
+            wait_for(lambda job=job: jobs.get(job.id).status is Status.COMPLETED)
+
+
+def test_the_result_of_a_cancelled_attempt_is_not_taken_for_that_of_the_next(open_store):
+    jobs = Jobs(open_store("jobs"))
+    held, job = HeldJobs(jobs, ["a"]), jobs.enqueue("a")
+    old = held.claim_next(1) and held.begin_next()
+    assert jobs.cancel(job.id) and jobs.retry(job.id)
+    new = held.claim_next(1) and held.begin_next()
+    held.finish(Outcome(new, "new"))
+    held.finish(Outcome(old, "old"))
+    held.flush()
+    assert jobs.get(job.id).result == "new"

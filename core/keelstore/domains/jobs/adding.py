@@ -53,7 +53,7 @@ def _prepared(now: datetime, job: Job) -> Job:
     changes: dict[str, Any] = dict.fromkeys(unset, now)
     # The store refuses any other value, and says why.
     if isinstance(job.run_after, datetime) and job.run_after.tzinfo and job.run_after > now:
-        changes["parked_until"] = job.run_after
+        changes.update(parked_until=job.run_after, delayed=True)
     if job.unique is not None:
         if job.idempotency_key is not None:
             raise InvalidValue("unique", "Give a job `unique` or `idempotency_key`, but not both.")

@@ -14,7 +14,7 @@ from keelstore import InvalidValue, Query, Store, col
 from keelstore.domains.common.errors import TRANSIENT
 from keelstore.domains.common.serial import atomically, in_a_transaction
 from keelstore.domains.jobs import locks
-from keelstore.domains.jobs.entities import BLOCKED, UNPARKED, Job, Status
+from keelstore.domains.jobs.entities import BLOCKED, UNPARK, UNPARKED, Job, Status
 
 _id, _type, _parked = col(Job.id), col(Job.job_type), col(Job.parked_until)
 _IS_PENDING = col(Job.status) == Status.PENDING
@@ -54,12 +54,12 @@ class Search:
         self._window, self.unfinished = window, False
         if woken := [job for job in seen if job.parked_until != UNPARKED]:
             self._due_by = due_by
-            return self._park(woken, UNPARKED)
+            return self._park(woken, **UNPARK)
         if any(job.run_after > now for job in seen):
             # They may have been added since the time was read.
             now = self._store.database_time()
             if early := [job for job in seen if job.run_after > now]:
-                return self._park(early, col(Job.run_after))
+                return self._park(early, parked_until=col(Job.run_after), delayed=True)
         if len(self._types) > 1:
             seen.sort(key=lambda job: (-job.priority, job.run_after, job.id))
         chosen = seen[:limit]
@@ -68,7 +68,8 @@ class Search:
         holders = locks.acquire(self._store, chosen, token := uuid4())
         free = [job for job in chosen if job.lock is None or holders.get(job.lock) == job.id]
         if len(free) < len(chosen):
-            self._park([job for job in seen if holders.get(job.lock, job.id) != job.id], BLOCKED)
+            blocked = [job for job in seen if holders.get(job.lock, job.id) != job.id]
+            self._park(blocked, parked_until=BLOCKED)
         return _begin(self._store, free, token, now, self._lease) if free else []
 
     def _firsts(self, due_by: datetime, window: int) -> Iterator[Job]:
@@ -87,10 +88,20 @@ class Search:
                 yield from (job for job in jobs if job.job_type != last)
                 types = types[types.index(last) :]
 
-    def _park(self, jobs: Sequence[Job], until: Any) -> list[Job]:
-        _these(self._store, jobs).update(parked_until=until)
+    def _park(self, jobs: Sequence[Job], **changes: Any) -> list[Job]:
+        _these(self._store, jobs).update(**changes)
         self.unfinished = True
         return []
+
+    def recall(self) -> bool:
+        """Unpark jobs that are due, in case their `run_after` was brought forward."""
+        store, run_after = self._store, col(Job.run_after)
+        delayed = store.repo(Job).where(col(Job.delayed) == True)
+        due = _of_types(delayed, self._types).where(run_after <= store.database_time())
+        first = due.order_by(_type, run_after).limit(_WIDEST)
+        # In a caller's transaction, `values` would wait for the rows that others are claiming.
+        ids = due.distinct(_id)[:_WIDEST] if in_a_transaction(store) else first.values(_id)
+        return bool(ids and delayed.where(_id.in_(ids)).limit(len(ids)).claim(**UNPARK))
 
     def due_before(self, time: datetime) -> Query[Job]:
         """The first job of some type that claims will see before a time."""
@@ -99,7 +110,7 @@ class Search:
 
 
 def claim(
-    store: Store, lease: timedelta, job_types: Collection[str] | None, limit: int
+    store: Store, lease: timedelta, job_types: Collection[str] | None, limit: int, *, recall: bool
 ) -> list[Job]:
     if isinstance(job_types, str):
         raise InvalidValue("job_types", f"`job_types` takes a list, such as `[{job_types!r}]`.")
@@ -107,6 +118,8 @@ def claim(
         raise InvalidValue("limit", f"`limit` takes a whole number, got {limit!r}.")
     search = Search(store, lease, [*all_types(store)] if job_types is None else job_types)
     claimed: list[Job] = []
+    if recall:
+        search.recall()
     while (left := limit - len(claimed)) > 0:
         try:
             claimed += atomically(store, lambda: search.take(store.database_time(), left))
@@ -115,7 +128,10 @@ def claim(
             if claimed and not in_a_transaction(store):
                 break
             raise
-        if not search.unfinished or (claimed and search.is_widest):
+        if search.unfinished:
+            if claimed and search.is_widest:
+                break
+        elif claimed or not search.recall():
             break
     return claimed
 
@@ -127,18 +143,17 @@ def start(store: Store, lease: timedelta, job_id: int) -> Job | None:
     holders = locks.acquire(store, [job], token := uuid4())
     if job.lock is not None and holders.get(job.lock) != job.id:
         return None
-    return _begin(store, [job], token, store.database_time(), lease)[0]
+    return _begin(store, [job], token, store.database_time(), lease, **UNPARK)[0]
 
 
 def _begin(
-    store: Store, jobs: Sequence[Job], token: UUID, now: datetime, lease: timedelta
+    store: Store, jobs: Sequence[Job], token: UUID, now: datetime, lease: timedelta, **changes: Any
 ) -> list[Job]:
-    changes: dict[str, Any] = {
+    changes |= {
         "status": Status.RUNNING,
         "started_at": now,
         "lease_token": token,
         "lease_expires_at": now + lease,
-        "parked_until": UNPARKED,
     }
     _these(store, jobs).update(attempts=_ONE_MORE_ATTEMPT, **changes)
     if unique := [job for job in jobs if job.unique is not None]:

@@ -25,6 +25,8 @@ DEDUP_SCOPE = ("dedup_key", "job_type")
 #: The `parked_until` of a job that claims look at, and of one that waits for a lock.
 UNPARKED = datetime(1970, 1, 1, tzinfo=UTC)
 BLOCKED = datetime(9000, 1, 1, tzinfo=UTC)
+#: The changes that let claims see a job.
+UNPARK: dict[str, Any] = {"parked_until": UNPARKED, "delayed": False}
 #: Where workers hear that a job may have become due.
 CHANNEL = "jobs"
 
@@ -77,6 +79,8 @@ class Job:
     dedup_key: Annotated[str, MaxLen(262)] | None = None
     #: Keeps a pending job that cannot start yet out of the way of claims.
     parked_until: datetime = UNPARKED
+    #: Whether it is parked until its `run_after`, which anyone may have changed since.
+    delayed: bool = False
 
     @property
     def progress_percentage(self) -> float:
@@ -93,7 +97,9 @@ class Lock:
     name: _Name
     job_id: int
     lease_token: UUID
-    #: When the job was found cancelled or deleted, unless its worker has answered since.
+    #: A lease after the job was found cancelled or deleted, unless its worker has answered since.
+    expires_at: datetime | None = None
+    #: When it was found expired, with the same exception.
     challenged_at: datetime | None = None
 
 
@@ -124,6 +130,7 @@ def schema_for(users: type[Any] | Table) -> Schema:
     # Most jobs are in none of these indexes, and so do not pay for them.
     owned, leased = col(Job.user_id) != None, col(Job.lease_expires_at) != None
     blocked, unique = col(Job.parked_until) == BLOCKED, col(Job.unique) != None
+    delayed = col(Job.delayed) == True
     jobs = Table(
         Job,
         "bulk_operation_jobs",
@@ -140,6 +147,7 @@ def schema_for(users: type[Any] | Table) -> Schema:
             Index(*DEDUP_SCOPE, unique=True, name="idx_bulk_jobs_dedup"),
             Index("lease_expires_at", where=leased, name="idx_bulk_jobs_leases"),
             Index("lock", "job_type", *in_turn, where=blocked, name="idx_bulk_jobs_blocked"),
+            Index("job_type", "run_after", where=delayed, name="idx_bulk_jobs_delayed"),
             Index("unique", "job_type", "status", where=unique, name="idx_bulk_jobs_unique"),
         ],
     )

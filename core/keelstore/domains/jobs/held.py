@@ -62,6 +62,7 @@ class HeldJobs:
             # A sweep may wait for other holders to answer, and they cannot in a transaction.
             self.flush()
             self._jobs.reclaim_expired()
+            self.search.recall()
         with self._lock:
             began = time.monotonic()
             claimed = self._flush(lambda now: self.search.take(now, limit, at_once))
@@ -97,6 +98,8 @@ class HeldJobs:
             self.flush()
             if due := self._older_than(self._lease / 4) + self._misjudged():
                 self._renew(due)
+            # Whoever has found a job cancelled goes by a lease of their own.
+            locks.answer(self._jobs.store, self._older_than(self.interval))
 
     def _older_than(self, seconds: float) -> list[Job]:
         then = time.monotonic() - seconds
@@ -118,9 +121,8 @@ class HeldJobs:
         store, began = self._jobs.store, time.monotonic()
         held = leases.held(store, jobs)
         renewed = {(job.id, job.lease_token) for job in atomically(store, renew)}
-        rest = [job for job in jobs if (job.id, job.lease_token) not in renewed]
+        rest = any((job.id, job.lease_token) not in renewed for job in jobs)
         locked = set(held.values(_id, col(Job.lease_token))) - renewed if rest else set()
-        locks.answer(store, [job for job in rest if (job.id, job.lease_token) not in locked])
         for job in jobs:
             if (job.id, job.lease_token) not in locked:
                 self._leased[id(job)] = job, began
@@ -176,12 +178,16 @@ class HeldJobs:
         jobs, completed = self._jobs, [outcome.job for outcome in outcomes]
         if not (results := {job.id: it for job, it, _, _ in outcomes if it is not None}):
             return jobs.complete_many(completed, now=now)
+        one_by_one = (self._complete([outcome], now) for outcome in outcomes)
+        # Results go by id, which two attempts at a job would share.
+        if len({job.id for job in completed}) < len(completed):
+            return sum(one_by_one)
         try:
             with jobs.store.transaction():
                 return jobs.complete_many(completed, results, now=now)
         except InvalidValue as error:
             if len(outcomes) > 1:
-                return sum(self._complete([outcome], now) for outcome in outcomes)
+                return sum(one_by_one)
             # The work is done, so another attempt would only do it twice.
             problem = storable(f"The handler's result was not stored. {error}")
             _log.error("Job %d: %s", completed[0].id, problem)

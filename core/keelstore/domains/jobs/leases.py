@@ -7,11 +7,13 @@ heartbeat, and got it first. So the finder challenges the lease, and any extensi
 import time
 from collections.abc import Collection
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from keelstore import Query, Store, StoreError, coalesce, col, when
 from keelstore.domains.common.serial import in_a_transaction
 from keelstore.domains.jobs.entities import Job
+
+E = TypeVar("E")
 
 #: The finder takes the lock this many times, and leaves it free for a pause in between. Counting
 #: turns, and not seconds, passes over any time in which no one could write.
@@ -57,7 +59,12 @@ def held(store: Store, jobs: Collection[Job]) -> Query[Job]:
     if len(jobs) == len(tokens) == 1:
         # A write that names one key needs no savepoint.
         return rows.where(_id == next(iter(jobs)).id, _token == tokens.pop())
-    return rows.where(_id.in_([job.id for job in jobs]), _token.in_(tokens))
+    found = rows.where(_id.in_([job.id for job in jobs]), _token.in_(tokens))
+    if len(tokens) < 2:
+        return found
+    # A batch shares its token, so one job's may be that of a newer attempt at another.
+    newer = set(found.distinct(_id, _token)) - {(job.id, job.lease_token) for job in jobs}
+    return found.where(~_id.in_([job_id for job_id, _ in newer])) if newer else found
 
 
 def answer(store: Store, jobs: Collection[Job]) -> None:
@@ -67,19 +74,34 @@ def answer(store: Store, jobs: Collection[Job]) -> None:
 
 def end_unanswered(store: Store, expired: Query[Job], now: datetime, **changes: Any) -> list[Job]:
     """Challenge the leases of a query with a limit, and change the jobs that give no answer."""
+    return unanswered(store, expired, Job, "id", "lease_challenged_at", now, changes)
+
+
+def unanswered(
+    store: Store,
+    expired: Query[E],
+    entity: type[E],
+    key: str,
+    mark: str,
+    now: datetime,
+    changes: dict[str, Any],
+) -> list[E]:
+    """The same for any table: a challenge sets the field `mark`, and an answer clears it."""
+    keys, challenged = col(getattr(entity, key)), col(getattr(entity, mark))
+    unchanged = {mark: challenged}
     # A claim passes over locked rows: their holder, or another finder, is at work on them.
-    silent = expired.claim(lease_challenged_at=coalesce(_challenged, now))
+    silent = expired.claim(**{mark: coalesce(challenged, now)})
     if not silent:
         return []
     if in_a_transaction(store):
         # No one can answer before it ends, so only earlier challenges count.
-        return expired.where(_challenged <= now - _GRACE).claim(**changes)
+        return expired.where(challenged <= now - _GRACE).claim(**unchanged | changes)
     for turns_left in reversed(range(_TURNS)):
         time.sleep(_PAUSE_SECONDS)
         # By their times, since another finder may repeat a challenge that was answered.
-        same = _challenged.in_({job.lease_challenged_at for job in silent})
-        still = expired.where(_id.in_(job.id for job in silent), same)
-        silent = still.claim(**({"lease_challenged_at": _challenged} if turns_left else changes))
+        same = challenged.in_({getattr(row, mark) for row in silent})
+        still = expired.where(keys.in_(getattr(row, key) for row in silent), same)
+        silent = still.claim(**unchanged | ({} if turns_left else changes))
         if not silent:
             break
     return silent

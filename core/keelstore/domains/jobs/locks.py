@@ -10,9 +10,11 @@ from uuid import UUID
 
 from keelstore import Query, Store, col
 from keelstore.domains.common.serial import atomically
+from keelstore.domains.jobs import leases
 from keelstore.domains.jobs.entities import BLOCKED, CHANNEL, UNPARKED, Job, Lock
 
 _name, _token, _challenged = col(Lock.name), col(Lock.lease_token), col(Lock.challenged_at)
+_expiry = col(Lock.expires_at)
 _lock, _type = col(Job.lock), col(Job.job_type)
 _IS_BLOCKED = col(Job.parked_until) == BLOCKED
 _ALONG_THE_INDEX = (_lock, _type, col(Job.priority).desc(), col(Job.run_after))
@@ -43,24 +45,33 @@ def release(store: Store, jobs: Iterable[Job]) -> None:
 
 
 def answer(store: Store, jobs: Iterable[Job]) -> None:
-    """Keep the locks of some jobs that were cancelled or deleted, but whose handlers still run."""
-    for job in jobs:
-        if job.lock is not None:
-            _held(store, job.lock, job.lease_token).update(challenged_at=None)
+    """Keep the locks of those running jobs that were found cancelled or deleted."""
+    if ours := {(job.lock, job.lease_token) for job in jobs if job.lock is not None}:
+        expiring = store.repo(Lock).where(_name.in_([name for name, _ in ours]), _expiry != None)
+        for name, token in ours.intersection(expiring.distinct(_name, _token)):
+            _held(store, name, token).update(expires_at=None, challenged_at=None)
 
 
 def free_unanswered(store: Store, now: datetime, lease: timedelta) -> None:
-    """Free each lock whose job has gone, and whose worker has then been silent for a lease."""
+    """Free each lock whose job has gone, once its worker has been silent for a lease.
+
+    It is challenged first, as a job's lease is, since the worker may have been unable to write.
+    """
+    rows, expired = store.repo(Lock), []
     # Unlike `all`, this locks nothing in a caller's transaction.
-    held = store.repo(Lock).where().distinct(_name, col(Lock.job_id), _token, _challenged)
+    held = rows.where().distinct(_name, col(Lock.job_id), _token, _expiry)
     leased = _leases(store, [job_id for _, job_id, _, _ in held]) if held else set()
-    for name, job_id, token, challenged_at in held:
+    for name, job_id, token, expires_at in held:
         if (job_id, token) not in leased:
-            lock = _held(store, name, token)
-            if challenged_at is None:
-                lock.update(challenged_at=now)
-            elif challenged_at <= now - lease:
-                _free(store, name, lock.where(_challenged == challenged_at))
+            if expires_at is None:
+                _held(store, name, token).update(expires_at=now + lease)
+            elif expires_at <= now:
+                expired.append(name)
+    if expired:
+        found = rows.where(_name.in_(expired), _expiry <= now).limit(len(expired))
+        for lock in leases.unanswered(store, found, Lock, "name", "challenged_at", now, {}):
+            same = _held(store, lock.name, lock.lease_token)
+            _free(store, lock.name, same.where(_challenged == lock.challenged_at))
 
 
 def wake_next(store: Store, name: str) -> None:
@@ -77,6 +88,9 @@ def wake_next(store: Store, name: str) -> None:
 def wake_all(store: Store) -> None:
     """No one else would wake the jobs that were imported, or whose forerunner was deleted."""
     blocked = store.repo(Job).where(_IS_BLOCKED).order_by(*_ALONG_THE_INDEX).limit(1)
+    # Nor those whose `lock` was taken away.
+    if blocked.where(_lock == None).values(_lock):
+        store.repo(Job).where(_IS_BLOCKED, _lock == None).update(parked_until=UNPARKED)
     rest = blocked.where(_lock >= "")
     while names := rest.values(_lock):
         name = str(names[0])

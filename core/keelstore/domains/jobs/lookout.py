@@ -39,6 +39,7 @@ class Lookout:
             while not self._watch(search, self._listener, is_needed):
                 if self._jobs.needs_sweep:
                     self._jobs.reclaim_expired()
+                search.recall()
 
     def _watch(self, search: Search, listener: Listener, is_needed: Callable[[], bool]) -> bool:
         """False if one poll has passed with nothing to do."""

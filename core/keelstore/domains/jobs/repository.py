@@ -16,7 +16,7 @@ from keelstore.domains.common.filters import bounded, matching
 from keelstore.domains.common.retention import Purging, before, delete_in_batches
 from keelstore.domains.common.serial import atomically
 from keelstore.domains.jobs import adding, claims, leases, locks, ticks
-from keelstore.domains.jobs.entities import ACTIVE, CHANNEL, UNPARKED, Job, Schedule, Status, User
+from keelstore.domains.jobs.entities import ACTIVE, CHANNEL, UNPARK, Job, Schedule, Status, User
 from keelstore.domains.jobs.leases import NO_LEASE, JobCancelled, LeaseLost
 
 #: A user's id, None for the jobs of no user, or `...` for anyone's.
@@ -117,7 +117,7 @@ class Jobs(Domain[AnyStore]):
 
         def cancel() -> bool:
             if job := self._owned(job_id, user_id).where(_status.in_(ACTIVE)).first():
-                self.rows.update(job.id, **self._ending(Status.CANCELLED), parked_until=UNPARKED)
+                self.rows.update(job.id, **self._ending(Status.CANCELLED), **UNPARK)
                 if job.lock is not None and job.status is Status.PENDING:
                     # It may have been the lock's turn for this job.
                     locks.wake_next(self.store, job.lock)
@@ -129,7 +129,7 @@ class Jobs(Domain[AnyStore]):
     def retry(self, job_id: int, user_id: Owner = ...) -> bool:
         """Make a failed or cancelled job due now, with all its attempts. Returns whether it was."""
         ended = self._owned(job_id, user_id).where(_status.in_([Status.FAILED, Status.CANCELLED]))
-        due = {"run_after": self.store.database_time(), "parked_until": UNPARKED}
+        due = {"run_after": self.store.database_time(), **UNPARK}
         if retried := ended.update(status=Status.PENDING, attempts=0, completed_at=None, **due):
             self.store.wake(CHANNEL)
         return retried > 0
@@ -163,10 +163,10 @@ class Jobs(Domain[AnyStore]):
     @awaitable
     def claim(self, job_types: Collection[str] | None = None, limit: int = 1) -> list[Job]:
         """Take due jobs under a new lease: highest priority first, and then longest due."""
-        if self.needs_sweep:
+        if swept := self.needs_sweep:
             self.reclaim_expired()
             ticks.enqueue_due(self.store, job_types)
-        return claims.claim(self.store, self.lease, job_types, limit)
+        return claims.claim(self.store, self.lease, job_types, limit, recall=swept)
 
     @awaitable
     def start(self, job_id: int) -> Job | None:
@@ -262,7 +262,7 @@ class Jobs(Domain[AnyStore]):
         failure = {"error_message": message, "traceback": traceback}
         if retry and job.attempts < job.max_attempts:
             later = self.store.database_time() + self._backoff(job.attempts)
-            due = {"run_after": later, "parked_until": later}
+            due = {"run_after": later, "parked_until": later, "delayed": True}
             self._end(job, status=Status.PENDING, **due, **failure, **NO_LEASE)
         else:
             self._end(job, **self._ending(Status.FAILED), **failure)

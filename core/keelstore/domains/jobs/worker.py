@@ -104,7 +104,7 @@ class Worker:
                 size = self._perform(held, slots, size)
                 self._lookout.reset()
             elif not held.search.unfinished:
-                if until_idle and not running:
+                if until_idle and not running and not self._retrying(held.search.recall):
                     return
                 size = 1
                 self._retrying(partial(self._lookout.wait, held.search, is_needed))
