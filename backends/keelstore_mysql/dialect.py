@@ -289,6 +289,7 @@ class MariadbDialect(MysqlDialect):
     # Adding any other kind of check copies the table.
     inline_type_checks = True
     correlates_derived_tables = False
+    has_returning = (plans.Delete,)
     invisible = "INVISIBLE"
 
     def supports(self, call: plans.Call | plans.Subquery | plans.Exists) -> bool:

@@ -45,6 +45,7 @@ class PostgresDialect(Dialect):
     lock = " FOR NO KEY UPDATE"
     skip_locked = f"{lock} SKIP LOCKED"
     lock_to_delete = " FOR UPDATE"
+    has_returning = (plans.Update, plans.Delete)
     null_generates = False
     self_refs_follow_indexes = True
     on_update = " ON UPDATE RESTRICT"

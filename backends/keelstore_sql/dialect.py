@@ -44,6 +44,8 @@ class Dialect(CompilerDialect):
     reads_subqueries_first = False
     #: The kinds of predicate whose subquery the engine joins before it sorts, whatever the limit.
     joins_first: tuple[type[plans.Predicate], ...] = ()
+    #: The kinds of write that can end in RETURNING.
+    has_returning: tuple[type[plans.Update | plans.Delete], ...] = ()
     #: Whether inserting NULL generates a key. If not, the column is left out.
     null_generates = True
     #: The time of an insert, as a default for other writers.

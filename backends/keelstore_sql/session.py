@@ -316,6 +316,14 @@ class SqlSession(Driver):
         plan = self.fitted(plan, params) if plan.table.derived else plan
         return self.write(self.execute, self.statement(statements.delete, plan), params)
 
+    def write_for_keys(
+        self, plan: plans.Update | plans.Delete, params: Params
+    ) -> Sequence[Row] | None:
+        if not isinstance(plan, self.dialect.has_returning):
+            return None
+        plan = self.fitted(plan, params) if plan.table.derived else plan
+        return self.run(self.query, self.statement(statements.returning_keys, plan), params)
+
     def create_table(self, table: TableSpec) -> None:
         self.commands(ddl.create_table(self.dialect, table))
 

@@ -190,6 +190,12 @@ def delete(dialect: Dialect, plan: plans.Delete) -> Statement:
     return Statement.of(compiler, f"DELETE FROM {compiler.name}{compiler.where(plan.where)}")
 
 
+def returning_keys(dialect: Dialect, plan: plans.Update | plans.Delete) -> Statement:
+    write = update(dialect, plan) if isinstance(plan, plans.Update) else delete(dialect, plan)
+    key = [dialect.readable(dialect.quote(column.name), column) for column in plan.table.key]
+    return attrs.evolve(write, sql=f"{write.sql} RETURNING {', '.join(key)}")
+
+
 def _writer(dialect: Dialect, table: TableSpec) -> Compiler:
     compiler = Compiler(dialect, table)
     compiler.limits_subqueries = dialect.reads_subqueries_first

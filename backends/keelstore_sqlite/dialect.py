@@ -49,6 +49,7 @@ class SqliteDialect(Dialect):
     # A writer locks the whole file when it begins.
     lock = skip_locked = ""
     joins_first = (plans.In,)
+    has_returning = (plans.Update, plans.Delete)
     ranks_slowly = True
     table_options = " STRICT"
     now = "strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')"

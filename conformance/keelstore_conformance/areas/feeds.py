@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import attrs
 from annotated_types import MaxLen
@@ -122,7 +122,7 @@ def each_kind_of_write_records_the_rows_that_it_wrote_and_no_others(lab: Lab) ->
         (lambda: repo.update_many({n: {"balance": 9} for n in (4, 7, 3)}), "c4 c3"),
         (lambda: repo.where(_balance == 9).update(balance=0), "c3 c4"),
         (lambda: repo.where(_balance == 0).limit(2).claim(balance=1), "c3 c4"),
-        (lambda: repo.where(_balance == 1).order_by(_id.desc()).limit(2).delete(), "d5 d4"),
+        (lambda: repo.where(_balance == 1).order_by(_id.desc()).limit(2).delete(), "d4 d5"),
         (lambda: (repo.where(_id > 9).delete(), repo.where(_id > 9).update(balance=1)), ""),
     ]:
         write()  # type: ignore[no-untyped-call]
@@ -377,3 +377,11 @@ def an_upgrade_adds_renames_and_drops_a_feed(lab: Lab) -> None:
         lab.store.with_schemas(schema_of(plain, version=4), migrate=True)
     store = lab.upgrade(plain, steps=[DropTable("books__feed")], version=4)
     expect(store.status()[0].rows, {f"{store.config.prefix}books": 2})
+
+
+def a_deleted_key_outlives_the_choice_that_it_held(lab: Lab) -> None:
+    hints = Literal["old", "new"], Literal["new"]
+    entities = [table_of("modes", id=hint).entity for hint in hints]
+    before, after = (Table(entity, "modes", key="id", feed=True) for entity in entities)
+    lab.repo(before, before.entity("old")).delete("old")
+    expect(_news(lab.upgrade(after).repo(after.entity).feed()), "aold dold")

@@ -7,10 +7,12 @@ can see. A row's next writer must wait for that commit, so each row's changes ke
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
+from keelstore.entities.fields import Field
 from keelstore.planning import selects, writes
 from keelstore.planning.model import Model, zipped
 from keelstore.query.terms import CONSTANT
@@ -72,7 +74,9 @@ class Log:
         if not (keys and any(field.read for field in fields)):
             return keys
         parts = zip(*keys, strict=True) if fields[1:] else [keys]
-        return zipped([f.loaded([*part], None) for f, part in zip(fields, parts, strict=True)])
+        return zipped(
+            [[*map(partial(_loaded, f), part)] for f, part in zip(fields, parts, strict=True)]
+        )
 
     def encoded(self, keys: list[Any]) -> list[Any]:
         """As `Model.encode_keys`, with nothing left to validate."""
@@ -168,6 +172,12 @@ class Log:
 
     def _keys_in(self, texts: list[str]) -> list[Any]:
         return self._decode(f"[{','.join(texts)}]")
+
+
+def _loaded(field: Field, value: Any) -> Any:
+    """A deleted row's key may hold a choice that an upgrade has since removed. That stays plain."""
+    is_gone = field.column.choices and value not in field.column.choices
+    return field.read(value) if field.read and not is_gone else value
 
 
 def _items(keys: list[Any]) -> str:

@@ -1,6 +1,7 @@
 """Repositories and queries whose writes are recorded. Other tables never come through here."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -10,15 +11,19 @@ from keelstore.feed.log import ADDED, CHANGED, DELETED, Log
 from keelstore.feed.reading import StoreFeed
 from keelstore.feed.recording import record, write_one
 from keelstore.planning import cascades, selects, writes
-from keelstore.planning.model import Model
+from keelstore.planning.model import Model, Prepared
 from keelstore.runtime import writing
 from keelstore.runtime.blocks import Work
 from keelstore.runtime.protocols import Feed
 from keelstore.runtime.query import StoreQuery
 from keelstore.runtime.repository import StoreRepository
 from keelstore.runtime.runner import Runner
+from keelstore.runtime.sending import send
 from keelstore.schema.feeds import feed_tables
-from keelstore.spi.backend import Session
+from keelstore.spi import plans
+from keelstore.spi.attempts import VIOLATIONS, atomic
+from keelstore.spi.backend import Params, Session
+from keelstore.spi.optional import ListsKeys, implements
 
 E = TypeVar("E")
 R = TypeVar("R")
@@ -40,22 +45,29 @@ class ParentQuery(StoreQuery[E]):
     __slots__ = ()
 
     def delete(self) -> int:
-        def work(session: Session) -> int:
-            keys = self._keys(session, model.planned(selects.keys_to_change, self.selection))
-            if not keys:
-                return 0
-            if model.planned(deletes.reaches_a_feed):
-                return deletes.delete_keys(self.runner, session, model, keys)
-            count = writing.delete_keys(session, model, keys)
-            record(self.runner, model.feed, DELETED * count, model.feed.neutral(keys))
-            return count
+        return self.runner.run_together(self.model.operations["delete"], self._delete)
 
-        model = self.model
-        return self.runner.run_together(model.operations["delete"], work)
+    def _delete(self, session: Session) -> int:
+        keys = self._keys(session, self.model.planned(selects.keys_to_change, self.selection))
+        return deletes.delete_keys(self.runner, session, self.model, keys) if keys else 0
 
 
 class FeedQuery(ParentQuery[E]):
+    """It records its rows in the order of their keys, since an engine writes them in any."""
+
     __slots__ = ()
+
+    def _delete(self, session: Session) -> int:
+        model = self.model
+        if model.planned(deletes.reaches_a_feed):
+            return super()._delete(session)
+        delete, keys, is_one_statement = model.planned(writes.query_delete, self.selection)
+        params = keys.bind(self.constants)
+        if not is_one_statement or (gone := self._listed(session, delete, params)) is None:
+            if found := self._keys(session, keys):
+                writing.delete_keys(session, model, found)
+            gone = model.feed.neutral(found)
+        return self._record(DELETED, gone)
 
     def update(self, /, **changes: Any) -> int:
         return self.runner.run_together(
@@ -65,13 +77,34 @@ class FeedQuery(ParentQuery[E]):
     def _update(self, session: Session, changes: dict[str, Any]) -> int:
         model, log = self.model, self.model.feed
         terms, constants = writing.split(model, changes)
-        if model.planned(writes.needs_new_values, terms):
-            keys = batches.update_each(session, log, writing.new_values(session, self, changes))
-        else:
-            found = self._keys(session, model.planned(selects.keys_to_change, self.selection))
-            writing.update_keys(session, model, terms, constants, found)
-            keys = log.neutral(found)
-        record(self.runner, log, CHANGED * len(keys), keys)
+        if not (planned := model.planned(writes.query_update, terms, self.selection)):
+            each_row = writing.new_values(session, self, changes)
+            return self._record(CHANGED, batches.update_each(session, log, each_row))
+        update, keys, rows = planned
+        params, changed = update.bind(constants + self.constants), None
+        if rows == "one":
+            changed = self._listed(session, update, params)
+        elif rows == "as a set":
+            with suppress(*VIOLATIONS), atomic(session):
+                changed = self._listed(session, update, params)
+        if changed is None:
+            writing.update_keys(
+                session, model, terms, constants, found := self._keys(session, keys)
+            )
+            changed = log.neutral(found)
+        return self._record(CHANGED, changed)
+
+    def _listed(self, session: Session, write: Prepared[Any], params: Params) -> list[Any] | None:
+        """Send a write and give its rows' keys, if the backend can list them."""
+        if not (write.is_native and implements(session, ListsKeys)):
+            return None
+        if (rows := send(session, "write_for_keys", write, params)) is None:
+            return None
+        key = self.model.spec.key
+        return batches.neutral_values(self.model, plans.Select(self.model.spec, key), key, rows)
+
+    def _record(self, kind: str, keys: list[Any]) -> int:
+        record(self.runner, self.model.feed, kind * len(keys), sorted(keys))
         return len(keys)
 
     def _claim(self, session: Session, changes: dict[str, Any]) -> list[E]:

@@ -6,7 +6,7 @@ import attrs
 
 from keelstore.entities.fields import Field, Slot
 from keelstore.errors import UsageError
-from keelstore.planning import selects
+from keelstore.planning import cascades, selects
 from keelstore.planning.binding import bind_select, bind_where, binder_for
 from keelstore.planning.model import Model, Prepared, require
 from keelstore.query.bind import NO_TABLES, Binder
@@ -161,6 +161,16 @@ def needs_new_values(model: Model, changes: Changes) -> bool:
 def delete(model: Model, target: Target) -> Prepared[plans.Delete]:
     binder = binder_for(model)
     return model.prepare(plans.Delete(model.spec, _where(model, target, binder)), binder)
+
+
+def query_delete(
+    model: Model, selection: Selection
+) -> tuple[Prepared[plans.Delete], Prepared[plans.Select], bool]:
+    """The plans to delete the rows and to find them, and whether the first will do by itself."""
+    keys = selects.keys_to_change(model, selection)
+    # Some engines run a subquery midway through a write, so its rows are found first.
+    finds_first = selection.is_cut or plans.has_subquery(keys.plan.where)
+    return delete(model, selection), keys, not (finds_first or cascades.needs_steps(model))
 
 
 def _where(model: Model, target: Target, binder: Binder) -> plans.Predicate:

@@ -7,7 +7,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 from msgspec.structs import replace
 
 from keelstore.errors import UsageError
-from keelstore.planning import cascades, paging, selects, writes
+from keelstore.planning import paging, selects, writes
 from keelstore.planning.model import Prepared, zipped
 from keelstore.query.arguments import whole_number
 from keelstore.query.expressions import Col, Expr, as_order, as_slot, as_value, count
@@ -152,13 +152,11 @@ class StoreQuery(Rows, Generic[E]):
         return self.runner.run(self.model.operations["delete"], self._delete)
 
     def _delete(self, session: Session) -> int:
-        model, selection = self.model, self.selection
-        keys = model.planned(selects.keys_to_change, selection)
+        model = self.model
+        delete, keys, is_one_statement = model.planned(writes.query_delete, self.selection)
         params = keys.bind(self.constants)
-        # Some engines run a subquery midway through a write, so its rows are found first.
-        finds_first = selection.is_cut or plans.has_subquery(keys.plan.where)
-        if not (finds_first or model.planned(cascades.needs_steps)):
-            return int(send(session, "delete", model.planned(writes.delete, selection), params))
+        if is_one_statement:
+            return int(send(session, "delete", delete, params))
         with atomic(session):
             found = self._keys(session, keys)
             return writing.delete_keys(session, model, found) if found else 0

@@ -16,7 +16,15 @@ from keelstore.spi.backend import Row, Session
 from keelstore.spi.tables import Column
 
 Method = Literal[
-    "select", "aggregate", "explain", "insert", "insert_many", "update", "update_many", "delete"
+    "select",
+    "aggregate",
+    "explain",
+    "insert",
+    "insert_many",
+    "update",
+    "update_many",
+    "delete",
+    "write_for_keys",
 ]
 
 

@@ -86,6 +86,14 @@ class ReturnsKeys(Protocol):
 
 
 @runtime_checkable
+class ListsKeys(Protocol):
+    """Spares a table that has a feed from finding a query's rows before it writes them."""
+
+    def write_for_keys(self, plan: Update | Delete, params: Params) -> Sequence[Row] | None:
+        """In a transaction, give the keys of the rows written. None means that it did not try."""
+
+
+@runtime_checkable
 class Listens(Protocol):
     """A backend that hears of other processes' commits. On any other, listeners poll."""
 
