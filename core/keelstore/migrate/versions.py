@@ -59,12 +59,17 @@ class Versions:
                 behind.append(name)
             elif record.version != schema.version:
                 raise SchemaVersionMismatch(name, record.version, schema.version)
-            elif changed := _changed_tables(record.shape, self.shape_of(name)):
+            elif changed := _changed_tables(self._claimed(record), self.shape_of(name)):
                 raise SchemaError(
                     f"The declaration of `{'`, `'.join(changed)}` has changed, "
                     f"but not the version of `{name}`. Raise that, and migrate."
                 )
         return behind
+
+    def _claimed(self, record: Record) -> list[Any]:
+        """A program need not know all of a table that it only refers to, whoever made that."""
+        referred = {p.name for p in self.tables if p.schema == record.name and not p.table.managed}
+        return [table for table in record.shape if table["name"] not in referred]
 
     def _settle_names(self, records: Sequence[Record]) -> None:
         """Indexes and constraints keep the names that they have, and new ones take free names."""
