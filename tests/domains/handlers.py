@@ -41,6 +41,14 @@ async def exclusive(task):
     return task.job.id
 
 
+async def fail_at_first(task):
+    await asyncio.to_thread(task.jobs.enqueue, "untaken", unique="one")
+    await exclusive(task)
+    if not Path("mended").exists():
+        raise ValueError(f"job {task.job.id}")
+    return task.job.id
+
+
 def terminate(task):
     os.kill(os.getpid(), signal.SIGTERM)
     task.progress(1, total=1)
@@ -67,6 +75,7 @@ handlers = {
     "crash_once": crash_once,
     "exclusive": exclusive,
     "also_exclusive": lambda task: asyncio.run(exclusive(task)),
+    "fail_at_first": fail_at_first,
     "terminate": terminate,
     "wait": wait,
     "long_transaction": long_transaction,

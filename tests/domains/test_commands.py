@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import keelstore
+from domains import jobs_1
 from domains.clock import DAY
 from keelstore.cli import main
 from keelstore.domains import crawler, cronlog, jobs, telemetry, timetrack
@@ -128,10 +129,25 @@ def test_jobs_of_a_hosts_users(open_store, ask, monkeypatch, prefix):
         assert [row["cancelled"] for row in ask("jobs", "summary", *given)] == [1]
 
 
-def test_jobs_whose_schema_brings_other_users(open_store, ask):
-    jobs.Jobs(open_store(JOBS_WITH_ACCOUNTS)).enqueue("a")
+@pytest.mark.parametrize("prefix", ["", "app_"])
+def test_jobs_whose_schema_brings_other_users(open_store, ask, monkeypatch, prefix):
+    store = open_store(JOBS_WITH_ACCOUNTS, prefix=prefix)
+    job = jobs.Jobs(store).enqueue("a", store.repo(Account).add(Account(7)).number)
+    monkeypatch.setenv("KEELSTORE_PREFIX", prefix)
+    assert "Cancelled" in ask("jobs", "cancel", str(job.id), as_json=False)
+    for given in ([], ["--schema", f"{__name__}:JOBS_WITH_ACCOUNTS"]):
+        assert [row["cancelled"] for row in ask("jobs", "summary", *given)] == [1]
+    assert store.status()[0].ok
+
+
+def test_jobs_whose_schema_brings_more_than_users(open_store, ask):
+    open_store(jobs.schema_for(keelstore.Table(Account, "accounts", key="number", feed=True)))
     assert "--schema" in ask("jobs", "summary", fails=True)
-    assert ask("jobs", "summary", "--schema", f"{__name__}:JOBS_WITH_ACCOUNTS")[0]["pending"] == 1
+
+
+def test_jobs_of_version_1_ask_for_the_upgrade(open_store, ask):
+    open_store(jobs_1.SCHEMA)
+    assert "keelstore migrate" in ask("jobs", "summary", fails=True)
 
 
 def test_cronlog_in_the_form_that_is_configured(long_ago, ask, monkeypatch):

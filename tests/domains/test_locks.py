@@ -173,3 +173,45 @@ def test_locks_never_overlap_among_processes_that_are_killed(
     # Each request for the unique job was followed by a run of it.
     asked = max(job.started_at for job in stored[:number] if job.parameters["again"])
     assert max(job.started_at for job in stored[number:]) >= asked
+
+
+@on_each_engine
+@pytest.mark.parametrize("number", [30, pytest.param(1_000, marks=pytest.mark.long)])
+def test_jobs_are_cancelled_retried_and_kept_unique_among_processes_that_are_killed(
+    open_store, start_worker, tmp_path, number
+):
+    def restart_those_that_run():
+        for job in jobs.of_type("fail_at_first", Status.RUNNING):
+            assert not jobs.cancel(job.id) or jobs.retry(job.id)
+        return not jobs.of_type("fail_at_first", Status.PENDING)
+
+    def is_drained():
+        for job in jobs.of_type("fail_at_first", Status.FAILED):
+            # A kill uses up the only attempt, and leaves no traceback.
+            assert job.traceback is None and jobs.retry(job.id)
+        return len(jobs.of_type("fail_at_first", Status.COMPLETED)) == number
+
+    jobs = Jobs(open_store("jobs", clock=None))
+    job = Job(job_type="fail_at_first", max_attempts=1)
+    jobs.enqueue_many(attrs.evolve(job, lock=str(n % 3)) for n in range(number))
+    options = ["--lease", "2s", "--concurrency", "3", "--poll", "0.2"]
+    workers = [start_worker(*options) for _ in range(4)]
+    wait_for(lambda: jobs.of_type("fail_at_first", Status.FAILED))
+    workers.pop().kill()
+    wait_for(lambda: len(jobs.of_type("fail_at_first", Status.FAILED)) == number)
+    failed = jobs.of_type("fail_at_first", Status.FAILED)
+    traced = [job for job in failed if job.error_message != "The worker's lease expired."]
+    assert len(traced) >= number - 3
+    assert all(job.traceback.endswith(f"ValueError: job {job.id}\n") for job in traced)
+
+    (tmp_path / "mended").touch()
+    assert all(jobs.retry(job.id) for job in failed)
+    wait_for(lambda: jobs.of_type("fail_at_first", Status.COMPLETED))
+    workers.pop().kill()
+    wait_for(restart_those_that_run)
+    wait_for(is_drained)
+    assert all(job.result == job.id for job in jobs.of_type("fail_at_first", Status.COMPLETED))
+    assert not (tmp_path / "overlap").exists()
+    assert [worker.poll() for worker in workers] == [None, None]
+    # No worker takes this type, so every handler was given the same job.
+    assert len(jobs.of_type("untaken", Status.PENDING)) == 1

@@ -15,7 +15,7 @@ import pytest
 
 from domains.clock import MINUTE
 from domains.queues import add, on_each_engine, states, wait_for, working
-from keelstore import InvalidValue, hookimpl
+from keelstore import InvalidValue, UsageError, aio, hookimpl
 from keelstore.domains.jobs import Job, Jobs, Status, Worker
 from keelstore.domains.jobs.held import HeldJobs, Outcome
 
@@ -356,3 +356,43 @@ def test_the_result_of_a_cancelled_attempt_is_not_taken_for_that_of_the_next(ope
     held.finish(Outcome(old, "old"))
     held.flush()
     assert jobs.get(job.id).result == "new"
+
+
+@pytest.mark.parametrize("end", ["idle", "stop", "cancel", "cancel all"])
+def test_a_worker_in_async_code_shares_its_loop_and_store(open_store, url, end):
+    async def main():
+        async def handler(task):
+            await jobs.enqueue("next")
+            begun.release()
+            await go_on.wait()
+
+        begun, go_on = asyncio.Semaphore(0), asyncio.Event()
+        async with await aio.open(url, schemas=["jobs"], pool_size=2) as store:
+            jobs, before = Jobs(store), asyncio.all_tasks()
+            await asyncio.gather(*(jobs.enqueue("a", max_attempts=1) for _ in range(6)))
+            worker = Worker(jobs, {"a": handler}, concurrency=6)
+            with pytest.raises(UsageError, match="run_async"):
+                worker.run()
+            with pytest.raises(InvalidValue, match="Jobs"):
+                Worker(store, {"a": handler})
+            running = asyncio.create_task(worker.run_async(until_idle=end == "idle"))
+            for _ in range(6):
+                await begun.acquire()
+            if end == "stop":
+                worker.stop()
+            for task in {"cancel": [running], "cancel all": asyncio.all_tasks() - before}.get(
+                end, []
+            ):
+                task.cancel()
+            await asyncio.sleep(0.05)
+            assert end == "cancel all" or not running.done()
+            go_on.set()
+            await asyncio.wait([running])
+            assert running.cancelled() if "cancel" in end else running.result() is None
+            return await jobs.counts()
+
+    # It drops the tables afterwards.
+    open_store("jobs")
+    counts = asyncio.run(main())
+    assert counts["a"]["failed" if end == "cancel all" else "completed"] == 6
+    assert counts["next"]["pending"] == 6

@@ -10,7 +10,7 @@ import attrs
 import click
 
 import keelstore
-from keelstore import Config, SchemaError, Store, Table, dump
+from keelstore import Config, SchemaError, SchemaVersionMismatch, Store, Table, dump
 from keelstore.cli import output
 from keelstore.cli.options import with_config
 from keelstore.domains.common import commands as common
@@ -27,6 +27,8 @@ class _JobsDomain(common.Domain):
         """If the jobs belong to a host's users, their reference says where those are."""
         try:
             return super().open(config, write=write, create=create)
+        except SchemaVersionMismatch:
+            raise
         except SchemaError as error:
             with keelstore.open(attrs.evolve(config, schemas=[]), read_only=True) as store:
                 table = store.live_tables().get(f"{config.prefix}bulk_operation_jobs")

@@ -6,7 +6,7 @@ import logging
 import threading
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING
@@ -30,17 +30,23 @@ class Slots(ExitStack):
     """Gives each task's outcome to `finish`, from any thread. Leaving it waits for them all."""
 
     def __init__(
-        self, handlers: Mapping[str, Handler], size: int, finish: Callable[[Outcome], None]
+        self,
+        handlers: Mapping[str, Handler],
+        size: int,
+        finish: Callable[[Outcome], None],
+        loop: "asyncio.AbstractEventLoop | None",
     ) -> None:
         super().__init__()
         self._handlers, self._size, self._finish = handlers, size, finish
         self._async = {name for name, each in handlers.items() if inspect.iscoroutinefunction(each)}
         # It starts threads only as they are needed. A task never needs two, but for a moment.
         self._threads = ThreadPoolExecutor(2 * size, "keelstore-handler")
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop = loop
         self._starting = threading.Lock()
-        self._awaited: set[asyncio.Task[None]] = set()
+        self._awaited: set[asyncio.Task[Outcome]] = set()
         self.callback(self._threads.shutdown)
+        if loop:
+            self.callback(self._wait_for, loop)
 
     def start(self, task: Task) -> None:
         if task.job.job_type in self._async:
@@ -63,7 +69,7 @@ class Slots(ExitStack):
             outcome = _failure(task, error)
         self._finish(outcome)
 
-    async def _await(self, task: Task, begun: Awaitable[object] | None) -> None:
+    async def _await(self, task: Task, begun: Awaitable[object] | None) -> Outcome:
         assert self._loop
         task._move_to_this_loop(self._threads)
         try:
@@ -71,19 +77,27 @@ class Slots(ExitStack):
             if not task._is_settled:
                 await self._loop.run_in_executor(self._threads, task._settle)
             outcome = _success(task, result)
-        # Even `CancelledError`: nothing here cancels a handler, so it is the handler's own.
+        # Even `CancelledError`, which is the handler's own or comes from a loop that is closing.
         except BaseException as error:
             outcome = _failure(task, error)
             with suppress(Exception):
                 # The next attempt carries on from this progress.
                 await self._loop.run_in_executor(self._threads, task._settle)
-        self._finish(outcome)
+        return outcome
 
     def _start_on_the_loop(self, task: Task, begun: Awaitable[object] | None) -> None:
         def start() -> None:
             # The loop keeps only a weak reference.
             self._awaited.add(awaited := loop.create_task(self._await(task, begun)))
-            awaited.add_done_callback(self._awaited.discard)
+            awaited.add_done_callback(end)
+
+        def end(awaited: "asyncio.Task[Outcome]") -> None:
+            self._awaited.discard(awaited)
+            # A loop that is closing cancels even a task that has not begun.
+            if awaited.cancelled():
+                self._finish(Outcome(task.job, error="The event loop cancelled the handler."))
+            else:
+                self._finish(awaited.result())
 
         with self._starting:
             loop = self._loop = self._loop or self._start_loop()
@@ -92,19 +106,24 @@ class Slots(ExitStack):
     def _start_loop(self) -> "asyncio.AbstractEventLoop":
         import asyncio
 
-        async def serve() -> None:
-            await ended.wait()
-            await asyncio.gather(*self._awaited)
-
         def run() -> None:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(serve())
+            with asyncio.Runner(loop_factory=lambda: loop):
+                loop.run_forever()
 
-        loop, ended = asyncio.new_event_loop(), asyncio.Event()
+        loop = asyncio.new_event_loop()
         (thread := threading.Thread(target=run, name="keelstore-loop", daemon=True)).start()
         self.callback(thread.join)
-        self.callback(loop.call_soon_threadsafe, ended.set)
+        self.callback(loop.call_soon_threadsafe, loop.stop)
+        self.callback(self._wait_for, loop)
         return loop
+
+    def _wait_for(self, loop: "asyncio.AbstractEventLoop") -> None:
+        import asyncio
+
+        async def handlers() -> None:
+            await asyncio.gather(*self._awaited, return_exceptions=True)
+
+        wait([asyncio.run_coroutine_threadsafe(handlers(), loop)])
 
 
 def _success(task: Task, result: object) -> Outcome:

@@ -6,11 +6,12 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from keelstore import InvalidValue
+from keelstore import InvalidValue, UsageError
 from keelstore.domains.common.errors import TRANSIENT
 from keelstore.domains.common.filters import bounded
 from keelstore.domains.jobs import ticks
@@ -19,6 +20,10 @@ from keelstore.domains.jobs.lookout import Lookout
 from keelstore.domains.jobs.repository import Jobs
 from keelstore.domains.jobs.slots import Handler, Slots
 from keelstore.domains.jobs.task import Task
+
+if TYPE_CHECKING:
+    # Imported where it is used, since it is slow to load.
+    import asyncio
 
 R = TypeVar("R")
 
@@ -45,6 +50,8 @@ class Worker:
         batch: int = 1000,
         poll: float = 1.0,
     ) -> None:
+        if not isinstance(getattr(jobs, "sync", None), Jobs):
+            raise InvalidValue("jobs", f"`jobs` takes `Jobs(store)`, got {type(jobs).__name__}.")
         if not (
             isinstance(handlers, Mapping)
             and handlers
@@ -54,6 +61,7 @@ class Worker:
         if not 0 < poll <= 3600:
             raise InvalidValue("poll", f"`poll` takes seconds, up to 3,600, got {poll}.")
         self.jobs: Jobs = jobs.sync
+        self._is_async = jobs is not self.jobs
         self._handlers = dict(handlers)
         self._concurrency = bounded("concurrency", concurrency, 1000)
         self._most = bounded("batch", batch, 1000)
@@ -64,7 +72,29 @@ class Worker:
 
     def run(self, *, until_idle: bool = False) -> None:
         """Work until `stop` or SIGTERM, or if `until_idle`, until no job is due."""
+        if self._is_async:
+            raise UsageError("On an async store, use `await worker.run_async()`.")
+        self._run(until_idle, None)
 
+    async def run_async(self, *, until_idle: bool = False) -> None:
+        """`run`, with async handlers on this event loop. Cancelling it acts as `stop` does."""
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        # Not the loop's own threads, which handlers may need.
+        with ThreadPoolExecutor(1, "keelstore-worker") as thread:
+            running = loop.run_in_executor(thread, self._run, until_idle, loop)
+            try:
+                await asyncio.shield(running)
+            except asyncio.CancelledError:
+                self.stop()
+                # The jobs that have begun need the loop, and the store that the caller will close.
+                while not running.done():
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.shield(running)
+                raise
+
+    def _run(self, until_idle: bool, loop: "asyncio.AbstractEventLoop | None") -> None:
         def finish(outcome: Outcome) -> None:
             held.finish(outcome)
             if threading.get_ident() != own_thread:
@@ -75,7 +105,7 @@ class Worker:
         with (
             self._stopping_on_sigterm(),
             keeping_alive(store, held, types),
-            Slots(self._handlers, self._concurrency, finish) as slots,
+            Slots(self._handlers, self._concurrency, finish, loop) as slots,
         ):
             self._retrying(partial(ticks.enqueue_due, store, types))
             self._work(held, slots, until_idle)
