@@ -17,7 +17,6 @@ from keelstore.spi import (
     UniqueViolation,
     atomic,
     plans,
-    with_keys,
 )
 from keelstore_postgres import sequences
 from keelstore_postgres.dialect import TYPES, array
@@ -54,10 +53,14 @@ class PostgresWrites(ServerSession):
         return self.write(self.execute_for_key if generates else self.execute, pair, values)
 
     def insert_for_keys(self, plan: plans.Insert, rows: Sequence[Params]) -> list[int] | None:
+        if not (plan.on or plan.table.self_refs) and statements.inserted(self.dialect, plan):
+            insert, params = self._for_a_set(plan, rows, ())
+            listing = attrs.evolve(insert, sql=_listing_keys(self.dialect, insert.sql, plan))
+            return self.run(self.query, listing, params)[0][0]  # type: ignore[no-any-return]
         if not (keys := sequences.draw(self, plan.table, len(rows))):
             return None
         given = self.statement(_with_given_keys, plan)
-        return keys[: super().insert_many(given, with_keys(plan.table, keys, rows), ())]
+        return keys[: super().insert_many(given, _keyed(plan, keys, rows), ())]
 
     def insert_many(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
         self._keep_sequence_ahead(plan, rows)
@@ -91,7 +94,7 @@ class PostgresWrites(ServerSession):
             return plan, rows
         if not (keys := sequences.draw(self, plan.table, len(rows))):
             return plan, rows
-        return self.statement(_with_given_keys, plan), with_keys(plan.table, keys, rows)
+        return self.statement(_with_given_keys, plan), _keyed(plan, keys, rows)
 
     def _is_free_of_order(
         self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], wanted: list[Any]
@@ -113,12 +116,17 @@ class PostgresWrites(ServerSession):
         return True
 
     def insert_set(self, plan: plans.Insert, rows: Sequence[Params], extra: Params) -> int:
-        if len(rows) == 1 or not (columns := statements.inserted(self.dialect, plan)):
+        if len(rows) == 1 or not statements.inserted(self.dialect, plan):
             return sum(self._insert_row(plan, row + extra) for row in rows)
+        return self.run(self.execute, *self._for_a_set(plan, rows, extra))
+
+    def _for_a_set(
+        self, plan: plans.Insert, rows: Sequence[Params], extra: Params
+    ) -> tuple[Statement, Params]:
         if len(rows) < batches.FEW_ROWS or not self._may_copy:
-            return self.run(self.execute, *self._one_statement(plan, rows, extra))
-        staging = self._stage(columns, rows)
-        return self.run(self.execute, self.statement(_insert_from, plan, staging), rows[0] + extra)
+            return self._one_statement(plan, rows, extra)
+        staging = self._stage(statements.inserted(self.dialect, plan), rows)
+        return self.statement(_insert_from, plan, staging), rows[0] + extra
 
     def as_one_statement(
         self, plan: plans.Insert, rows: Sequence[Params], extra: Params
@@ -174,6 +182,16 @@ def _unique_values(dialect: Dialect, plan: plans.Insert, on: IndexSpec) -> plans
         return None
     columns = (*on.columns, *(change.column for change in changes))
     return plans.Select(plan.table, columns, batches.among(on))
+
+
+def _keyed(plan: plans.Insert, keys: list[int], rows: Sequence[Params]) -> list[Params]:
+    at = plan.table.key[0].position
+    return [(*row[:at], key, *row[at + 1 :]) for row, key in zip(rows, keys, strict=True)]
+
+
+def _listing_keys(dialect: Dialect, sql: str, plan: plans.Insert) -> str:
+    key = dialect.names(plan.table.key)
+    return f"WITH _new AS ({sql} RETURNING {key}) SELECT ARRAY(SELECT * FROM _new ORDER BY 1)"
 
 
 def _with_given_keys(dialect: Dialect, plan: plans.Insert) -> plans.Insert:

@@ -78,7 +78,8 @@ def catching_up(url, size):
         return f"{count / timed(call)[0]:,.0f}"
 
     def follow(entity, count):
-        assert len([*islice(store.repo(entity).feed().follow(), count)]) == count
+        changes = islice(store.repo(entity).feed().follow(), count)
+        assert sum(change.entity is not None for change in changes) == count
 
     with keelstore.open(url, schemas=[schema(True)]) as store:
         store.repo(Run).add_many(Run(**row) for row in workload.rows(size))

@@ -17,9 +17,9 @@ from keelstore.runtime import writing
 from keelstore.runtime.sending import send
 from keelstore.spi import plans
 from keelstore.spi.attempts import atomic, in_order
-from keelstore.spi.backend import Mode, Params, Row, Session, with_keys
+from keelstore.spi.backend import Mode, Params, Row, Session
 from keelstore.spi.optional import CountsKeys, ReturnsKeys, implements
-from keelstore.spi.tables import MAX_INT, Column
+from keelstore.spi.tables import Column
 
 _SAMPLE_ROWS = 200
 #: How often a batch starts again whole. Under a host's REPEATABLE READ that may never succeed.
@@ -156,30 +156,26 @@ class Inserts:
         """Insert rows that were missing just now, and give their keys."""
         model, rows = self._model, _picked(self._rows, places)
         adding = model.planned(_adding, prepared.plan)
-        if not adding.generate:
-            keys = _picked(self._neutral, places, model.spec.key)
-        elif keys := self._next_keys(session, len(rows)):
-            encoded = map(model.codec(model.spec.key[0]).encode or int, keys)
-            adding, rows = model.planned(_given_keys, adding), with_keys(model.spec, encoded, rows)
-        else:
-            return self._add_for_keys(session, attrs.evolve(prepared, plan=adding), places)
-        count = send(session, "insert_many", attrs.evolve(prepared, plan=adding), rows, ())
-        if adding.on and count < len(rows):
+        prepared = attrs.evolve(prepared, plan=adding)
+        if adding.generate:
+            return self._add_for_keys(session, prepared, places)
+        if send(session, "insert_many", prepared, rows, ()) < len(rows) and adding.on:
             raise _Outrun
-        return keys
-
-    def _next_keys(self, session: Any, count: int) -> list[Any]:
-        if not (self._log.has_one_writer and implements(session, CountsKeys)):
-            return []
-        first = session.last_key(self._model.spec.name) + 1
-        return [*range(first, first + count)] if first + count <= MAX_INT else []
+        return _picked(self._neutral, places, model.spec.key)
 
     def _add_for_keys(
         self, session: Any, adding: Prepared[Any], places: Sequence[int]
     ) -> list[int]:
         model, plan, rows = self._model, adding.plan, _picked(self._rows, places)
-        can_return = len(rows) > 1 and implements(session, ReturnsKeys)
-        keys: list[int] | None = session.insert_for_keys(plan, rows) if can_return else None
+        keys: list[int] | None = None
+        if len(rows) > 1 and self._log.has_one_writer and implements(session, CountsKeys):
+            before = session.last_key(plan.table.name)
+            count = send(session, "insert_many", adding, rows, ())
+            keys = [*range(before + 1, before + 1 + count)]
+            if session.last_key(plan.table.name) != before + count:
+                raise _InHalves
+        elif len(rows) > 1 and implements(session, ReturnsKeys):
+            keys = session.insert_for_keys(plan, rows)
         if keys is not None:
             if len(keys) < len(rows):
                 raise _Outrun
@@ -267,10 +263,6 @@ def _key_getter(model: Model) -> Callable[[Params], Any]:
 
 def _adding(model: Model, plan: plans.Insert) -> plans.Insert:
     return attrs.evolve(plan, changes=(), where=plans.TRUE)
-
-
-def _given_keys(model: Model, plan: plans.Insert) -> plans.Insert:
-    return attrs.evolve(plan, generate=False)
 
 
 def _plain(model: Model, plan: plans.Insert) -> plans.Insert:

@@ -17,7 +17,7 @@ from keelstore.spi.backend import Backend, Session
 from keelstore.spi.optional import Listens, Notifies, implements
 
 #: The longest wait, in seconds, where other processes have no way to send a hint.
-SHORT_POLL = 0.03
+SHORT_POLL = 0.042
 MAX_CHANNEL_LENGTH = 200
 #: Hints that follow another within this many seconds are sent together.
 _COALESCE = 0.005

@@ -21,7 +21,7 @@ from keelstore.errors import (
 from keelstore.spi import access, derived, plans, times
 from keelstore.spi.access import conjuncts, pinned, walk_direction
 from keelstore.spi.attempts import VIOLATIONS, atomic, in_order
-from keelstore.spi.backend import Backend, Codec, Mode, Params, Row, Session, with_keys
+from keelstore.spi.backend import Backend, Codec, Mode, Params, Row, Session
 from keelstore.spi.evaluate import Evaluator, sort_rows
 from keelstore.spi.functions import SPI_VERSION, percentile
 from keelstore.spi.limits import declared_length, fits_an_index
@@ -140,5 +140,4 @@ __all__ = [
     "to_shape",
     "wait_for_lock",
     "walk_direction",
-    "with_keys",
 ]

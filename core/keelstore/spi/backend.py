@@ -1,7 +1,7 @@
 """The two protocols that a backend implements."""
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import attrs
@@ -12,12 +12,6 @@ from keelstore.spi.tables import Column, TableChange, TableSpec
 #: Values in the backend's own form: see `Codec`.
 Row: TypeAlias = Sequence[Any]
 Params: TypeAlias = tuple[Any, ...]
-
-
-def with_keys(table: TableSpec, keys: Iterable[Any], rows: Iterable[Params]) -> list[Params]:
-    """Rows whose key is generated, with these in its place."""
-    at = table.key[0].position
-    return [(*row[:at], key, *row[at + 1 :]) for row, key in zip(rows, keys, strict=True)]
 
 
 @attrs.frozen
