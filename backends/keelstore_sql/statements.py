@@ -51,7 +51,7 @@ class Statement:
 
 def select(dialect: Dialect, plan: plans.Select, locking: bool, packed: bool = True) -> Statement:
     compiler = Compiler(dialect, plan.table)
-    lock = dialect.skip_locked if plan.claim_by else dialect.lock if locking else ""
+    lock = dialect.skip_locked if plan.claim_by else dialect.lock if locking and plan.locks else ""
     lock = lock and ((plan.to_delete and dialect.lock_to_delete) or lock)
     index = plan.claim_by or (access.listed_index(plan) if lock else None)
     hint = dialect.use_index(plan.table, index) if index else ""

@@ -40,6 +40,7 @@ AREAS = (
     "names",
     "upgrades",
     "live_upgrades",
+    "rollbacks",
     "random_calls",
 )
 

@@ -141,9 +141,9 @@ class SchemaError(StoreError):
 class SchemaVersionMismatch(SchemaError):
     """The database holds another version of a schema than the program declares."""
 
-    def __init__(self, schema: str, found: int, expected: int) -> None:
+    def __init__(self, schema: str, found: int, expected: int, change: str = "") -> None:
         fix = (
-            "Use the newer program"
+            f"Since then, {change or 'it has changed'}. Use the newer program"
             if found > expected
             else "Run `keelstore migrate`, or open it with `migrate=True`"
         )

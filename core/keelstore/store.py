@@ -86,6 +86,11 @@ def _read_clock(clock: Callable[[], datetime]) -> datetime:
     return time.astimezone(UTC)
 
 
+def _explain(runner: Runner, fence: Any, schema: str, change: str) -> None:
+    if error := runner.ask(lambda session: fence.mismatch(session, schema, change)):
+        raise error
+
+
 def _key_counter(session: Session) -> CountsKeys:
     if isinstance(session, CountsKeys):
         return session
@@ -105,6 +110,8 @@ class _Shared:
     has_clock: bool
     schemas: tuple[Schema, ...] = ()
     models: dict[type, Model] = attrs.Factory(dict)
+    #: The versions that the database had on opening, where they were later than the schemas'.
+    newer: dict[str, int] = attrs.Factory(dict)
     #: The class of repository for each entity whose writes a feed must hear of.
     recorded: dict[type, type[StoreRepository[Any]]] = attrs.Factory(dict)
 
@@ -122,11 +129,18 @@ class _Shared:
             from keelstore.feed.repository import attach_feeds
 
             recorded = attach_feeds(models)
-        runner = Runner(self.context, VersionFence(ledger, schemas) if schemas else None)
+        runner = Runner(self.context, fence := VersionFence(versions) if schemas else None)
+        for placed in tables if fence else ():
+            models[placed.table.entity].explain = partial(_explain, runner, fence, placed.schema)
+        found = {s.full_name: versions.latest.get(s.full_name, s).version for s in schemas}
+        newer = {s.full_name: found[s.full_name] for s in schemas if found[s.full_name] > s.version}
         if versions.found_notice:
             # This clears the notice of an upgrade that died, which a lent connection cannot do.
             runner.repeat(Mode.WRITE, lambda _: None)
-        return Store(attrs.evolve(self, schemas=schemas, models=models, recorded=recorded), runner)
+        return Store(
+            attrs.evolve(self, schemas=schemas, models=models, recorded=recorded, newer=newer),
+            runner,
+        )
 
 
 class Store:
@@ -147,6 +161,11 @@ class Store:
     @property
     def schemas(self) -> tuple[Schema, ...]:
         return self._shared.schemas
+
+    @property
+    def newer_versions(self) -> dict[str, int]:
+        """The schemas that the database had at a later version on opening, and those versions."""
+        return dict(self._shared.newer)
 
     @property
     def durable(self) -> bool:

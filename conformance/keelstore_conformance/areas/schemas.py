@@ -19,12 +19,11 @@ def opening_again_finds_the_same_rows(lab: Lab) -> None:
     expect(lab.reopen(*lab.store.schemas).repo(Sample).where().all(), written)
 
 
-def another_version_is_refused(lab: Lab) -> None:
+def an_earlier_version_is_refused_unless_it_may_be_upgraded(lab: Lab) -> None:
     lab.open()
     lab.reopen(schema_of(Counter, name="versioned", version=2))
-    for version, migrate in ((3, False), (1, False), (1, True)):
-        with refused(SchemaVersionMismatch, found=2, expected=version):
-            lab.reopen(schema_of(Counter, name="versioned", version=version), migrate=migrate)
+    with refused(SchemaVersionMismatch, "`keelstore migrate`", found=2, expected=3):
+        lab.reopen(schema_of(Counter, name="versioned", version=3), migrate=False)
 
 
 def a_changed_shape_under_the_same_version_is_refused(lab: Lab) -> None:

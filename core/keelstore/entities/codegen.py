@@ -181,8 +181,13 @@ def _inline(source: _Source, node: plans.Predicate | plans.Value) -> str | None:
     return f"({joint.join(filter(None, parts))})" if all(parts) else None
 
 
-def make_decoder(fields: Fields, codecs: Sequence[Codec]) -> Callable[[Iterable[Row]], list[Any]]:
-    """`decode(rows)` builds entities, without running their `__init__` again."""
+def make_decoder(
+    fields: Fields, codecs: Sequence[Codec], loaded: Callable[..., object]
+) -> Callable[[Iterable[Row]], list[Any]]:
+    """`decode(rows)` builds entities, without running their `__init__` again.
+
+    After a failure it gives each value to `loaded`, which must raise as `Field.loaded` does.
+    """
     source = _builder(fields)
     steps = [(f, codec.decode) for f, codec in zip(fields.values(), codecs, strict=True)]
     values = [source.convert(f"v{f.column.position}", f, decode, f.read) for f, decode in steps]
@@ -190,7 +195,7 @@ def make_decoder(fields: Fields, codecs: Sequence[Codec]) -> Callable[[Iterable[
 
     def blame(*stored: Any) -> None:
         for (field, decode), value in zip(steps, stored, strict=True):
-            field.loaded([value], decode)
+            loaded(field, [value], decode)
 
     source.add(0, "def decode(rows):")
     source.add(1, "entities = []", "try:")

@@ -7,7 +7,6 @@ waits out, so it costs nothing.
 """
 
 import threading
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from time import monotonic
@@ -20,10 +19,10 @@ from keelstore.errors import (
     StoreError,
     TransactionConflict,
 )
-from keelstore.migrate.ledger import UNFINISHED, Ledger, Record
+from keelstore.migrate.ledger import UNFINISHED, Record
+from keelstore.migrate.versions import Versions
 from keelstore.query.expressions import col
 from keelstore.runtime.blocks import Work
-from keelstore.schema.schema import Schema
 from keelstore.spi import plans
 from keelstore.spi.attempts import FATAL, atomic
 from keelstore.spi.backend import Mode, Session
@@ -45,24 +44,23 @@ class _Entry(NamedTuple):
     name: str
     version: int
     is_applied: int
-    #: Says nothing of a record that is unfinished.
-    is_compatible: int
 
 
 class VersionFence:
     """Implements `Fence` for the schemas of one store."""
 
-    def __init__(self, ledger: Ledger, schemas: Sequence[Schema]) -> None:
-        self._ledger = ledger
-        self._versions = {schema.full_name: schema.version for schema in schemas}
-        name, version, _, _, applied_at, progress = map(plans.Stored, ledger.spec.columns)
+    def __init__(self, versions: Versions) -> None:
+        ledger = self._ledger = versions.ledger
+        self._versions = {name: schema.version for name, schema in versions.schemas.items()}
+        self._require_usable = versions.require_usable
+        name, version, _, _, applied_at, _ = map(plans.Stored, ledger.spec.columns)
 
         def number(function: str, *arguments: plans.Value) -> plans.Call:
             return plans.call(function, arguments, version.type)
 
         totals = (number("count"), number("sum", version))
         self._totals = plans.Aggregate(ledger.spec, plans.TRUE, (), totals)
-        states = (number("count", applied_at), number("count", progress))
+        states = (number("count", applied_at),)
         self._entries = plans.Aggregate(ledger.spec, plans.TRUE, (name, version), states)
         #: The ledger's count of records and sum of versions, when it last allowed every call.
         self._mark: tuple[int, ...] = ()
@@ -124,7 +122,7 @@ class VersionFence:
         if not entries:
             # A snapshot from before the ledger was last rewritten.
             raise TransactionConflict
-        notices = self._judge(entries)
+        notices = self._judge(session, entries)
         self._abandoned &= notices
         self._pending = pending = notices - self._abandoned
         if not pending:
@@ -133,25 +131,32 @@ class VersionFence:
             raise TransactionConflict
         return not notices
 
-    def _judge(self, entries: Sequence[_Entry]) -> set[int]:
-        """Raise if a meaning has changed. Returns the notices."""
-        by_name, notices = defaultdict(list), set[int]()
-        for entry in entries:
-            by_name[entry.name].append(entry)
+    def _judge(self, session: Session, entries: Sequence[_Entry]) -> set[int]:
+        """Raise if a meaning has changed, or is changing. Returns the notices."""
+        notices = set[int]()
         for name, version in self._versions.items():
-            posted = {e.version: bool(e.is_compatible) for e in by_name[name] if e.version < 0}
-            later = [entry for entry in by_name[name] if entry.version > version]
-            if not (applied := [entry.version for entry in by_name[name] if entry.is_applied]):
+            own = [entry for entry in entries if entry.name == name]
+            posted = {entry.version for entry in own if entry.version < 0}
+            if not (applied := [entry.version for entry in own if entry.is_applied]):
                 raise SchemaError(f"The schema `{name}` has been dropped. Open the store again.")
-            if version not in applied or not all(e.is_compatible for e in later if e.is_applied):
-                raise SchemaVersionMismatch(name, max(applied), version)
-            for begun in (entry for entry in later if not entry.is_applied):
-                if not all(posted.values()):
-                    raise SchemaVersionMismatch(name, begun.version, version)
-                if posted and self._abandoned.issuperset(posted):
-                    raise SchemaError("An upgrade stopped half-way. Run `keelstore migrate`.")
-            notices.update(posted)
+            begun = {entry.version for entry in own if entry.version > max(applied)}
+            if others := {max(applied), *begun} - {version}:
+                records = self._ledger.read_through(session, [name])
+                if len(found := [r for r in records if r.version in others]) < len(others):
+                    raise TransactionConflict
+                for record in sorted(found, key=lambda record: record.version):
+                    self._require_usable(record)
+            if begun and posted and self._abandoned >= posted:
+                raise SchemaError("An upgrade stopped half-way. Run `keelstore migrate`.")
+            notices |= posted
         return notices
+
+    def mismatch(self, session: Session, schema: str, change: str) -> StoreError | None:
+        """The error, if a later version may have stored a value that this program cannot read."""
+        entries = [_Entry(*row) for row in session.aggregate(self._entries, ())]
+        found = max((entry.version for entry in entries if entry.name == schema), default=0)
+        version = self._versions[schema]
+        return SchemaVersionMismatch(schema, found, version, change) if found > version else None
 
     def wait(self) -> None:
         if self._pending:

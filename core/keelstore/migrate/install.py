@@ -12,12 +12,13 @@ import attrs
 
 from keelstore.errors import LockTimeout, SchemaError, StoreError
 from keelstore.migrate.actions import Create, plan_actions
+from keelstore.migrate.compatibility import obstacle
 from keelstore.migrate.fence import GRACE, LEASE
-from keelstore.migrate.ledger import COMPATIBLE, UNFINISHED, Record, applied
+from keelstore.migrate.ledger import UNFINISHED, Record, applied
 from keelstore.migrate.lineage import Lineage, Tracer
 from keelstore.migrate.obstacles import refuse_obstacles
 from keelstore.migrate.perform import perform
-from keelstore.migrate.plan import Plan, is_compatible, would_go_unrecorded
+from keelstore.migrate.plan import Plan
 from keelstore.migrate.trial import needs_trial, try_on_rows
 from keelstore.migrate.uninstall import discard, refuse_broken_refs, refuse_outside_refs
 from keelstore.migrate.versions import Versions
@@ -97,7 +98,7 @@ class Installer(Versions):
                 # If every rival posted its own, none might get the lock again in time.
                 notice.seen |= rivals
                 return GRACE
-            self._post(session, notice, upgraded, plan)
+            self._post(session, notice, upgraded)
             return 0
         if progress is None:
             self._try(plan, records)
@@ -108,11 +109,7 @@ class Installer(Versions):
         unfinished = own.where(UNFINISHED)
         perform(ledger, session, plan.actions, unfinished, progress)
         with ledger.runner.block(Mode.WRITE):
-            for name in names:
-                survived = name in upgraded - plan.incompatible
-                unfinished.where(col(Record.name) == name).update(
-                    applied_at=ledger.now(), progress=COMPATIBLE if survived else None
-                )
+            unfinished.update(applied_at=ledger.now(), progress=None)
             own.where(col(Record.version) < 0).delete()
         return plan.summary
 
@@ -127,14 +124,13 @@ class Installer(Versions):
         )
         return bool(plan.incompatible) or resizes or needs_trial(self.ledger, plan.lineages)
 
-    def _post(self, session: Session, notice: _Notice, names: set[str], plan: Plan) -> None:
+    def _post(self, session: Session, notice: _Notice, names: set[str]) -> None:
         ledger, earlier = self.ledger, notice.version
         notice.version, notice.posted = _Notice().version, -inf
         with ledger.runner.block(Mode.WRITE):
             ledger.records.where(col(Record.version) == earlier).delete()
             for name in names:
-                progress = None if name in plan.incompatible else COMPATIBLE
-                ledger.records.add(Record(name, notice.version, FORMAT, [], None, progress))
+                ledger.records.add(Record(name, notice.version, FORMAT, [], None))
         if isinstance(session, Fences):
             self._await_transactions(session)
         notice.posted = time.monotonic()
@@ -185,8 +181,7 @@ class Installer(Versions):
                 tracer = Tracer(self.schemas[name], record.version, tables, self.ledger.now())
                 kept, gone = tracer.trace(record.tables)
                 stay, dropped = stay + kept, dropped + gone
-                misses = would_go_unrecorded(self.schemas[name], kept)
-                if gone or misses or not all(map(is_compatible, kept)):
+                if obstacle(record.tables, record.version, self.shape_of(name)):
                     incompatible.add(name)
         declared = {spec.name: spec for name in names for spec in self.tables_of(name).values()}
         upgraded = {lineage.new.name for lineage in stay}

@@ -1,6 +1,6 @@
 """`keelstore_migrations`: every version that a database has had of each schema."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -17,12 +17,11 @@ from keelstore.runtime.repository import StoreRepository
 from keelstore.runtime.runner import Runner, StoreContext
 from keelstore.schema.schema import Schema, lay_out
 from keelstore.schema.table import Table
-from keelstore.spi.backend import Backend
+from keelstore.spi import plans
+from keelstore.spi.backend import Backend, Session
 from keelstore.spi.optional import Inspects
 from keelstore.spi.shapes import FORMAT, from_shape, in_current_format
 from keelstore.spi.tables import Kind, TableSpec
-
-COMPATIBLE: dict[str, Any] = {}
 
 
 @attrs.frozen
@@ -31,11 +30,11 @@ class Record:
     #: Below zero, the record is a notice that asks running programs to hold off for an upgrade.
     version: int
     format: int
+    #: Each table's. Its `since` has the version that gave a field its meaning, if not the first.
     shape: list[Any]
     #: None while the work is under way, which shows only where definitions commit one by one.
     applied_at: datetime | None
     #: How far an upgrade has got. Without it, an unfinished record's tables hold nothing of worth.
-    #: It is `COMPATIBLE` once an upgrade that older programs survive is done, and in its notice.
     progress: dict[str, Any] | None = None
 
     @property
@@ -78,8 +77,9 @@ class Ledger:
         self.runner = Runner(StoreContext(lambda: context.session(), config, context.wakeups))
         self.backend = backend
         (self.spec,) = lay_out([_SCHEMA], config.prefix).values()
-        model = Model(_RECORDS, self.spec, backend, now)
-        self.records = StoreRepository[Record](model, self.runner)
+        self._model = Model(_RECORDS, self.spec, backend, now)
+        self.records = StoreRepository[Record](self._model, self.runner)
+        self._everything = plans.Select(self.spec, self.spec.columns, locks=False)
 
     def rows_of(self, spec: TableSpec) -> StoreQuery[Any]:
         return self.repository_of(spec).where()
@@ -106,16 +106,25 @@ class Ledger:
         if not self.has_table(self.spec.name):
             return []
         records = (self.records.where() if names is None else self.named(names)).all()
-        for record in records:
-            if record.format > FORMAT:
-                raise SchemaError(
-                    f"A newer keelstore wrote `{record.name}`, in format {record.format}. "
-                    "Upgrade keelstore."
-                )
-        return [
-            attrs.evolve(record, format=FORMAT, shape=[*map(in_current_format, record.shape)])
-            for record in records
-        ]
+        return [*map(_in_current_format, records)]
+
+    def read_through(self, session: Session, names: Container[str]) -> list[Record]:
+        """The same in any order, in a caller's transaction."""
+        records = self._model.decode(session.select(self._everything, ()))
+        return [_in_current_format(record) for record in records if record.name in names]
+
+
+def _in_current_format(record: Record) -> Record:
+    if record.format > FORMAT:
+        raise SchemaError(
+            f"A newer keelstore wrote `{record.name}`, in format {record.format}. "
+            "Upgrade keelstore."
+        )
+    shape = [*map(in_current_format, record.shape)]
+    if record.format == 1 and record.version > 1:
+        # It does not say which fields its upgrades converted, so any may have been.
+        shape = [{**t, "since": {c["field"]: record.version for c in t["columns"]}} for t in shape]
+    return attrs.evolve(record, format=FORMAT, shape=shape)
 
 
 def applied(records: Iterable[Record]) -> dict[str, Record]:

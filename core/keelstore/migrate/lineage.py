@@ -12,7 +12,7 @@ import msgspec
 from keelstore.entities.documents import dump
 from keelstore.entities.fields import Field
 from keelstore.errors import InvalidValue, SchemaError, suggest
-from keelstore.schema.feeds import SUFFIXES
+from keelstore.schema.feeds import SUFFIXES, owner_of
 from keelstore.schema.schema import Schema
 from keelstore.schema.steps import (
     AddField,
@@ -158,7 +158,7 @@ class Tracer:
         for name, lineage in lineages.items():
             if name in self.tables:
                 problems += self._finish(lineage, *self.tables[name])
-            elif owner := _feed_owner(name, lineages):
+            elif owner := owner_of(name, lineages):
                 if owner in self.tables and name == owner + SUFFIXES[0]:
                     problems.append(f'The feed of `{owner}` is gone: list `DropTable("{name}")`.')
             else:
@@ -193,23 +193,29 @@ class Tracer:
                 f"A `{type(step).__name__}` names `{table}`, which is no table. "
                 f"{suggest(table, self.tables)}"
             )
-        elif field and field not in (fields := self.tables[table][0].fields):
-            yield f"A `{type(step).__name__}` is wrong: {fields.no_such(field)}"
+        elif field and field not in (*(own := self.tables[table][0]).fields, *own.retired):
+            yield f"A `{type(step).__name__}` is wrong: {own.fields.no_such(field)}"
 
     def _finish(self, lineage: Lineage, table: Table, new: TableSpec) -> Iterator[str]:
         lineage.new, lineage.fields = new, table.fields
         name, origins = new.label, lineage.origins
         unclaimed = {c.name: c.field for c in new.columns if c.field not in origins}
-        for field in [field for field in origins if field not in table.fields]:
-            if (origin := origins.pop(field)) and origin.name in unclaimed:
+        retired = new.columns[len(table.fields) :]
+        for column in retired:
+            if (origin := origins.get(column.field)) is None or origin.name != column.name:
+                yield f"`{name}.{column.field}` is retired, so no step may change or drop it yet."
+        for field in sorted(origins.keys() - {column.field for column in new.columns}):
+            if (origin := origins.pop(field)) is None and field in table.retired:
+                continue  # It came and went in versions that this database skips.
+            if origin and origin.name in unclaimed:
                 # Only Python's name for the column has changed.
                 origins[unclaimed[origin.name]] = origin
             else:
                 yield (
                     f'`{name}.{field}` is gone: list `DropField("{name}", "{field}")`, '
-                    f'or `RenameField("{name}", "{field}", "new_name")`.'
+                    f'or `RenameField("{name}", "{field}", "new_name")`, or name it in `retired`.'
                 )
-        for column, attribute in zip(new.columns, attrs.fields(table.entity), strict=True):
+        for column, attribute in zip(new.columns, attrs.fields(table.entity), strict=False):
             field, default = column.field, attribute.default
             if origin := origins.get(field):
                 if (origin.type_name, origin.scale) != (column.type_name, column.scale):
@@ -269,18 +275,11 @@ def _comes_too_early(step: Step, later: Sequence[Step]) -> bool:
     return False
 
 
-def _feed_owner(name: str, lineages: Mapping[str, Lineage]) -> str | None:
-    """The table whose feed this one holds a part of."""
-    owner = name.rpartition(SUFFIXES[0])[0]
-    parts = [owner + suffix for suffix in SUFFIXES]
-    return owner if name in parts and lineages.keys() >= {*parts} else None
-
-
 def _with_feeds(step: Step, lineages: Mapping[str, Lineage]) -> list[Step]:
     """A feed's tables go together, and wherever their table goes."""
-    if isinstance(step, DropTable) and (owner := _feed_owner(step.table, lineages)):
+    if isinstance(step, DropTable) and (owner := owner_of(step.table, lineages)):
         return [DropTable(owner + suffix) for suffix in SUFFIXES]
-    suffixes = ("", *SUFFIXES) if _feed_owner(step.table + SUFFIXES[0], lineages) else ("",)
+    suffixes = ("", *SUFFIXES) if owner_of(step.table + SUFFIXES[0], lineages) else ("",)
     if isinstance(step, RenameTable):
         return [RenameTable(step.table + suffix, step.to + suffix) for suffix in suffixes]
     return [DropTable(step.table + s) for s in suffixes] if isinstance(step, DropTable) else [step]

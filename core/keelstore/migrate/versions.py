@@ -12,10 +12,11 @@ from keelstore.planning.model import require
 from keelstore.schema.layout import Placed, name_parts
 from keelstore.schema.naming import names_in
 from keelstore.schema.schema import Schema
+from keelstore.schema.steps import touches
 from keelstore.spi import conditions
 from keelstore.spi.derived import nodes_of
 from keelstore.spi.shapes import to_shape
-from keelstore.spi.tables import CheckSpec, IndexSpec, Predicate, TableSpec
+from keelstore.spi.tables import CheckSpec, IndexSpec, Predicate, TableSpec, names_of
 
 #: The version of the SPI that brought `TableSpec.derived`.
 _DERIVED_SINCE = 3
@@ -40,25 +41,54 @@ class Versions:
                         "partial or holds a path. Store the value in an optional field."
                     )
                 require(ledger.backend, nodes_of(index), f"the unique index `{index.name}`")
+        #: The latest record of each schema, as of the last call of `behind`.
+        self.latest: dict[str, Record] = {}
         #: Whether `need_work` saw an upgrade announced.
         self.found_notice = False
 
-    def tables_of(self, name: str) -> dict[Placed, TableSpec]:
+    def known_tables(self, name: str) -> dict[Placed, TableSpec]:
+        """A schema's own tables, as this program reads and writes them."""
         return {p: spec for p, spec in self.tables.items() if p.schema == name and p.table.managed}
 
+    def tables_of(self, name: str) -> dict[Placed, TableSpec]:
+        """The same as they are stored, with the columns that are retired."""
+        recorded = {t.name: t for t in self.latest[name].tables} if name in self.latest else {}
+        return {
+            placed: _with_retired(spec, recorded[spec.name], placed.table.retired)
+            if spec.name in recorded
+            else spec
+            for placed, spec in self.known_tables(name).items()
+        }
+
     def shape_of(self, name: str) -> list[Any]:
-        return sorted(map(to_shape, self.tables_of(name).values()), key=lambda table: table["name"])
+        shape = sorted(map(to_shape, self.tables_of(name).values()), key=lambda t: t["name"])
+        for table in shape:
+            if since := _since(table, self.schemas[name], self.latest.get(name)):
+                table["since"] = since
+        return shape
+
+    def require_usable(self, record: Record) -> None:
+        """Raise unless this program can use the tables of another version."""
+        # Imported late, since most programs find their own version.
+        from keelstore.migrate.compatibility import obstacle
+
+        name, version = record.name, self.schemas[record.name].version
+        if record.version < version:
+            raise SchemaVersionMismatch(name, record.version, version)
+        if change := obstacle([*self.known_tables(name).values()], version, record.shape):
+            raise SchemaVersionMismatch(name, record.version, version, change)
 
     def behind(self, records: Sequence[Record], migrate: bool) -> list[str]:
         """The schemas to create or upgrade. Raises for one that may not be."""
         self._settle_names(records)
-        latest, behind = applied(records), []
+        latest = self.latest = applied(records)
+        behind = []
         for name, schema in self.schemas.items():
             record = latest.get(name)
             if record is None or (migrate and record.version < schema.version):
                 behind.append(name)
             elif record.version != schema.version:
-                raise SchemaVersionMismatch(name, record.version, schema.version)
+                self.require_usable(record)
             elif changed := _changed_tables(self._claimed(record), self.shape_of(name)):
                 raise SchemaError(
                     f"The declaration of `{'`, `'.join(changed)}` has changed, "
@@ -114,14 +144,55 @@ class Versions:
         return None
 
 
+def _with_retired(table: TableSpec, recorded: TableSpec, retired: Sequence[str]) -> TableSpec:
+    kept = [column for column in recorded.columns if column.field in retired]
+    for column in kept:
+        if not column.may_be_left_out:
+            raise SchemaError(
+                f"`{table.label}.{column.field}` cannot be retired, since a new row would have no "
+                "value for it. Give it a plain default in one version, and retire it in the next."
+            )
+        if column.name in names_of(table.columns):
+            raise SchemaError(f"The retired `{table.label}.{column.field}` still has its column.")
+    columns = [attrs.evolve(c, position=n) for n, c in enumerate(kept, len(table.columns))]
+    checks = {c.name: name for c in kept if (name := recorded.type_checks.get(c.name))}
+    return attrs.evolve(
+        table, columns=(*table.columns, *columns), type_checks={**table.type_checks, **checks}
+    )
+
+
+def _since(table: dict[str, Any], schema: Schema, record: Record | None) -> dict[str, int]:
+    """For each field, the first version whose field of that name surely means the same."""
+    before: Any = (
+        next((t for t in record.shape if t["name"] == table["name"]), {}) if record else {}
+    )
+    fields = {column["name"]: column["field"] for column in before.get("columns", ())}
+    since = {}
+    for column in table["columns"]:
+        field, versions = column["field"], [1]
+        if column["name"] in fields:
+            versions.append(before.get("since", {}).get(fields[column["name"]], 1))
+        elif record:
+            # An earlier version may have had another of this name.
+            versions.append(record.version + 1)
+        for version, steps in schema.upgrades.items():
+            versions += [version for step in steps if touches(step, table["label"], field)]
+        since[field] = max(versions)
+    return {field: version for field, version in since.items() if version > 1}
+
+
 def _changed_tables(old: list[Any], new: list[Any]) -> list[str]:
     """The tables whose shapes differ in more than comments and the order of their parts."""
 
     def essence(table: dict[str, Any]) -> dict[str, Any]:
-        return table | {
-            kind: {part["name"]: part | {"doc": None} for part in table.get(kind, ())}
-            for kind in ("columns", "indexes", "derived", "refs")
-        }
+        return (
+            table
+            | {"since": None}
+            | {
+                kind: {part["name"]: part | {"doc": None} for part in table.get(kind, ())}
+                for kind in ("columns", "indexes", "derived", "refs")
+            }
+        )
 
     before, after = ({table["name"]: essence(table) for table in side} for side in (old, new))
     return sorted(name for name in before | after if before.get(name) != after.get(name))

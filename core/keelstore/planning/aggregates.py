@@ -58,11 +58,11 @@ class _Output(NamedTuple):
     field: Field
     engine_sorts: bool
 
-    def present(self, row: Row) -> Any:
+    def present(self, model: Model, row: Row) -> Any:
         value = self.get(row)
         if self.field.column.kind is Kind.DECIMAL:
             return with_places(value, self.field.column)
-        return self.field.loaded([value], None)[0] if self.field.read else value
+        return model.loaded(self.field, [value], None)[0] if self.field.read else value
 
 
 def summary(model: Model, selection: Selection, grouping: Grouping) -> Summary:
@@ -97,7 +97,7 @@ def summary(model: Model, selection: Selection, grouping: Grouping) -> Summary:
     described = [(paging.described(output.value), descending) for output, descending in terms]
     return Summary(
         model.prepare(plan, binder),
-        lambda row: named._make([output.present(row) for output in outputs]),
+        lambda row: named._make([output.present(model, row) for output in outputs]),
         [(output.get, descending) for output, descending in terms],
         engine_sorts,
         paging.Cursors(

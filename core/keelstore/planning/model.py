@@ -11,7 +11,7 @@ import attrs
 
 from keelstore.entities import codegen
 from keelstore.entities.fields import Field, Slot
-from keelstore.errors import Unsupported
+from keelstore.errors import InvalidValue, Unsupported
 from keelstore.hooks import Operation
 from keelstore.query.bind import Binder
 from keelstore.schema.layout import Placed
@@ -47,10 +47,11 @@ class Prepared(Generic[P]):
         """One of the plan's columns or values, from each row."""
         plan, stored = self.plan, [row[at] for row in rows]
         if at < len(plan.columns):
-            return field.loaded(stored, self.model.codec(plan.columns[at]).decode)
+            return self.model.loaded(field, stored, self.model.codec(plan.columns[at]).decode)
         # What the fallback works out has been through no codec.
         column = plan.values[at - len(plan.columns)].column
-        values = field.loaded(stored, self.model.codec(column).decode if self.is_native else None)
+        decode = self.model.codec(column).decode if self.is_native else None
+        values = self.model.loaded(field, stored, decode)
         return [with_places(v, column) for v in values] if column.kind is Kind.DECIMAL else values
 
 
@@ -75,6 +76,8 @@ class Model:
         self.targets: list[tuple[Model, RefSpec]] = []
         #: The log of its changes, if it has a feed.
         self.feed: Any = None
+        #: Raises a better error for a change, given in words, if a later version has made it.
+        self.explain: Callable[[str], None] = lambda _: None
         self.operations = {
             name: Operation(name, table.name, writes=names is _WRITES)
             for names in (_READS, _WRITES)
@@ -92,7 +95,15 @@ class Model:
 
     @cached_property
     def decode(self) -> Callable[[Iterable[Row]], list[Any]]:
-        return codegen.make_decoder(self.fields, [*map(self.codec, self.spec.columns)])
+        return codegen.make_decoder(self.fields, [*map(self.codec, self.spec.columns)], self.loaded)
+
+    def loaded(self, field: Field, stored: list[Any], decode: Any) -> list[Any]:
+        try:
+            return field.loaded(stored, decode)
+        except InvalidValue:
+            if field.column.choices:
+                self.explain(f"`{field.label}` has gained a value that this program cannot read")
+            raise
 
     @cached_property
     def fill(self) -> Callable[[Any, int | None, datetime | None], Any]:
@@ -144,7 +155,7 @@ class Model:
     def combined(self, columns: Sequence[Column], stored: Sequence[list[Any]]) -> list[Any]:
         """The same, from one list for each column."""
         lists = [
-            self.fields[column.field].loaded(values, self.codec(column).decode)
+            self.loaded(self.fields[column.field], values, self.codec(column).decode)
             for column, values in zip(columns, stored, strict=True)
         ]
         return zipped(lists)

@@ -1,6 +1,6 @@
 """The three tables that hold a feed. They are created, upgraded and copied like any others."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -46,6 +46,13 @@ def feed_tables(table: Table) -> FeedTables:
         )
         _made.setdefault(table, made)
     return _made[table]
+
+
+def owner_of(name: str, names: Collection[str]) -> str | None:
+    """Among some tables, the one whose feed this one holds a part of."""
+    owner = name.rpartition(SUFFIXES[0])[0]
+    parts = [owner + suffix for suffix in SUFFIXES]
+    return owner if name in parts and all(part in names for part in parts) else None
 
 
 def deleted_through(table: Table, tables: Mapping[type, Table]) -> Iterator[Table]:

@@ -64,3 +64,10 @@ class ConvertField(_Checked):
 
 
 Step: TypeAlias = RenameTable | DropTable | RenameField | DropField | AddField | ConvertField
+
+
+def touches(step: Step, table: str, field: str) -> bool:
+    """Whether a step may leave other values under a field's name than were there."""
+    if isinstance(step, RenameTable | DropTable):
+        return table in (step.table, getattr(step, "to", None))
+    return step.table == table and field in (step.field, getattr(step, "to", None))

@@ -40,6 +40,7 @@ class Table:
         touch: str | None = None,
         managed: bool = True,
         feed: bool = False,
+        retired: str | Sequence[str] = (),
     ) -> None:
         self.entity = entity
         self.name = name
@@ -53,6 +54,8 @@ class Table:
         self.feed = feed
         if feed and not managed:
             raise SchemaError(f"keelstore never writes to `{name}`, so it can have no `feed`.")
+        #: The fields that the entity no longer has, and whose columns stay for older programs.
+        self.retired = names(retired)
         annotations = read_annotations(entity)
         self.fields = self._make_fields(annotations, as_dict(columns, f"`columns` of `{name}`"))
         self.checks = self._bind_checks(annotations, as_dict(checks, f"`checks` of `{name}`"))
@@ -129,6 +132,8 @@ def _column_problems(table: Table) -> Iterator[str]:
     taken = set()
     for name, field in table.fields.items():
         column, label = field.column, f"`{field.label}`"
+        if name in table.retired:
+            yield f"{label} is retired. Remove it from the class, or from `retired`."
         check_name(column.name, "column", f'Give {label} another with `columns={{"{name}": ...}}`')
         generated = column.auto and column.kind is not Kind.DATETIME
         if column.name in taken:

@@ -216,6 +216,8 @@ class Select:
     values: tuple[Value, ...] = ()
     #: Set only in the source of an `In`: the limit is for each group of rows that tie on these.
     per: tuple[Value, ...] = ()
+    #: If false, it need lock nothing.
+    locks: bool = True
     #: Whether the lock must also keep others from adding rows that refer to these.
     to_delete: bool = False
 

@@ -101,6 +101,11 @@ class Column:
         return self.auto and self.kind is Kind.INT
 
     @property
+    def may_be_left_out(self) -> bool:
+        """Whether an insert that does not name it is complete."""
+        return self.nullable or self.auto or self.default is not None
+
+    @property
     def is_long(self) -> bool:
         """Whether a value may be too long to sort or index whole."""
         return self.kind in (Kind.TEXT, Kind.BYTES) and (

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 import keelstore
-from keelstore import Config, Plugins, Schema, Store
+from keelstore import Config, Plugins, Schema, SchemaVersionMismatch, Store
 from keelstore.transfer import keys
 from keelstore.transfer.digests import Digest, digest_of
 from keelstore.transfer.errors import TransferError, bad_row
@@ -73,6 +73,10 @@ def copy(
         # The source has these already, so opening them writes nothing.
         own = [schema for schema in chosen if schema.full_name in recorded]
         source = source.with_schemas(*own, migrate=False)
+        for schema in own:
+            if found := source.newer_versions.get(schema.full_name):
+                change = "it may have gained data that this copy would leave behind"
+                raise SchemaVersionMismatch(schema.full_name, found, schema.version, change)
         notes: set[str] = set()
         tables, left = match_tables(source, chosen, reading, notes)
         if left and not leave_behind:
