@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import attrs
 import pytest
+from click.testing import CliRunner
 
 import keelstore
 from keelstore import (
@@ -15,20 +16,25 @@ from keelstore import (
     Config,
     ConvertField,
     DropField,
+    Index,
+    Ref,
     RenameField,
+    RenameTable,
     Schema,
+    SchemaError,
     SchemaVersionMismatch,
     StoreError,
     Table,
     col,
     transfer,
 )
+from keelstore.cli.data import export
 from keelstore_conformance.lab import Lab, Target, table_of
 
 
-def version(number, retired=(), upgrades=None, **fields):
-    entity = table_of("tasks", **fields).entity
-    table = Table(entity, "tasks", key="id", retired=retired)
+def version(number, retired=(), upgrades=None, name="tasks", how=None, **fields):
+    entity = table_of(name, **fields).entity
+    table = Table(entity, name, key="id", retired=retired, **how or {})
     return Schema("lab", version=number, tables=[table], upgrades=upgrades)
 
 
@@ -95,6 +101,130 @@ def test_a_copy_by_an_older_program_is_refused(tmp_path):
     keelstore.open(source, schemas=[THIRD]).close()
     with pytest.raises(SchemaVersionMismatch, match="would leave behind"):
         transfer.copy(source, target, [SECOND])
+
+
+def test_an_export_by_an_older_program_warns(tmp_path):
+    keelstore.open(url := f"sqlite:///{tmp_path}/db", schemas=[THIRD]).close()
+    result = CliRunner().invoke(export, ["tasks", "--url", url, "--schema", f"{__name__}:SECOND"])
+    assert (result.exit_code, "version 3 of `lab`" in result.stderr) == (0, True)
+
+
+@pytest.fixture
+def run(url):
+    """Migrates to a schema, adds some rows, and returns its first table's repository."""
+
+    def run(schema, *rows):
+        entity = schema.tables[0].entity
+        repo = lab.reopen(schema, migrate=True).repo(entity)
+        repo.add_many(entity(*row) for row in rows)
+        return repo
+
+    with Lab(Target(Config(url=url))) as lab:
+        lab.open().drop_schemas()
+        yield run
+
+
+def rows_of(repo):
+    return [*map(attrs.astuple, repo.where().all())]
+
+
+def test_a_copy_names_a_retired_field_and_can_drop_it_later(tmp_path):
+    source, target = (f"sqlite:///{tmp_path}/{name}.db" for name in ("source", "target"))
+    for schema in (FIRST, SECOND):
+        keelstore.open(source, schemas=[schema], migrate=True).close()
+    notes = transfer.copy(source, target, [SECOND]).notes
+    assert notes == {"`tasks.note` is retired, so it was not copied."}
+    typo = version(3, count=COUNT, owner=OWNER, upgrades={3: [DropField("tasks", "noet")]})
+    with keelstore.open(target) as store:
+        with pytest.raises(SchemaError, match="Check its spelling"):
+            store.migrate(typo)
+        assert store.migrate(THIRD) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "upgrades", "name", "notes"),
+    [
+        ({"note": NOTE}, {4: [RenameTable("tasks", "jobs")]}, "jobs", ["kept", ""]),
+        ({"memo": NOTE}, {2: [RenameField("tasks", "memo", "note")]}, "tasks", ["kept", ""]),
+        ({"note": NOTE}, {2: [DropField("tasks", "note")]}, "tasks", [None, None]),
+        ({"note": str}, {}, "tasks", ["kept", None]),
+    ],
+)
+def test_a_retired_field_follows_earlier_steps_and_comes_back(run, first, upgrades, name, notes):
+    run(version(1, **first), (1, "kept"))
+    run(version(4, ["note"], upgrades, name), (2,))
+    assert rows_of(run(version(5, (), upgrades, name, note=OWNER))) == [*enumerate(notes, 1)]
+
+
+def test_a_retired_field_is_not_kept_unconverted(run):
+    run(version(1, note=NOTE))
+    with pytest.raises(SchemaError, match="to version 2 first"):
+        run(version(3, ["note"], {2: [ConvertField("tasks", "note", str.upper)]}))
+
+
+def placed(number, upgrades=None, **columns):
+    return version(number, (), upgrades, how={"columns": columns}, **dict.fromkeys(columns, NOTE))
+
+
+DROP_A = {2: [DropField("tasks", "a")]}
+
+
+@pytest.mark.parametrize(
+    "versions",
+    [
+        [placed(1, a="x"), placed(2, DROP_A, b="x")],
+        [placed(2, DROP_A, b="x"), placed(3, b="x")],
+        [placed(1, a="x"), placed(2, c="x"), placed(3, {3: [DropField("tasks", "c")]}, b="x")],
+        [placed(1, a="x"), placed(2, a="y", b="x"), placed(3, c="y", b="x")],
+    ],
+)
+def test_a_column_that_passes_to_another_field_keeps_an_older_program_out(run, versions):
+    for schema in versions:
+        run(schema)
+    with pytest.raises(SchemaVersionMismatch, match=r"`tasks\.a`"):
+        run(placed(1, a="x"))
+
+
+def test_another_name_in_python_for_a_column_keeps_no_program_out(run):
+    run(placed(1, a="x"))
+    run(placed(2, b="x"), (1, "kept"))
+    assert rows_of(run(placed(1, a="x"))) == [(1, "kept")]
+
+
+def test_an_older_program_does_without_an_index_that_has_gone(run):
+    indexed = version(1, how={"indexes": [Index("count")]}, count=COUNT, note=NOTE)
+    tasks, count = run(indexed, (1, 5), (2, 6)), col(indexed.tables[0].entity.count)
+    run(version(2, ["count"], note=NOTE))
+    assert tasks.where(count.in_([5, 7])).update(note="listed") == 1
+    assert len(tasks.where(count == 6).limit(1).claim(note="claimed")) == 1
+    assert rows_of(tasks) == [(1, 5, "listed"), (2, 6, "claimed")]
+
+
+def test_a_new_cascade_to_a_feed_stops_only_programs_that_could_set_it_off(run):
+    teams = table_of("teams")
+    fed = version(1, how={"feed": True}, team=(int | None, None))
+    refs = [Ref("team", teams.entity, on_delete="cascade")]
+    tasks = Table(fed.tables[0].entity, "tasks", key="id", feed=True, refs=refs)
+    run(fed)
+    run(Schema("lab", version=3, tables=[tasks, teams]))
+    run(fed, (1,))
+    with pytest.raises(SchemaVersionMismatch, match="would miss its writes"):
+        run(Schema("lab", version=2, tables=[*fed.tables, teams]))
+
+
+@pytest.mark.backends("mariadb", "mysql")
+def test_an_upgrade_that_stopped_in_format_1_can_be_finished(url, monkeypatch):
+    second = version(2, (), {2: [ConvertField("tasks", "note", str.upper)]}, count=COUNT, note=NOTE)
+    (first,) = FIRST.tables
+    with Lab(Target(Config(url=url))) as lab:
+        lab.repo(first, first.entity(1, 0, "kept"))
+        with monkeypatch.context() as patch:
+            patch.setattr("keelstore.migrate.install.FORMAT", 1)
+            patch.setattr("keelstore.migrate.install.perform", lambda *_: 1 / 0)
+            with pytest.raises(ZeroDivisionError):
+                lab.reopen(second, migrate=True)
+        tasks = lab.reopen(second, migrate=True).repo(second.tables[0].entity)
+        assert rows_of(tasks) == [(1, 0, "KEPT")]
 
 
 # Random histories. Each field of each version has a mark, which only a change of meaning replaces.

@@ -1,9 +1,10 @@
 """A session on a MySQL or MariaDB server."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from math import ceil
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -14,6 +15,7 @@ from keelstore.spi import (
     Mode,
     Params,
     Row,
+    SchemaError,
     TableSpec,
     access,
     plans,
@@ -23,7 +25,9 @@ from keelstore_mysql.definitions import MysqlDefinitions
 from keelstore_mysql.dialect import MariadbDialect, MysqlDialect
 from keelstore_mysql.driver import MysqlDriver
 from keelstore_mysql.writes import MysqlWrites
-from keelstore_sql import SAVEPOINT, Dialect, Fault, Frame, statements
+from keelstore_sql import SAVEPOINT, Dialect, Fault, Frame, Statement, statements
+
+R = TypeVar("R")
 
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 #: With shorter keys, MariaDB sorts long text wrongly without a word.
@@ -36,6 +40,9 @@ _LENT_STATE = """
 """
 #: The client's flag with which an update counts the rows that it leaves as they were.
 _FOUND_ROWS = 2
+_HINT = re.compile(r"(?<=`) FORCE INDEX \(`\w+`\)")
+#: The error for a hint that names no index.
+_NO_INDEX = 1176
 _SCHEMA_LOCK = "concat('keelstore.', left(sha2(database(), 256), 40))"
 _TRANSACTIONS = {
     Mode.WRITE: Frame(["BEGIN"]),
@@ -89,6 +96,16 @@ class MysqlSession(MysqlWrites, MysqlDefinitions):
                 'charset="utf8mb4", client_flag=CLIENT.FOUND_ROWS and '
                 f"init_command=\"SET sql_mode = '{_SQL_MODE}', {_SORTING}\"."
             )
+
+    def run(self, send: Callable[[str, Any], R], statement: Statement, params: Any = ()) -> R:
+        try:
+            return super().run(send, statement, params)
+        except SchemaError as error:
+            # A later version may have dropped an index, which a hint must not depend on.
+            sql = _HINT.sub("", statement.sql)
+            if sql == statement.sql or not error.__cause__ or error.__cause__.args[0] != _NO_INDEX:
+                raise
+        return super().run(send, attrs.evolve(statement, sql=sql), params)
 
     def diagnose(self, error: Any, table: TableSpec | None) -> tuple[Fault, str]:
         return faults.diagnose(error, table) if self.connection.open else (Fault.LOST, "")

@@ -261,6 +261,8 @@ def export(config: Config, table: str, output: str, **filters: Any) -> None:
         query = transfer.select(store, table, **filters)
         count = transfer.export(store, table, file, query, progress=progress, **how)
         last = transfer.last_deleted_key(store, table)
+        for name, version in store.newer_versions.items():
+            tell(f"The database has version {version} of `{name}`. Its new fields are left out.")
     if to_file:
         tell(f"Wrote {count} rows to {output}.")
     del filters["ignore_case"]

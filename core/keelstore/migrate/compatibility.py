@@ -4,13 +4,13 @@ It can if every table and field that it knows is still there with the same meani
 still complete, and no feed would miss its writes.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from keelstore.migrate.actions import meaning_of
 from keelstore.schema.feeds import SUFFIXES, owner_of
 from keelstore.spi.shapes import from_shape, to_shape
-from keelstore.spi.tables import TableSpec, names_of
+from keelstore.spi.tables import RefSpec, TableSpec, names_of
 
 
 def obstacle(known: Sequence[TableSpec], version: int, shape: Sequence[Any]) -> str | None:
@@ -42,7 +42,7 @@ def _changes(old: TableSpec, new: TableSpec, changed: set[str]) -> Iterator[str]
             yield f"{label} has another type"
         elif before.nullable != after.nullable:
             yield f"{label} has become {'optional' if after.nullable else 'required'}"
-        elif after.field in changed:
+        elif changed & {before.field, after.field}:
             yield f"the values of {label} have been replaced"
     for added in columns.values():
         if not added.may_be_left_out:
@@ -64,17 +64,28 @@ def _relied_on(table: TableSpec) -> dict[object, str]:
 
 
 def _unrecorded(known: Mapping[str, TableSpec], later: Mapping[str, TableSpec]) -> Iterator[str]:
+    def is_reached(table: TableSpec) -> bool:
+        """Whether the program can delete from it, perhaps by a cascade."""
+        return table.name in known or any(is_reached(p) for _, p in _parents(table, later))
+
+    def is_missed(child: TableSpec, rules: Container[str] = ("cascade",)) -> bool:
+        """Whether a delete can reach it by a reference that the program does not know."""
+        refs = [*map(meaning_of, known[child.name].refs)] if child.name in known else []
+        return any(
+            is_missed(parent) if meaning_of(ref) in refs else is_reached(parent)
+            for ref, parent in _parents(child, later, rules)
+        )
+
     for name, table in later.items():
-        if not owner_of(feed := name + SUFFIXES[0], later):
-            continue
-        # The table, and those whose deletes reach it. The program must know every step, or none.
-        reaching, is_all_known = [table], feed in known
-        for child in reaching:
-            old_refs = [*map(meaning_of, known[child.name].refs)] if child.name in known else []
-            for ref in child.refs:
-                if ref.on_delete == "cascade" or (ref.on_delete == "set_null" and child is table):
-                    is_all_known &= meaning_of(ref) in old_refs or ref.target not in later
-                    if (parent := later.get(ref.target)) and parent not in reaching:
-                        reaching.append(parent)
-        if not is_all_known and any(each.name in known for each in reaching):
+        if owner_of(feed := name + SUFFIXES[0], later) and (
+            (name in known and feed not in known) or is_missed(table, ("cascade", "set_null"))
+        ):
             yield f"the feed of `{table.label}` would miss its writes"
+
+
+def _parents(
+    table: TableSpec, tables: Mapping[str, TableSpec], rules: Container[str] = ("cascade",)
+) -> list[tuple[RefSpec, TableSpec]]:
+    return [
+        (r, tables[r.target]) for r in table.refs if r.on_delete in rules and r.target in tables
+    ]

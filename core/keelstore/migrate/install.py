@@ -178,7 +178,10 @@ class Installer(Versions):
         for name, record in applied(records).items():
             if name in names:
                 tables = {p.table.name: (p.table, spec) for p, spec in self.tables_of(name).items()}
-                tracer = Tracer(self.schemas[name], record.version, tables, self.ledger.now())
+                absent = {table["label"]: table.get("absent", ()) for table in record.shape}
+                tracer = Tracer(
+                    self.schemas[name], record.version, tables, self.ledger.now(), absent
+                )
                 kept, gone = tracer.trace(record.tables)
                 stay, dropped = stay + kept, dropped + gone
                 if obstacle(record.tables, record.version, self.shape_of(name)):

@@ -30,7 +30,8 @@ class Record:
     #: Below zero, the record is a notice that asks running programs to hold off for an upgrade.
     version: int
     format: int
-    #: Each table's. Its `since` has the version that gave a field its meaning, if not the first.
+    #: Each table's. Its `since` has the version that gave a field its meaning, if not the first,
+    #: and its `absent` the retired fields that have no column in this database.
     shape: list[Any]
     #: None while the work is under way, which shows only where definitions commit one by one.
     applied_at: datetime | None

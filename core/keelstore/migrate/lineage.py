@@ -1,7 +1,7 @@
 """Where each declared table and field comes from, given the recorded shape and the steps."""
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -131,6 +131,8 @@ class Tracer:
     #: The declared tables, by their declared names.
     tables: Mapping[str, tuple[Table, TableSpec]]
     now: datetime
+    #: By recorded table, the retired fields that this database never had a column for.
+    absent: Mapping[str, Container[str]]
 
     def trace(self, recorded: Sequence[TableSpec]) -> tuple[list[Lineage], list[TableSpec]]:
         """The tables that stay, and those that go."""
@@ -144,6 +146,10 @@ class Tracer:
             if _has_subject(step, lineages):
                 for each in _with_feeds(step, lineages):
                     problems += _follow(each, lineages)
+            elif (lineage := lineages.get(step.table)) and (
+                getattr(step, "field", "") in self.absent[lineage.old.label]
+            ):
+                continue
             elif number < len(upgrades.get(self.found + 1, ())) or _comes_too_early(step, later):
                 problems.append(
                     f"{_named(step)}, which is not there at that point. "
@@ -200,10 +206,6 @@ class Tracer:
         lineage.new, lineage.fields = new, table.fields
         name, origins = new.label, lineage.origins
         unclaimed = {c.name: c.field for c in new.columns if c.field not in origins}
-        retired = new.columns[len(table.fields) :]
-        for column in retired:
-            if (origin := origins.get(column.field)) is None or origin.name != column.name:
-                yield f"`{name}.{column.field}` is retired, so no step may change or drop it yet."
         for field in sorted(origins.keys() - {column.field for column in new.columns}):
             if (origin := origins.pop(field)) is None and field in table.retired:
                 continue  # It came and went in versions that this database skips.

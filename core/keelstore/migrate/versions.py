@@ -1,5 +1,6 @@
 """Whether a database has the declared versions. Every open asks, so this imports little."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import msgspec
 
 from keelstore.errors import SchemaError, SchemaVersionMismatch, Unsupported
 from keelstore.migrate.ledger import Ledger, Record, applied
+from keelstore.migrate.retired import with_retired
 from keelstore.planning.model import require
 from keelstore.schema.layout import Placed, name_parts
 from keelstore.schema.naming import names_in
@@ -16,10 +18,12 @@ from keelstore.schema.steps import touches
 from keelstore.spi import conditions
 from keelstore.spi.derived import nodes_of
 from keelstore.spi.shapes import to_shape
-from keelstore.spi.tables import CheckSpec, IndexSpec, Predicate, TableSpec, names_of
+from keelstore.spi.tables import CheckSpec, IndexSpec, Predicate, TableSpec
 
 #: The version of the SPI that brought `TableSpec.derived`.
 _DERIVED_SINCE = 3
+#: The keys of a shape that tell of a database's past, and are no part of a declaration.
+_NOTES = ("since", "absent")
 
 
 class Versions:
@@ -52,20 +56,20 @@ class Versions:
 
     def tables_of(self, name: str) -> dict[Placed, TableSpec]:
         """The same as they are stored, with the columns that are retired."""
-        recorded = {t.name: t for t in self.latest[name].tables} if name in self.latest else {}
+        tables, record = self.known_tables(name), self.latest.get(name)
         return {
-            placed: _with_retired(spec, recorded[spec.name], placed.table.retired)
-            if spec.name in recorded
-            else spec
-            for placed, spec in self.known_tables(name).items()
+            p: with_retired(spec, p.table.retired, self.schemas[name], record) if record else spec
+            for p, spec in tables.items()
         }
 
     def shape_of(self, name: str) -> list[Any]:
-        shape = sorted(map(to_shape, self.tables_of(name).values()), key=lambda t: t["name"])
-        for table in shape:
-            if since := _since(table, self.schemas[name], self.latest.get(name)):
-                table["since"] = since
-        return shape
+        shape = []
+        for placed, spec in self.tables_of(name).items():
+            table = to_shape(spec)
+            since = _since(table, self.schemas[name], self.latest.get(name))
+            absent = sorted({*placed.table.retired} - {column.field for column in spec.columns})
+            shape.append(table | {k: v for k, v in zip(_NOTES, (since, absent), strict=True) if v})
+        return sorted(shape, key=lambda table: table["name"])
 
     def require_usable(self, record: Record) -> None:
         """Raise unless this program can use the tables of another version."""
@@ -131,9 +135,9 @@ class Versions:
         begun = {record.name: record for record in records if record.progress}
         for name in begun.keys() & self.schemas.keys():
             progress: Any = begun[name].progress
-            wanted = {n: (begun[n].version, begun[n].shape) for n in progress["schemas"]}
+            wanted = {n: (begun[n].version, _bare(begun[n].shape)) for n in progress["schemas"]}
             behind = self.behind(records, migrate=True)
-            declared = {n: (self.schemas[n].version, self.shape_of(n)) for n in behind}
+            declared = {n: (self.schemas[n].version, _bare(self.shape_of(n))) for n in behind}
             if migrate and wanted == declared:
                 return progress  # type: ignore[no-any-return]
             versions = " and ".join(f"version {begun[n].version} of `{n}`" for n in wanted)
@@ -144,57 +148,48 @@ class Versions:
         return None
 
 
-def _with_retired(table: TableSpec, recorded: TableSpec, retired: Sequence[str]) -> TableSpec:
-    kept = [column for column in recorded.columns if column.field in retired]
-    for column in kept:
-        if not column.may_be_left_out:
-            raise SchemaError(
-                f"`{table.label}.{column.field}` cannot be retired, since a new row would have no "
-                "value for it. Give it a plain default in one version, and retire it in the next."
-            )
-        if column.name in names_of(table.columns):
-            raise SchemaError(f"The retired `{table.label}.{column.field}` still has its column.")
-    columns = [attrs.evolve(c, position=n) for n, c in enumerate(kept, len(table.columns))]
-    checks = {c.name: name for c in kept if (name := recorded.type_checks.get(c.name))}
-    return attrs.evolve(
-        table, columns=(*table.columns, *columns), type_checks={**table.type_checks, **checks}
-    )
-
-
 def _since(table: dict[str, Any], schema: Schema, record: Record | None) -> dict[str, int]:
-    """For each field, the first version whose field of that name surely means the same."""
+    """For each field, the first version whose field of that name surely means the same.
+
+    Fields that have gone stay in it, since another may come to have the column of one.
+    """
     before: Any = (
         next((t for t in record.shape if t["name"] == table["name"]), {}) if record else {}
     )
-    fields = {column["name"]: column["field"] for column in before.get("columns", ())}
-    since = {}
-    for column in table["columns"]:
-        field, versions = column["field"], [1]
-        if column["name"] in fields:
-            versions.append(before.get("since", {}).get(fields[column["name"]], 1))
-        elif record:
+    old, new = ({c["name"]: c["field"] for c in t.get("columns", ())} for t in (before, table))
+    steps = [(version, step) for version, listed in schema.upgrades.items() for step in listed]
+    since = defaultdict(lambda: 1, before.get("since", {}))
+    named = [s.field for _, s in steps if hasattr(s, "field") and s.table == table["label"]]
+    for field in {*old.values(), *new.values(), *named}:
+        since[field] = max(
+            [since[field], *(v for v, s in steps if touches(s, table["label"], field))]
+        )
+    for column, field in new.items():
+        if column not in old:
             # An earlier version may have had another of this name.
-            versions.append(record.version + 1)
-        for version, steps in schema.upgrades.items():
-            versions += [version for step in steps if touches(step, table["label"], field)]
-        since[field] = max(versions)
-    return {field: version for field, version in since.items() if version > 1}
+            since[field] = max(since[field], record.version + 1 if record else 1)
+        elif old[column] != field:
+            is_only_renamed = field not in old.values() and old[column] not in new.values()
+            since[field] = max(
+                since[field], since[old[column]] if is_only_renamed else schema.version
+            )
+    return {field: version for field, version in sorted(since.items()) if version > 1}
+
+
+def _bare(shape: list[Any]) -> list[Any]:
+    return [{key: part for key, part in table.items() if key not in _NOTES} for table in shape]
 
 
 def _changed_tables(old: list[Any], new: list[Any]) -> list[str]:
     """The tables whose shapes differ in more than comments and the order of their parts."""
 
     def essence(table: dict[str, Any]) -> dict[str, Any]:
-        return (
-            table
-            | {"since": None}
-            | {
-                kind: {part["name"]: part | {"doc": None} for part in table.get(kind, ())}
-                for kind in ("columns", "indexes", "derived", "refs")
-            }
-        )
+        return table | {
+            kind: {part["name"]: part | {"doc": None} for part in table.get(kind, ())}
+            for kind in ("columns", "indexes", "derived", "refs")
+        }
 
-    before, after = ({table["name"]: essence(table) for table in side} for side in (old, new))
+    before, after = ({t["name"]: essence(t) for t in _bare(side)} for side in (old, new))
     return sorted(name for name in before | after if before.get(name) != after.get(name))
 
 

@@ -204,6 +204,9 @@ def match_tables(
         alike = [name] if name in live else [n for n in unclaimed if loosely(n) == loosely(name)]
         if table.entity in own:
             found[table.entity] = OwnTable(table, name, source)
+            notes.update(
+                f"`{name}.{field}` is retired, so it was not copied." for field in table.retired
+            )
         elif len(alike) == 1:
             _refuse_if_recorded(source, live, alike[0])
             found[table.entity] = ForeignTable(table, alike[0], source, reading, notes)
