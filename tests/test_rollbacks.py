@@ -103,10 +103,10 @@ def test_a_copy_by_an_older_program_is_refused(tmp_path):
         transfer.copy(source, target, [SECOND])
 
 
-def test_an_export_by_an_older_program_warns(tmp_path):
+def test_an_export_by_an_older_program_is_refused(tmp_path):
     keelstore.open(url := f"sqlite:///{tmp_path}/db", schemas=[THIRD]).close()
     result = CliRunner().invoke(export, ["tasks", "--url", url, "--schema", f"{__name__}:SECOND"])
-    assert (result.exit_code, "version 3 of `lab`" in result.stderr) == (0, True)
+    assert (type(result.exception), result.stdout) == (SchemaVersionMismatch, "")
 
 
 @pytest.fixture

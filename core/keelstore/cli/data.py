@@ -21,6 +21,7 @@ from keelstore.cli.options import (
 )
 from keelstore.cli.output import data_output, format_option, progress_line, show, tell
 from keelstore.transfer.reading import Reading, option_for
+from keelstore.transfer.tables import require_all_known
 
 #: A table is laid out in memory, so it has a limit unless one is given.
 _TABLE_ROWS = 100
@@ -258,11 +259,10 @@ def export(config: Config, table: str, output: str, **filters: Any) -> None:
         keelstore.open(config, read_only=True) as store,
         progress_line(to_file or not sys.stdout.isatty()) as progress,
     ):
+        require_all_known(store)
         query = transfer.select(store, table, **filters)
         count = transfer.export(store, table, file, query, progress=progress, **how)
         last = transfer.last_deleted_key(store, table)
-        for name, version in store.newer_versions.items():
-            tell(f"The database has version {version} of `{name}`. Its new fields are left out.")
     if to_file:
         tell(f"Wrote {count} rows to {output}.")
     del filters["ignore_case"]

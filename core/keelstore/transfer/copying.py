@@ -11,14 +11,14 @@ from typing import Any
 import attrs
 
 import keelstore
-from keelstore import Config, Plugins, Schema, SchemaVersionMismatch, Store
+from keelstore import Config, Plugins, Schema, Store
 from keelstore.transfer import keys
 from keelstore.transfer.digests import Digest, digest_of
 from keelstore.transfer.errors import TransferError, bad_row
 from keelstore.transfer.loading import Row
 from keelstore.transfer.reading import Reading
 from keelstore.transfer.sources import OwnTable, Source, match_tables, place_of, recorded_schemas
-from keelstore.transfer.tables import Progress
+from keelstore.transfer.tables import Progress, require_all_known
 from keelstore.transfer.writing import Counts, Writer
 
 #: The seconds that a writer which the snapshot held up gets to try again. SQLite's try every 0.1.
@@ -73,10 +73,7 @@ def copy(
         # The source has these already, so opening them writes nothing.
         own = [schema for schema in chosen if schema.full_name in recorded]
         source = source.with_schemas(*own, migrate=False)
-        for schema in own:
-            if found := source.newer_versions.get(schema.full_name):
-                change = "it may have gained data that this copy would leave behind"
-                raise SchemaVersionMismatch(schema.full_name, found, schema.version, change)
+        require_all_known(source)
         notes: set[str] = set()
         tables, left = match_tables(source, chosen, reading, notes)
         if left and not leave_behind:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from keelstore import Col, Schema, Table, col
+from keelstore import Col, Schema, SchemaVersionMismatch, Store, Table, col
 from keelstore.errors import suggest
 from keelstore.transfer.errors import TransferError
 
@@ -33,6 +33,14 @@ def find_table(schemas: Iterable[Schema], wanted: str | type[Any]) -> Table:
         hint = suggest(name, {table.name for table in tables.values()})
         raise TransferError(f"No schema has a table `{name}`. {hint}")
     return found.popitem()[1]
+
+
+def require_all_known(store: Store) -> None:
+    """Refuse to take rows out of a database whose later version may have more in them."""
+    for schema in store.schemas:
+        if found := store.newer_versions.get(schema.full_name):
+            change = "it may have gained data that this program would leave behind"
+            raise SchemaVersionMismatch(schema.full_name, found, schema.version, change)
 
 
 class Names:
