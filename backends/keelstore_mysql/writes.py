@@ -121,7 +121,7 @@ class MysqlWrites(ServerSession):
     def _merge(
         self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], extra: Params
     ) -> int:
-        matched, key = batches.values_of(on.columns), plan.table.key
+        matched, key = access.values_of(on.columns), plan.table.key
         # If a sample finds none stored, looking up the rest would most likely be wasted.
         sample = rows[:: 1 + len(rows) // _SAMPLE_ROWS]
         is_whole = len(sample) == len(rows)
@@ -145,7 +145,7 @@ class MysqlWrites(ServerSession):
         self, plan: plans.Insert, on: IndexSpec, rows: Sequence[Params], stored: dict[Any, Params]
     ) -> int:
         """Insert rows that were missing just now. Any that a rival has added go in `stored`."""
-        matched, count, start = batches.values_of(on.columns), 0, 0
+        matched, count, start = access.values_of(on.columns), 0, 0
         for size, values in pieces(_joined(rows), "),("):
             piece, start = rows[start : start + size], start + size
             try:
@@ -165,7 +165,7 @@ class MysqlWrites(ServerSession):
         self, plan: plans.Insert, index: IndexSpec, rows: Sequence[Params], lock: bool = True
     ) -> dict[Any, Params]:
         """The keys of the stored rows that match these in a unique index, by those values."""
-        wanted = [v for v in map(batches.values_of(index.columns), rows) if not batches.has_none(v)]
+        wanted = [v for v in map(access.values_of(index.columns), rows) if not access.has_none(v)]
         if not wanted:
             return {}
         lookup = self.statement(_lookup, plan, index)
@@ -280,4 +280,4 @@ def _as_update(dialect: Dialect, plan: plans.Insert, on: IndexSpec) -> plans.Upd
 def _lookup(dialect: Dialect, plan: plans.Insert, index: IndexSpec) -> plans.Select:
     table, columns = plan.table, index.columns
     read = columns if index == table.primary else columns + table.key
-    return plans.Select(table, read, batches.among(index))
+    return plans.Select(table, read, access.among(index.columns))

@@ -15,6 +15,7 @@ from keelstore.spi import (
     Kind,
     Params,
     UniqueViolation,
+    access,
     atomic,
     plans,
 )
@@ -72,8 +73,8 @@ class PostgresWrites(ServerSession):
         keeps_its_order = plan.generate or table.self_refs or batches.changes_unique(plan)
         if not (plan.changes and keeps_its_order) or batches.in_lock_order(plan, rows) == rows:
             return super().insert_many(plan, rows, extra)
-        matched = map(batches.values_of(on.columns), rows)
-        wanted = [values for values in matched if not batches.has_none(values)]
+        matched = map(access.values_of(on.columns), rows)
+        wanted = [values for values in matched if not access.has_none(values)]
         if self._is_free_of_order(plan, on, rows, wanted):
             ordered = batches.in_lock_order(plan, rows)
             # Only the rows' own order tells which violation comes first.
@@ -106,7 +107,7 @@ class PostgresWrites(ServerSession):
             return False
         # Locking them here would put the stored rows before the new ones in the order of locks.
         found = self.run(self.query, self.statement(statements.select, lookup, False), (wanted,))
-        width, values = len(on.columns), batches.values_of(on.columns)
+        width, values = len(on.columns), access.values_of(on.columns)
         stored = {row[:width] if width > 1 else row[0]: row for row in found}
         pairs = [(row, old) for row in rows if (old := stored.get(values(row)))]
         for at, column in enumerate(lookup.columns[width:], width):
@@ -181,7 +182,7 @@ def _unique_values(dialect: Dialect, plan: plans.Insert, on: IndexSpec) -> plans
     if not all(isinstance(change.value, plans.Incoming) for change in changes):
         return None
     columns = (*on.columns, *(change.column for change in changes))
-    return plans.Select(plan.table, columns, batches.among(on))
+    return plans.Select(plan.table, columns, access.among(on.columns))
 
 
 def _keyed(plan: plans.Insert, keys: list[int], rows: Sequence[Params]) -> list[Params]:

@@ -13,7 +13,8 @@ from operator import itemgetter
 from typing import Any, TypeVar
 from uuid import UUID
 
-from keelstore.spi import VIOLATIONS, Column, IndexSpec, Params, TableSpec, derived, in_order, plans
+from keelstore.spi import VIOLATIONS, IndexSpec, Params, TableSpec, derived, in_order, plans
+from keelstore.spi.access import among, has_none, values_of
 from keelstore_sql.dialect import Dialect
 from keelstore_sql.session import SqlSession
 from keelstore_sql.statements import Statement
@@ -94,15 +95,6 @@ def halved(items: Sequence[T], will_do: Callable[[Sequence[T]], bool]) -> Iterat
         yield items
 
 
-def values_of(columns: Sequence[Column]) -> Callable[[Params], Any]:
-    """Picks some columns from a whole row: one bare, or several as a tuple."""
-    return itemgetter(*(column.position for column in columns))
-
-
-def has_none(values: Any) -> bool:
-    return None in values if type(values) is tuple else values is None
-
-
 def changes_unique(plan: plans.Insert | plans.Update) -> bool:
     changed = {change.column for change in plan.changes}
     return bool(changed and changed & derived.unique_columns(plan.table))
@@ -129,14 +121,9 @@ def _sorted_if_safe(plan: plans.Insert, rows: Sequence[Params]) -> Sequence[Para
     return rows if _refer_forwards(plan, ordered) else ordered
 
 
-def among(index: IndexSpec) -> plans.In:
-    """Whether a row's values in an index are in the list that is the first parameter."""
-    return plans.In(tuple(map(plans.Stored, index.columns)), plans.Param(index.columns[0], 0))
-
-
 def _find_in_order(dialect: Dialect, table: TableSpec, index: IndexSpec) -> plans.Select:
     order = tuple(plans.Order(plans.Stored(column)) for column in index.columns)
-    return plans.Select(table, index.columns, among(index), order)
+    return plans.Select(table, index.columns, among(index.columns), order)
 
 
 def _key_in_params(dialect: Dialect, plan: plans.Update) -> Callable[[Params], Any] | None:

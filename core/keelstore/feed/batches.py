@@ -16,6 +16,7 @@ from keelstore.planning.model import Model, Prepared, zipped
 from keelstore.runtime import writing
 from keelstore.runtime.sending import send
 from keelstore.spi import plans
+from keelstore.spi.access import among, has_none, values_of
 from keelstore.spi.attempts import atomic, in_order
 from keelstore.spi.backend import Mode, Params, Row, Session
 from keelstore.spi.optional import CountsKeys, ReturnsKeys, implements
@@ -101,8 +102,8 @@ class Inserts:
         wanted = places
         if any(column.nullable for column in on):
             # A None matches nothing.
-            wanted = [at for at, v in zip(places, matched, strict=True) if not _has_none(v)]
-            matched = [object() if _has_none(values) else values for values in matched]
+            wanted = [at for at, v in zip(places, matched, strict=True) if not has_none(v)]
+            matched = [object() if has_none(values) else values for values in matched]
         select, rows = self._stored(session, plan, wanted)
         if plan.changes and len(rows) == len(places) and on == key and plan.where == plans.TRUE:
             send(session, "insert_many", prepared, _picked(self._rows, places), extra)
@@ -182,7 +183,7 @@ class Inserts:
             return keys
         keys, plain = [], attrs.evolve(adding, plan=model.planned(_plain, plan))
         for at, row in zip(places, rows, strict=True):
-            if plan.on is None or _has_none(_getter(plan.on.columns)(self._neutral[at])):
+            if plan.on is None or has_none(values_of(plan.on.columns)(self._neutral[at])):
                 keys.append(send(session, "insert", plain, row))
             elif send(session, "insert_many", adding, [row], ()):
                 select, found = self._look_up(session, plan, [at], lock=True)
@@ -223,30 +224,16 @@ def neutral_values(
         return [*map(itemgetter(*range(len(columns))), rows)]
     lists = []
     for column in columns:
-        stored, decode = (
-            [*map(itemgetter(select.columns.index(column)), rows)],
-            model.codec(column).decode,
-        )
+        stored = [*map(itemgetter(select.columns.index(column)), rows)]
+        decode = model.codec(column).decode
         lists.append([v if v is None else decode(v) for v in stored] if decode else stored)
     return zipped(lists)
-
-
-def among(columns: Sequence[Column]) -> plans.In:
-    return plans.In(tuple(map(plans.Stored, columns)), plans.Param(columns[0], 0))
-
-
-def _getter(columns: Sequence[Column]) -> Callable[[Params], Any]:
-    return itemgetter(*(column.position for column in columns))
 
 
 def _picked(rows: Any, places: Sequence[int], columns: Sequence[Column] = ()) -> list[Any]:
     """The rows at some places, or only their values in some columns."""
     chosen = map(rows.__getitem__, places)
-    return [*(map(_getter(columns), chosen) if columns else chosen)]
-
-
-def _has_none(values: Any) -> bool:
-    return None in values if type(values) is tuple else values is None
+    return [*(map(values_of(columns), chosen) if columns else chosen)]
 
 
 # Planners
@@ -258,7 +245,7 @@ def _encoder(model: Model) -> Callable[..., Any]:
 
 
 def _key_getter(model: Model) -> Callable[[Params], Any]:
-    return _getter(model.spec.key)
+    return values_of(model.spec.key)
 
 
 def _adding(model: Model, plan: plans.Insert) -> plans.Insert:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keelstore.feed.batches import among, neutral_values
+from keelstore.feed.batches import neutral_values
 from keelstore.feed.log import CHANGED, DELETED
 from keelstore.feed.recording import record
 from keelstore.planning import cascades
@@ -11,6 +11,7 @@ from keelstore.planning.model import Model, zipped
 from keelstore.runtime import writing
 from keelstore.runtime.runner import Runner
 from keelstore.spi import plans
+from keelstore.spi.access import among
 from keelstore.spi.backend import Row, Session
 from keelstore.spi.tables import Column
 

@@ -1,6 +1,8 @@
 """What an index can do for a plan."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from operator import itemgetter
+from typing import Any
 
 from keelstore.spi import plans
 from keelstore.spi.tables import Column, IndexSpec, IndexTerm, TableSpec
@@ -83,3 +85,17 @@ def listed_index(plan: plans.Select | plans.Update | plans.Delete) -> IndexSpec 
                 if values == tuple(map(plans.Stored, index.columns[: len(values)])):
                     return index
     return None
+
+
+def among(columns: Sequence[Column]) -> plans.In:
+    """Whether a row's values in some columns are in the list that is the first parameter."""
+    return plans.In(tuple(map(plans.Stored, columns)), plans.Param(columns[0], 0))
+
+
+def values_of(columns: Sequence[Column]) -> Callable[[Sequence[Any]], Any]:
+    """Picks some columns from a whole row: one bare, or several as a tuple."""
+    return itemgetter(*(column.position for column in columns))
+
+
+def has_none(values: Any) -> bool:
+    return None in values if type(values) is tuple else values is None
